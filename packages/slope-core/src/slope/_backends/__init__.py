@@ -1,0 +1,1 @@
+"""Finding backends, and what core asks of them."""

@@ -1,0 +1,130 @@
+"""A Program compiled by a backend, callable on concrete values."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from slope._backends import log, registry
+from slope._backends.pipeline import prepare
+from slope._backends.protocol import Backend, Emitted, Executable, Options
+from slope._base.dispatch import Values
+from slope._base.sizes import Size
+from slope._base.values import Buffer, Literal, Value
+from slope._primitives.markers import alias, check
+from slope._program.ir import Atom, Program
+from slope._program.passes import specialise, symbol_values
+
+
+def _holders(buffer: Buffer) -> int:
+    return sys.getrefcount(buffer.storage)
+
+
+# A storage with more references than this is also held by an alias, a NumPy view or another call.
+_SOLE_HOLDER = _holders(Buffer((), None, object()))  # type: ignore[arg-type]
+
+
+class Compiled:
+    """Prepares at once, and generates and loads code on first use."""
+
+    def __init__(self, program: Program, backend: Backend, donated: tuple[int, ...]) -> None:
+        self.backend, self._donated = backend, donated
+        self.prepared = prepare(program, backend, donated)
+        self._executable: Executable | None = None
+        self._lock = threading.Lock()
+        final = self.prepared.program
+        self._specs = [(var.shape, var.dtype) for var in final.outputs]
+        # A result is an index into [*outputs, *inputs, *literals]. Only an output's first use can
+        # take its buffer; any other gets an alias, so that donating one result spares the rest.
+        atoms = self.prepared.results + self.prepared.status
+        self._literals = [atom for atom in atoms if isinstance(atom, Literal)]
+        pool: list[Atom] = [*final.outputs, *final.inputs, *self._literals]
+        index = {atom: i for i, atom in enumerate(pool)}
+        fresh = {atom: position for position, atom in reversed(list(enumerate(atoms)))}
+        self._picks = [
+            (index[atom], index[atom] < len(final.outputs) and fresh[atom] == position)
+            for position, atom in enumerate(atoms)
+        ]
+        self._in_order = list(atoms) == list(final.outputs)
+
+    @classmethod
+    def of(
+        cls, program: Program, choice: str | Backend | None, donated: tuple[int, ...] = ()
+    ) -> Callable[[Values], list[Value]]:
+        """The cached function that runs a Program on the chosen backend."""
+        backend = registry.get_backend(choice)
+
+        def make() -> Callable[[Values], list[Value]]:
+            if backend.dynamic_shapes or not program.symbols:
+                return cls(program, backend, donated)
+            return lambda args: cls.of(for_sizes(program, args), backend, donated)(args)
+
+        return program.derived((backend, donated), make)
+
+    @cached_property
+    def emitted(self) -> Emitted:
+        """The backend's code."""
+        return self.backend.emit(self.prepared.program, Options(self.prepared.donations))
+
+    def _load(self) -> Executable:
+        with self._lock:
+            if self._executable is None:
+                if log.enabled("jit"):
+                    log.write(f"code for the {self.backend.name} backend\n{self.emitted.code}")
+                computes = self._specs or self.prepared.program.effectful
+                self._executable = self.emitted.load() if computes else lambda *_: ()
+            return self._executable
+
+    def __call__(self, args: Values) -> list[Value]:
+        executable = self._executable or self._load()
+        for arg in args:
+            if type(arg) is Buffer and arg.storage is None:
+                arg.read()
+        reusable = self._reusable(args) if self._donated else ()
+        specs = self._specs
+        if self.prepared.program.symbols:
+            sizes = symbol_values(self.prepared.program, args)
+            specs = [
+                (tuple(n.substitute(sizes) if isinstance(n, Size) else n for n in shape), dtype)
+                for shape, dtype in specs
+            ]
+        pairs = zip(specs, executable(args, reusable), strict=True)
+        results: list[Value] = [Buffer(shape, dtype, storage) for (shape, dtype), storage in pairs]
+        if not self._in_order:
+            pool = [*results, *args, *self._literals]
+            results = [pool[i] if take else alias(pool[i]) for i, take in self._picks]
+        if self.prepared.status:
+            detail, failed = results.pop(), int(registry.host().to_array(results.pop()))
+            if failed:
+                params = self.prepared.checks[failed - 1]
+                raise check.failure(params, int(registry.host().to_array(detail)))
+        if self._donated:
+            consume(args, self._donated)
+        return results
+
+    def _reusable(self, args: Any) -> list[int]:
+        found = [
+            i
+            for i in self.prepared.donations
+            if type(args[i]) is Buffer and _holders(args[i]) == _SOLE_HOLDER
+        ]
+        if len(set(args)) < len(args):  # one buffer passed twice would be read after being written
+            found = [i for i in found if args.count(args[i]) == 1]
+        return found
+
+
+def consume(args: Values, donated: tuple[int, ...]) -> None:
+    """Make any later use of the donated operands raise."""
+    for position in donated:
+        arg = args[position]
+        if type(arg) is Buffer:
+            arg.storage = None
+
+
+def for_sizes(program: Program, args: Values) -> Program:
+    """A Program with symbolic sizes, specialised to those of `args`."""
+    sizes = symbol_values(program, args)
+    return program.derived(("sizes", *sizes.values()), lambda: specialise(program, sizes))

@@ -1,0 +1,84 @@
+"""The interfaces that a backend implements."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+if TYPE_CHECKING:
+    from slope._base.dispatch import Params, Primitive, Values
+    from slope._base.dtypes import DType
+    from slope._base.values import Buffer, Value
+    from slope._program.ir import Program
+
+PROTOCOL_VERSION = 1
+
+# Takes one Buffer or Literal per input, and the positions of the donated inputs whose storage
+# nothing else refers to, which alone may be overwritten. Returns one storage per output.
+Executable: TypeAlias = "Callable[[Values, Collection[int]], Sequence[Any]]"
+
+
+class Options(NamedTuple):
+    """What a backend is told besides the Program."""
+
+    # Output position by input position. Such an input's memory may hold that output, and no other.
+    donations: Mapping[int, int]
+
+
+class Emitted(NamedTuple):
+    """A backend's source for one Program, and the function that compiles and loads it."""
+
+    code: str
+    load: Callable[[], Executable]
+
+
+class Backend(ABC):
+    """A compiler of Programs. An entry point in the group `slope.backends` names the subclass."""
+
+    name: str
+    protocol: int  # the literal version that the backend was written for
+    priority = 0  # with no choice made, the installed backend of highest priority is used
+    dynamic_shapes = False  # if not, it gets a Program specialised to each call's sizes
+
+    @abstractmethod
+    def supports(self, primitive: Primitive) -> bool:
+        """Whether `emit` handles the primitive. Core decomposes those that it does not."""
+
+    def rewrite(self, primitive: Primitive, args: Values, params: Params) -> Any:
+        """Replace one application by other primitives and return its result, or return None.
+
+        What a replacement applies is offered here in turn, so it must come to an end.
+        """
+        return None
+
+    @abstractmethod
+    def emit(self, program: Program, options: Options) -> Emitted:
+        """Generate code for a well-typed Program, whose outputs are distinct computed values."""
+
+
+class Host(ABC):
+    """The library that runs eager ops. An entry point in `slope.hosts` names the subclass."""
+
+    name: str
+    protocol: int
+
+    @abstractmethod
+    def run(self, primitive: Primitive, args: Values, params: Params) -> Any:
+        """The storage of the result, or None if there is no kernel for the primitive."""
+
+    @abstractmethod
+    def from_data(self, data: Any, dtype: DType | None) -> Buffer:
+        """A copy of an array, or of nested sequences of numbers."""
+
+    @abstractmethod
+    def to_array(self, value: Value) -> Any:
+        """A read-only NumPy array of a concrete value."""
+
+    @abstractmethod
+    def format(self, value: Value, prefix: str) -> str:
+        """The elements of a concrete value as text, laid out to follow `prefix`."""
+
+    @abstractmethod
+    def true_positions(self, mask: Value) -> Buffer:
+        """The int64 positions at which a concrete 1-d mask is true."""

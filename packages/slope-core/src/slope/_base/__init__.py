@@ -1,0 +1,1 @@
+"""The vocabulary that every layer shares: dtypes, sizes, values, pytrees and dispatch."""

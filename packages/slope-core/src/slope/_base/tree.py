@@ -1,0 +1,245 @@
+"""Pytrees: nested containers that transforms take apart and put together again."""
+
+from __future__ import annotations
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from slope._base.static import Static
+from slope.errors import TreeError
+
+T = TypeVar("T")
+
+# None for a leaf, else (type, metadata, children). Plain tuples hash and compare at C speed,
+# which is a large part of the cost of calling a jitted function.
+Structure: TypeAlias = "tuple[type, Hashable, tuple[Structure, ...]] | None"
+
+
+class Node(NamedTuple):
+    """How to take one type of container apart, rebuild it, and name its children."""
+
+    split: Callable[[Any], tuple[Iterable[Any], Hashable]]
+    build: Callable[[Any, list[Any]], Any]
+    labels: Callable[[Any], Iterable[str]] | None = None
+    statics: Callable[[Any], str] = repr  # the metadata, for messages
+
+
+class _Nodes(dict[type, Node | None]):
+    def __missing__(self, kind: type) -> Node | None:
+        node = None
+        if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+            names = [f".{name}" for name in kind._fields]
+            node = Node(lambda t: (t, None), lambda _, items: kind(*items), lambda _: names)
+        self[kind] = node
+        return node
+
+
+NODES = _Nodes()
+
+
+def _split_dict(mapping: dict[Any, Any]) -> tuple[Iterable[Any], Hashable]:
+    return mapping.values(), tuple([k if type(k) is str else Static(k) for k in mapping])
+
+
+def _keys(metadata: Any) -> list[Any]:
+    return [key if type(key) is str else key.value for key in metadata]
+
+
+def _items(metadata: Any, values: list[Any]) -> Iterable[tuple[Any, Any]]:
+    return zip(_keys(metadata), values, strict=True)
+
+
+def _key_labels(metadata: Any) -> list[str]:
+    return [f"[{key!r}]" for key in metadata]
+
+
+NODES[type(None)] = Node(lambda _: ((), None), lambda *_: None)
+NODES[tuple] = Node(lambda items: (items, None), lambda _, items: tuple(items))
+NODES[list] = Node(lambda items: (items, None), lambda _, items: items)
+NODES[dict] = Node(_split_dict, lambda keys, items: dict(_items(keys, items)), _key_labels)
+NODES[OrderedDict] = Node(_split_dict, lambda k, items: OrderedDict(_items(k, items)), _key_labels)
+NODES[defaultdict] = Node(
+    lambda mapping: (mapping.values(), (mapping.default_factory, _split_dict(mapping)[1])),
+    lambda metadata, items: defaultdict(metadata[0], _items(metadata[1], items)),
+    lambda metadata: _key_labels(metadata[1]),
+)
+
+
+def register_node(
+    cls: type[T],
+    flatten: Callable[[T], tuple[Iterable[Any], Any]],
+    unflatten: Callable[[Any, list[Any]], T],
+) -> None:
+    """Make instances of `cls` containers that every transform can look into.
+
+    `flatten(obj)` returns `(children, metadata)` and `unflatten(metadata, children)` undoes it.
+    The metadata is static: a jitted function is traced again when it changes.
+    """
+
+    def split(obj: T) -> tuple[Iterable[Any], Hashable]:
+        children, metadata = flatten(obj)
+        return children, Static(metadata)
+
+    NODES[cls] = Node(split, lambda metadata, children: unflatten(metadata.value, children))
+
+
+def flatten(tree: Any, leaves: list[Any]) -> Structure:
+    """Append the leaves of `tree` to `leaves` and return its structure."""
+    node = NODES[type(tree)]
+    if node is None:
+        leaves.append(tree)
+        return None
+    children, metadata = node.split(tree)
+    parts: list[Structure] = []
+    for child in children:
+        if NODES[type(child)] is None:
+            leaves.append(child)
+            parts.append(None)
+        else:
+            parts.append(flatten(child, leaves))
+    return type(tree), metadata, tuple(parts)
+
+
+def build(structure: Structure, leaves: Iterator[Any]) -> Any:
+    """The tree of that structure, with leaves drawn from an iterator."""
+    if structure is None:
+        return next(leaves)
+    kind, metadata, parts = structure
+    children = [next(leaves) if part is None else build(part, leaves) for part in parts]
+    return _node(kind).build(metadata, children)
+
+
+def _node(kind: type) -> Node:
+    node = NODES[kind]
+    assert node is not None
+    return node
+
+
+def count(structure: Structure) -> int:
+    """The number of leaves."""
+    return 1 if structure is None else sum(map(count, structure[2]))
+
+
+def labels(structure: Structure) -> list[str]:
+    """How each child of the root would be written after the root's name."""
+    assert structure is not None
+    kind, metadata, parts = structure
+    named = _node(kind).labels
+    return list(named(metadata)) if named else [f"[{i}]" for i in range(len(parts))]
+
+
+def statics(structure: Structure) -> str:
+    """The root's static fields as text."""
+    assert structure is not None
+    return _node(structure[0]).statics(structure[1])
+
+
+def paths(structure: Structure, root: str) -> list[str]:
+    """An expression for each leaf, such as `model.layers[0].bias`."""
+    if structure is None:
+        return [root]
+    children = zip(labels(structure), structure[2], strict=True)
+    return [path for label, part in children for path in paths(part, root + label)]
+
+
+def describe(structure: Structure) -> str:
+    """The structure as text, with `*` for a leaf."""
+    if structure is None:
+        return "*"
+    kind, _, parts = structure
+    if kind is type(None):
+        return "None"
+    names = [f"{label.strip('.[]')}=" for label in labels(structure)]
+    if _node(kind).labels is None:
+        names = [""] * len(parts)
+    inner = ", ".join(name + describe(part) for name, part in zip(names, parts, strict=True))
+    return f"{kind.__name__}({inner})"
+
+
+def children_like(structure: Structure, tree: Any, what: str) -> list[Any]:
+    """The children of `tree`, whose root must match that of `structure`. Dicts match by key."""
+    assert structure is not None
+    kind, metadata, parts = structure
+    if type(tree) is kind:
+        children, other = _node(kind).split(tree)
+        found = list(children)
+        if other == metadata and len(found) == len(parts):
+            return found
+        if kind is dict and tree.keys() == set(_keys(metadata)):
+            return [tree[key] for key in _keys(metadata)]
+    expected, got = describe(structure), describe(flatten(tree, []))
+    detail = f" with the static fields {statics(structure)}" if expected == got else ""
+    raise TreeError(
+        f"{what} must have the structure {expected}{detail}, but has "
+        f"{'other static fields' if detail else got}. Use the same containers, keys and lengths."
+    )
+
+
+def leaves_like(structure: Structure, tree: Any, what: str) -> list[Any]:
+    """The parts of `tree` that stand where `structure` has leaves."""
+    if structure is None:
+        return [tree]
+    pairs = zip(structure[2], children_like(structure, tree, what), strict=True)
+    return [leaf for part, child in pairs for leaf in leaves_like(part, child, what)]
+
+
+def spread(prefix: Any, structure: Structure, what: str) -> list[Any]:
+    """One entry per leaf, from a tree that may stop early. None counts as an entry."""
+    if prefix is None or NODES[type(prefix)] is None:
+        return [prefix] * count(structure)
+    if structure is None:
+        raise TreeError(f"{what} has the container {prefix!r} in the place of a single tensor.")
+    if isinstance(prefix, list | tuple) and structure[0] in (list, tuple):
+        prefix = structure[0](prefix)
+    pairs = zip(children_like(structure, prefix, what), structure[2], strict=True)
+    return [entry for child, part in pairs for entry in spread(child, part, what)]
+
+
+class TreeDef:
+    """The structure of a pytree, as `tree_flatten` returns it. Hashable and comparable."""
+
+    __slots__ = ("_structure",)
+
+    def __init__(self, structure: Structure) -> None:
+        self._structure = structure
+
+    @property
+    def num_leaves(self) -> int:
+        """The number of leaves."""
+        return count(self._structure)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TreeDef) and self._structure == other._structure
+
+    def __hash__(self) -> int:
+        return hash(self._structure)
+
+    def __repr__(self) -> str:
+        return f"TreeDef({describe(self._structure)})"
+
+
+def tree_flatten(tree: Any) -> tuple[list[Any], TreeDef]:
+    """The leaves of a pytree, and its structure. None is a container with no leaves."""
+    leaves: list[Any] = []
+    return leaves, TreeDef(flatten(tree, leaves))
+
+
+def tree_unflatten(treedef: TreeDef, leaves: Sequence[Any]) -> Any:
+    """The inverse of `tree_flatten`."""
+    if not isinstance(treedef, TreeDef):
+        raise TypeError("tree_unflatten: pass the structure first and the leaves second.")
+    leaves = list(leaves)
+    if len(leaves) != treedef.num_leaves:
+        raise TreeError(
+            f"tree_unflatten: {treedef} has {treedef.num_leaves} leaves, but got {len(leaves)}."
+        )
+    return build(treedef._structure, iter(leaves))
+
+
+def tree_map(fn: Callable[..., Any], tree: Any, *rest: Any) -> Any:
+    """A pytree like `tree` that holds `fn` of each leaf and of the matching parts of `rest`."""
+    leaves: list[Any] = []
+    structure = flatten(tree, leaves)
+    others = [leaves_like(structure, other, "tree_map: each tree") for other in rest]
+    return build(structure, iter([fn(*group) for group in zip(leaves, *others, strict=True)]))

@@ -1,0 +1,1 @@
+"""Primitives that hold a sub-program: calls, branches, loops and custom derivatives."""

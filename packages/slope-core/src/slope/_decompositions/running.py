@@ -1,0 +1,38 @@
+"""Running sums and products."""
+
+from __future__ import annotations
+
+from slope._base.dispatch import Values
+from slope._base.values import Value
+from slope._control.loops import scan_over
+from slope._decompositions.floats import widened
+from slope._primitives.elementwise import Elementwise, add, mul
+from slope._primitives.shape import full, move_axis, narrow, place
+
+
+def _running(op: Elementwise, identity: int, x: Value, axis: int) -> Value:
+    length = x.shape[axis]
+    if isinstance(length, int):
+        # Each round doubles the span that an element covers, so rounding errors grow slowly.
+        for level in range(max(length - 1, 0).bit_length()):
+            earlier = narrow(x, axis, 0, length - 2**level)
+            x = op(x, place(earlier, axis, 2**level, length, fill=identity))
+        return x
+
+    def step(carry: list[Value], rows: list[Value]) -> tuple[Values, Values]:
+        result = [op(carry[0], rows[0])]
+        return result, result
+
+    rows = move_axis(x, axis, 0)
+    (stacked,) = scan_over(step, [full(rows.shape[1:], identity, x.dtype)], [rows], length)[1]
+    return move_axis(stacked, 0, axis)
+
+
+@widened
+def cumsum(x: Value, *, axis: int) -> Value:
+    return _running(add, 0, x, axis)
+
+
+@widened
+def cumprod(x: Value, *, axis: int) -> Value:
+    return _running(mul, 1, x, axis)

@@ -1,0 +1,1 @@
+"""The public ops. They resolve promotion, broadcasting and indexing, and apply primitives."""

@@ -1,0 +1,121 @@
+"""Ops that make tensors from nothing or from Python data."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from slope._base import dtypes
+from slope._base.dtypes import DType, float32, float64, int64
+from slope._base.sizes import Size
+from slope._primitives.elementwise import eq, maximum, select, size_as, to_dtype
+from slope._primitives.markers import copy
+from slope._primitives.shape import positions
+from slope._tensor import tensor as handles
+from slope._tensor.arguments import as_extent, as_shape, check_device, unpacked
+from slope._tensor.operands import TensorLike, broadcast_to, promoted, value_of, wrap
+from slope._tensor.override import overridable
+
+if TYPE_CHECKING:
+    from slope._tensor.tensor import Tensor
+
+
+def chosen(op: str, dtype: Any, device: str | None, default: Any = None) -> Any:
+    """The dtype that a creation op was asked for, having checked its device."""
+    check_device(op, device)
+    return default if dtype is None else dtypes.as_dtype(dtype)
+
+
+def tensor(data: TensorLike, dtype: Any = None, device: str | None = None) -> Tensor:
+    """A tensor with a copy of numbers, nested lists, a NumPy array or other tensors.
+
+    Python floats make float32 and ints int64; an array keeps its dtype.
+    """
+    value = value_of("tensor", data, chosen("tensor", dtype, device))
+    return wrap(copy(value) if isinstance(data, handles.Tensor) else value)
+
+
+@overridable
+def full(
+    size: Any, fill_value: TensorLike, *, dtype: Any = None, device: str | None = None
+) -> Tensor:
+    """One value, repeated."""
+    value = value_of("full", fill_value, chosen("full", dtype, device))
+    return wrap(broadcast_to("full", value, as_shape("full", size)))
+
+
+@overridable
+def zeros(*size: Any, dtype: Any = None, device: str | None = None) -> Tensor:
+    """Zeros, by default float32."""
+    return full(as_shape("zeros", unpacked(size)), 0, dtype=chosen("zeros", dtype, device, float32))
+
+
+@overridable
+def ones(*size: Any, dtype: Any = None, device: str | None = None) -> Tensor:
+    """Ones, by default float32."""
+    return full(as_shape("ones", unpacked(size)), 1, dtype=chosen("ones", dtype, device, float32))
+
+
+@overridable
+def full_like(
+    input: TensorLike, fill_value: TensorLike, *, dtype: Any = None, device: str | None = None
+) -> Tensor:
+    """One value, in the shape and dtype of `input`."""
+    like = value_of("full_like", input)
+    return full(like.shape, fill_value, dtype=chosen("full_like", dtype, device, like.dtype))
+
+
+@overridable
+def zeros_like(input: TensorLike, *, dtype: Any = None, device: str | None = None) -> Tensor:
+    """Zeros in the shape and dtype of `input`."""
+    return full_like(input, 0, dtype=dtype, device=device)
+
+
+@overridable
+def ones_like(input: TensorLike, *, dtype: Any = None, device: str | None = None) -> Tensor:
+    """Ones in the shape and dtype of `input`."""
+    return full_like(input, 1, dtype=dtype, device=device)
+
+
+@overridable
+def eye(n: int, m: int | None = None, *, dtype: Any = None, device: str | None = None) -> Tensor:
+    """An `n` by `m` matrix with ones on its diagonal."""
+    shape = as_shape("eye", (n, n if m is None else m))
+    same = eq(positions(shape, 0), positions(shape, 1))
+    return wrap(to_dtype(same, chosen("eye", dtype, device, float32)))
+
+
+@overridable
+def arange(
+    start: Any, end: Any = None, step: Any = 1, *, dtype: Any = None, device: str | None = None
+) -> Tensor:
+    """From `start`, or 0, up to but not including `end`; int64 if all three are ints."""
+    given = (0, start, step) if end is None else (start, end, step)
+    remedy = "Its length must be static: write start + slope.arange(n) with a Python int n."
+    numbers = [
+        x._only_element("arange", remedy) if isinstance(x, handles.Tensor) else x for x in given
+    ]
+    whole = all(isinstance(x, Size) or hasattr(x, "__index__") for x in numbers)
+    first, last, stride = (as_extent("arange", x) if whole else float(x) for x in numbers)
+    if stride == 0 or not (whole or all(map(math.isfinite, (first, last, stride)))):
+        raise ValueError(f"arange: {tuple(numbers)} must be finite, and the step cannot be 0.")
+    count = -((first - last) // stride) if whole else math.ceil((last - first) / stride)
+    exact: DType = int64 if whole else float64
+    line = to_dtype(positions((count if count >= 0 else 0,), 0), exact)
+    line = line * value_of("arange", stride, exact) if stride != 1 else line
+    line = line + value_of("arange", first, exact) if first != 0 else line
+    return wrap(to_dtype(line, chosen("arange", dtype, device, int64 if whole else float32)))
+
+
+@overridable
+def linspace(
+    start: TensorLike, end: TensorLike, steps: int, *, dtype: Any = None, device: str | None = None
+) -> Tensor:
+    """`steps` evenly spaced values, with both ends exact."""
+    natural = promoted("linspace", start, end, at_least="f")[0].dtype
+    exact = dtypes.promote_types(natural, float64)
+    a, b = value_of("linspace", start, exact), value_of("linspace", end, exact)
+    line = positions(as_shape("linspace", steps), 0)
+    gaps = maximum(size_as(line.shape[0], int64) - 1, 1)
+    out = select(eq(line, gaps), b, a + to_dtype(line, exact) * ((b - a) / to_dtype(gaps, exact)))
+    return wrap(to_dtype(out, chosen("linspace", dtype, device, natural)))

@@ -1,0 +1,250 @@
+"""Matrix products and `einsum`."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from slope._base.sizes import Extent, numel
+from slope._base.values import Value
+from slope._primitives.families import others
+from slope._primitives.indexing import gather
+from slope._primitives.products import dot_general
+from slope._primitives.shape import permuted, positions, reduce_sum, reshaped, restore
+from slope._tensor.arguments import as_axes, as_int
+from slope._tensor.operands import TensorLike, common_shape, promoted, wrap
+from slope._tensor.override import overridable
+from slope.errors import ShapeError
+
+if TYPE_CHECKING:
+    from slope._tensor.tensor import Tensor
+
+Labels = tuple[Hashable, ...]
+_NO_BATCH = ((), ())
+
+
+class _Term(NamedTuple):
+    """An operand with a label for each axis."""
+
+    value: Value
+    labels: Labels
+
+    def axes(self, labels: Sequence[Hashable]) -> tuple[int, ...]:
+        return tuple(map(self.labels.index, labels))
+
+    def keeping(self, needed: set[Hashable]) -> _Term:
+        axes = self.axes([label for label in self.labels if label not in needed])
+        kept = tuple(label for label in self.labels if label in needed)
+        return _Term(reduce_sum(self.value, axes=axes), kept) if axes else self
+
+
+def _distinct(term: _Term, sizes: dict[Hashable, Extent]) -> _Term:
+    """Drop the axes that broadcast, and take the diagonal of those that share a label."""
+    labels = tuple(k for k, n in zip(term.labels, term.value.shape, strict=True) if n == sizes[k])
+    x = reshaped(term.value, [sizes[label] for label in labels])
+    for label in dict.fromkeys(labels):
+        axes = tuple(axis for axis, other in enumerate(labels) if other == label)
+        if len(axes) > 1:
+            x = gather(x, *[positions((sizes[label],), 0)] * len(axes), axes=axes)
+            labels = (label, *(other for other in labels if other != label))
+    return _Term(x, labels)
+
+
+def _multiplied(a: _Term, b: _Term, needed: set[Hashable]) -> _Term:
+    shared = [label for label in a.labels if label in b.labels]
+    batch, summed = ([k for k in shared if (k in needed) is keep] for keep in (True, False))
+    labels = (*batch, *(k for k in a.labels + b.labels if k not in shared))
+    if summed:
+        pairs = {
+            "contract": (a.axes(summed), b.axes(summed)),
+            "batch": (a.axes(batch), b.axes(batch)),
+        }
+        return _Term(dot_general(a.value, b.value, **pairs), labels)
+    sizes = dict(zip(a.labels + b.labels, a.value.shape + b.value.shape, strict=True))
+
+    def spread(term: _Term) -> Value:
+        x = permuted(term.value, term.axes([label for label in labels if label in term.labels]))
+        missing = [axis for axis, label in enumerate(labels) if label not in term.labels]
+        return restore(x, tuple(sizes[label] for label in labels), missing)
+
+    return _Term(spread(a) * spread(b), labels)
+
+
+_EXHAUSTIVE = 8  # up to this many operands, every order is considered
+_UNKNOWN = 128  # what a dynamic size counts as
+
+
+@functools.lru_cache(maxsize=256)
+def _best_order(inputs: tuple[Labels, ...], output: Labels, sizes: Any) -> Any:
+    """Nested pairs of operand numbers that need the fewest multiplications."""
+    size = {label: n if isinstance(n, int) else _UNKNOWN for label, n in sizes}
+
+    @functools.cache
+    def kept(group: frozenset[int]) -> frozenset[Hashable]:
+        outside = set(output).union(*(x for i, x in enumerate(inputs) if i not in group))
+        return frozenset(label for i in group for label in inputs[i] if label in outside)
+
+    def cost(a: frozenset[int], b: frozenset[int]) -> Any:
+        return numel(size[label] for label in kept(a) | kept(b))
+
+    @functools.cache
+    def best(group: frozenset[int]) -> tuple[int, Any]:
+        first, *rest = sorted(group)
+        options = []
+        for count in range(len(rest)):
+            for companions in itertools.combinations(rest, count):
+                a = frozenset((first, *companions))
+                (left, x), (right, y) = best(a), best(group - a)
+                options.append((left + right + cost(a, group - a), (x, y)))
+        return min(options, key=lambda option: option[0], default=(0, first))
+
+    if len(inputs) <= _EXHAUSTIVE:
+        return best(frozenset(range(len(inputs))))[1]
+    groups: dict[frozenset[int], Any] = {frozenset([i]): i for i in range(len(inputs))}
+    while len(groups) > 1:
+        pairs = itertools.combinations(groups, 2)
+        a, b = min(pairs, key=lambda ab: (kept(ab[0]).isdisjoint(kept(ab[1])), cost(*ab)))
+        groups[a | b] = groups.pop(a), groups.pop(b)
+    return groups.popitem()[1]
+
+
+def _contract(op: str, terms: list[_Term], output: Labels) -> Value:
+    sizes: dict[Hashable, Extent] = {}
+    for term in terms:
+        for label, size in zip(term.labels, term.value.shape, strict=True):
+            if sizes.get(label, 1) == 1:
+                sizes[label] = size
+            elif size not in (1, sizes[label]):
+                shapes = " and ".join(str(term.value.shape) for term in terms)
+                raise ShapeError(
+                    f"{op}: in the shapes {shapes}, the subscript {label} has the sizes "
+                    f"{sizes[label]} and {size}. They must be equal or 1."
+                )
+    terms = [_distinct(term, sizes) for term in terms]
+
+    def evaluate(order: Any) -> tuple[_Term, set[int]]:
+        if isinstance(order, int):
+            used = {order}
+        else:
+            (a, left), (b, right) = map(evaluate, order)
+            used = left | right
+        needed = set(output).union(*(term.labels for i, term in enumerate(terms) if i not in used))
+        term = terms[order].keeping(needed) if isinstance(order, int) else _multiplied(a, b, needed)
+        return term, used
+
+    result = evaluate(_best_order(tuple(t.labels for t in terms), output, tuple(sizes.items())))[0]
+    return permuted(result.value, result.axes(output))
+
+
+def _subscripts(text: str) -> list[Any]:
+    parts: list[Any] = [... if c == "." else c for c in text.replace("...", ".")]
+    if text.count(".") != 3 * text.count("...") or not all(c is ... or c.isalpha() for c in parts):
+        raise ValueError(f"einsum: {text!r} must consist of letters and at most one '...'.")
+    return parts
+
+
+def _parsed(args: Sequence[Any]) -> tuple[Sequence[Any], list[Any], Any]:
+    """The operands, the subscripts of each, and those of the output or None."""
+    if not isinstance(args[0], str):
+        pairs = len(args) // 2 * 2
+        return args[:pairs:2], list(args[1:pairs:2]), args[-1] if len(args) % 2 else None
+    inputs, arrow, output = "".join(args[0].split()).partition("->")
+    operands = args[1] if len(args) == 2 and isinstance(args[1], list | tuple) else args[1:]
+    return (
+        operands,
+        list(map(_subscripts, inputs.split(","))),
+        _subscripts(output) if arrow else None,
+    )
+
+
+@overridable
+def einsum(*args: Any) -> Tensor:
+    """Einstein summation, contracted in the order that needs the fewest multiplications.
+
+    Write `einsum("ij,jk->ik", a, b)`, or `einsum(a, [0, 1], b, [1, 2], [0, 2])`.
+    """
+    if len(args) < 2:
+        raise ValueError("einsum: needs subscripts and at least one operand.")
+    operands, inputs, output = _parsed(args)
+    if len(operands) != len(inputs):
+        raise ValueError(f"einsum: {len(inputs)} operand(s) are named, but {len(operands)} given.")
+
+    def expanded(subscripts: Sequence[Any], hidden: int) -> Labels:
+        dots = [f"...[{-i}]" for i in range(hidden, 0, -1)]
+        return tuple(label for s in subscripts for label in (dots if s is ... else [s]))
+
+    terms, widest = [], 0
+    for x, subscripts in zip(promoted("einsum", *operands), inputs, strict=True):
+        dots = list(subscripts).count(...)
+        hidden = x.ndim - len(subscripts) + dots
+        if dots > 1 or hidden < 0 or (hidden and not dots):
+            named = "".join(map(str, expanded(subscripts, 0)))
+            raise ShapeError(f"einsum: the subscripts {named!r} do not fit shape {x.shape}.")
+        terms.append(_Term(x, expanded(subscripts, hidden)))
+        widest = max(widest, hidden)
+    named_labels = [s for subscripts in inputs for s in subscripts if s is not ...]
+    if output is None:
+        output = [..., *sorted(s for s in named_labels if named_labels.count(s) == 1)]
+    if len(set(output)) < len(output) or not set(output) <= {..., *named_labels}:
+        raise ValueError("einsum: each subscript of the output must appear once, and in an input.")
+    return wrap(_contract("einsum", terms, expanded(output, widest)))
+
+
+@overridable
+def matmul(input: TensorLike, other: TensorLike) -> Tensor:
+    """`input @ other`. A 1-d operand is a vector, and dims before the last two broadcast."""
+    a, b = promoted("matmul", input, other)
+    inner = max(b.ndim - 2, 0)
+    if not a.shape or not b.shape or a.shape[-1] != b.shape[inner]:
+        raise ShapeError(
+            f"matmul: cannot multiply the shapes {a.shape} and {b.shape}: the last dim of the first "
+            "must equal the rows of the second. Transpose or reshape one, or use * for a scalar."
+        )
+    if b.ndim <= 2 or a.ndim == 1:
+        return wrap(dot_general(a, b, contract=((a.ndim - 1,), (inner,)), batch=_NO_BATCH))
+    batch = tuple(range(len(common_shape("matmul", [a.shape[:-2], b.shape[:-2]]))))
+    left = _Term(a, (*batch[len(batch) - a.ndim + 2 :], "i", "k"))
+    right = _Term(b, (*batch[len(batch) - b.ndim + 2 :], "k", "j"))
+    return wrap(_contract("matmul", [left, right], (*batch, "i", "j")))
+
+
+def _vectors(op: str, input: TensorLike, other: TensorLike) -> list[Value]:
+    a, b = promoted(op, input, other)
+    if a.ndim != 1 or b.ndim != 1:
+        raise ShapeError(
+            f"{op}: takes two vectors, not {a.shape} and {b.shape}. Use matmul or einsum."
+        )
+    return [a, b]
+
+
+@overridable
+def dot(input: TensorLike, other: TensorLike) -> Tensor:
+    """The inner product of two vectors."""
+    return matmul(*map(wrap, _vectors("dot", input, other)))
+
+
+@overridable
+def outer(input: TensorLike, vec2: TensorLike) -> Tensor:
+    """The outer product of two vectors."""
+    a, b = map(wrap, _vectors("outer", input, vec2))
+    return a.unsqueeze(1) * b
+
+
+@overridable
+def tensordot(a: TensorLike, b: TensorLike, dims: Any = 2) -> Tensor:
+    """Contract the last `dims` dims of `a` with the first of `b`, or two lists of dims."""
+    x, y = promoted("tensordot", a, b)
+    if not isinstance(dims, list | tuple):
+        count = as_int("tensordot", "dims", dims)
+        if not 0 <= count <= min(x.ndim, y.ndim):
+            raise ShapeError(f"tensordot: cannot contract {count} dims of {x.shape} and {y.shape}.")
+        dims = list(range(x.ndim - count, x.ndim)), list(range(count))
+    left, right = as_axes("tensordot", dims[0], x.ndim), as_axes("tensordot", dims[1], y.ndim)
+    if len(left) != len(right):
+        raise ShapeError(f"tensordot: the lists of dims {dims} must be equally long.")
+    partner = dict(zip(right, left, strict=True))
+    labels = tuple(partner.get(axis, x.ndim + axis) for axis in range(y.ndim))
+    output = others((*left, *(x.ndim + axis for axis in right)), x.ndim + y.ndim)
+    return wrap(_contract("tensordot", [_Term(x, tuple(range(x.ndim))), _Term(y, labels)], output))

@@ -1,0 +1,172 @@
+"""Random tensors. One seed gives the same stream eagerly and on every backend."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from slope._base import dtypes
+from slope._base.dtypes import DType, float32, float64, int64, uint64
+from slope._base.sizes import Shape, numel
+from slope._base.values import Value
+from slope._ops.creation import chosen
+from slope._ops.lookup import count_not_above
+from slope._primitives import elementwise as p
+from slope._primitives.elementwise import select, to_dtype
+from slope._primitives.families import check_kind
+from slope._primitives.markers import check, stop_gradient
+from slope._primitives.random import random_bits
+from slope._primitives.reductions import argsort, cumsum
+from slope._primitives.shape import full, narrow, reduce_sum, reshaped
+from slope._tensor.arguments import as_extent, as_shape, unpacked
+from slope._tensor.operands import TensorLike, broadcast_to, value_of, wrap
+from slope._tensor.override import overridable
+from slope._traces.stream import next_seed
+from slope.errors import DTypeError, ShapeError
+
+if TYPE_CHECKING:
+    from slope._tensor.tensor import Tensor
+
+
+def _bits(shape: Shape) -> Value:
+    return reshaped(random_bits(next_seed(), count=numel(shape)), shape)
+
+
+def _fraction(bits: Value, dtype: DType) -> Value:
+    """A float in [0, 1) from as many of the top bits as it can hold exactly."""
+    kept = dtypes.fraction_bits(dtype) + 1
+    whole = to_dtype(bits >> (64 - kept), int64 if dtype is float64 else dtypes.int32)
+    return to_dtype(to_dtype(whole, dtypes.promote_types(dtype, float32)) * 2.0**-kept, dtype)
+
+
+def _float_dtype(op: str, dtype: Any, device: str | None) -> DType:
+    result: DType = chosen(op, dtype, device, float32)
+    if result.kind != "f":
+        raise DTypeError(f"{op}: makes floats, not {result}. Use randint for integers.")
+    return result
+
+
+@overridable
+def rand(*size: Any, dtype: Any = None, device: str | None = None) -> Tensor:
+    """Uniform numbers in [0, 1)."""
+    dtype = _float_dtype("rand", dtype, device)
+    return wrap(_fraction(_bits(as_shape("rand", unpacked(size))), dtype))
+
+
+@overridable
+def randn(*size: Any, dtype: Any = None, device: str | None = None) -> Tensor:
+    """Normal numbers with mean 0 and variance 1, by the Box-Muller method."""
+    dtype, shape = _float_dtype("randn", dtype, device), as_shape("randn", unpacked(size))
+    wide, bits = dtypes.promote_types(dtype, float32), _bits(shape)
+    u, v = _fraction(bits, wide), _fraction(_bits(shape) if wide is float64 else bits << 32, wide)
+    return wrap(to_dtype(p.sqrt(p.log(1 - u) * -2) * p.cos(v * (2 * math.pi)), dtype))
+
+
+@overridable
+def randint(
+    low: Any = 0,
+    high: Any = None,
+    size: Any = None,
+    *,
+    dtype: Any = None,
+    device: str | None = None,
+) -> Tensor:
+    """Uniform integers in [low, high). Write `randint(high, size)` or `randint(low, high, size)`."""
+    if size is None:
+        low, high, size = 0, low, high
+    elif high is None:
+        low, high = 0, low
+    if not isinstance(size, list | tuple):
+        raise TypeError(f"randint: the last argument is the shape, as a tuple, not {size!r}.")
+    dtype, low, high = (
+        chosen("randint", dtype, device, int64),
+        *(as_extent("randint", n) for n in (low, high)),
+    )
+    least, most = dtypes.limits(int64 if dtype.kind in "fc" else dtype)
+    if high <= low or any(isinstance(n, int) and not least <= n <= most for n in (low, high - 1)):
+        raise ValueError(f"randint: [{low}, {high}) must be a range of {dtype} that is not empty.")
+    bits = _bits(as_shape("randint", size))
+    if high - low != 2**64:
+        bits = p.remainder(bits, value_of("randint", high - low, uint64))
+    whole = uint64 if dtype is uint64 else int64
+    return wrap(to_dtype(to_dtype(bits, whole) + value_of("randint", low, whole), dtype))
+
+
+@overridable
+def randperm(n: int, *, dtype: Any = None, device: str | None = None) -> Tensor:
+    """The integers below `n`, shuffled."""
+    shape = as_shape("randperm", n)
+    order = argsort(_bits(shape), count=shape[0], descending=False)
+    return wrap(to_dtype(order, chosen("randperm", dtype, device, int64)))
+
+
+@overridable
+def rand_like(input: TensorLike, *, dtype: Any = None, device: str | None = None) -> Tensor:
+    """`rand` in the shape and dtype of `input`."""
+    like = value_of("rand_like", input)
+    return rand(like.shape, dtype=dtype or like.dtype, device=device)
+
+
+@overridable
+def randn_like(input: TensorLike, *, dtype: Any = None, device: str | None = None) -> Tensor:
+    """`randn` in the shape and dtype of `input`."""
+    like = value_of("randn_like", input)
+    return randn(like.shape, dtype=dtype or like.dtype, device=device)
+
+
+@overridable
+def randint_like(
+    input: TensorLike,
+    low: int,
+    high: int | None = None,
+    *,
+    dtype: Any = None,
+    device: str | None = None,
+) -> Tensor:
+    """`randint` in the shape and dtype of `input`."""
+    like = value_of("randint_like", input)
+    return randint(low, high, like.shape, dtype=dtype or like.dtype, device=device)
+
+
+def _require(bad: Value, message: str) -> None:
+    check.bind([bad, full(bad.shape, 0, int64)], {"error": ValueError, "message": message})
+
+
+@overridable
+def bernoulli(input: TensorLike, p: TensorLike = None) -> Tensor:
+    """1 with the probability in each element, or with `p`, and else 0; in the dtype of `input`."""
+    x = value_of("bernoulli", input)
+    chance = x if p is None else value_of("bernoulli", p, dtypes.promote_types(x.dtype, float32))
+    check_kind("bernoulli", chance, "f")
+    chance = to_dtype(chance, dtypes.promote_types(chance.dtype, float32))
+    _require(~((chance >= 0) & (chance <= 1)), "bernoulli: probabilities must lie from 0 to 1.")
+    hits = _fraction(_bits(x.shape), chance.dtype) < broadcast_to("bernoulli", chance, x.shape)
+    return wrap(to_dtype(hits, x.dtype))
+
+
+@overridable
+def multinomial(input: TensorLike, num_samples: int, replacement: bool = False) -> Tensor:
+    """Indices into the last dim, drawn in proportion to its weights."""
+    x, (count,) = value_of("multinomial", input), as_shape("multinomial", num_samples)
+    check_kind("multinomial", x, "f")
+    if not x.shape or x.shape[-1] == 0 or not (replacement or count <= x.shape[-1]):
+        raise ShapeError(
+            f"multinomial: cannot draw {count} from weights of shape {x.shape}. Draw fewer, or "
+            "pass replacement=True."
+        )
+    weights, last = to_dtype(stop_gradient(x), float64), x.ndim - 1
+    _require(
+        ~((weights >= 0) & (weights < math.inf)),
+        "multinomial: weights must be finite and not negative.",
+    )
+    positive = reduce_sum(to_dtype(weights > 0, int64), axes=(last,))
+    needed = value_of("multinomial", 1 if replacement else count)
+    _require(positive < needed, "multinomial: a row has too few positive weights to draw from.")
+    if replacement:
+        ends, shape = cumsum(weights, axis=last), (*x.shape[:-1], count)
+        total = broadcast_to("multinomial", narrow(ends, last, x.shape[-1] - 1, 1), shape)
+        return wrap(count_not_above(ends, _fraction(_bits(shape), float64) * total))
+    # A race of exponential waiting times, whose rates are the weights.
+    waits = -p.log1p(-_fraction(_bits(x.shape), float64))
+    speeds = select(weights > 0, weights, -1) / (waits + 1e-300)
+    return wrap(argsort(speeds, count=count, descending=True))

@@ -1,0 +1,347 @@
+"""Elementwise primitives. Operands share a dtype, and each has the result's shape or is 0-d."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from slope._base import dtypes
+from slope._base.dispatch import Flags, Params, Primitive, Tangents, Values
+from slope._base.dtypes import DType
+from slope._base.sizes import Extent, Shape
+from slope._base.values import Literal, Value
+from slope._primitives.families import check_kind, check_same_dtype, recipe, total
+from slope._primitives.shape import (
+    batch_size,
+    broadcast,
+    expand_scalar,
+    reduce_sum,
+    repeated,
+    size_of,
+)
+from slope._program.staging import made_by
+from slope.errors import DTypeError, ShapeError
+
+# (t, result, *operands) gives t times the partial derivative. The Jacobian is diagonal, so the
+# same function maps a tangent forwards and a cotangent backwards.
+Partial: TypeAlias = Callable[..., Value]
+
+
+class Elementwise(Primitive):
+    """Takes dtypes of the given `kinds`. With no `partials`, its derivative is zero."""
+
+    def __init__(
+        self,
+        name: str,
+        kinds: str,
+        *partials: Partial | None,
+        result: Callable[[DType], DType] | None = None,
+        decompose: Callable[..., Value] | None = None,
+        linear: bool = False,
+    ) -> None:
+        super().__init__(name, decompose)
+        self.kinds, self._partials, self._result = kinds, partials, result
+        self._linear = linear  # the partials ignore the operands, so the tape need not keep them
+
+    def __call__(self, *args: Value | float, **params: Any) -> Value:
+        """Apply it. A Python number takes the dtype of the other operand."""
+        like = args[0] if isinstance(args[0], Value) else args[-1]
+        assert isinstance(like, Value)
+        values = [x if isinstance(x, Value) else Literal(x, like.dtype) for x in args]
+        result: Value = self.bind(values, params)
+        return result
+
+    def _shape(self, args: Values) -> Shape:
+        shape: Shape = ()
+        for x in args:
+            if x.shape:
+                if shape and x.shape != shape:
+                    raise ShapeError(f"{self}: the shapes {shape} and {x.shape} differ.")
+                shape = x.shape
+        return shape
+
+    def infer(self, *args: Value) -> Any:
+        first, last = args[0], args[-1]
+        if first.dtype.kind not in self.kinds or first.dtype is not last.dtype:
+            check_kind(self, first, self.kinds)
+            check_same_dtype(self, first, last)
+        return self._shape(args), self._result(first.dtype) if self._result else first.dtype
+
+    def jvp(self, args: Values, tangents: Tangents, params: Params) -> tuple[Any, Any]:
+        out = self.bind(args, params)
+        if not self._partials:
+            return out, None
+        pairs = zip(self._partials, tangents, strict=True)
+        tangent = total(f(t, out, *args) for f, t in pairs if f and t is not None)
+        return out, None if tangent is None else expand_scalar(tangent, out.shape)
+
+    def vjp(self, args: Values, wanted: Flags, params: Params) -> tuple[Any, Any]:
+        out = self.bind(args, params)
+        if not self._partials:
+            return out, None
+        saved = (None,) * (len(args) + 1) if self._linear else (out, *args)
+        shapes = [x.shape for x in args]
+
+        def pullback(ct: Value) -> Tangents:
+            grads: list[Value | None] = []
+            for partial, want, shape in zip(self._partials, wanted, shapes, strict=True):
+                grad = partial(ct, *saved) if want and partial else None
+                if grad is not None and grad.shape != shape:
+                    grad = reduce_sum(grad, axes=tuple(range(grad.ndim)))
+                grads.append(grad)
+            return grads
+
+        return out, pullback
+
+    def batch(self, args: Values, batched: Flags, params: Params) -> Any:
+        pairs = list(zip(args, batched, strict=True))
+        size = batch_size(args, batched)
+        shape = (size, *max((x.shape[has:] for x, has in pairs), key=len))
+
+        def aligned(x: Value, has: bool) -> Value:
+            if has:
+                return x if x.shape == shape else broadcast(x, shape=shape, axes=(0,))
+            return repeated(x, size) if x.shape else x
+
+        return self.bind([aligned(*pair) for pair in pairs], params)
+
+    def simplify(self, args: Values, params: Params) -> Any:
+        # Compute before broadcasting where every operand repeats in the same way.
+        spreads = [made_by(x, broadcast) if x.shape else ([x], {"axes": ()}) for x in args]
+        shape = self._shape(args)
+        patterns = {spread[1]["axes"] if spread else None for spread in spreads} - {()}
+        if shape and len(patterns) <= 1 and None not in patterns:
+            inner = self.bind([spread[0][0] for spread in spreads if spread], params)
+            return broadcast(inner, shape=shape, axes=patterns.pop() if patterns else ())
+        pairs = zip(args, spreads, strict=True)
+        bare = [spread[0][0] if spread and not spread[1]["axes"] else x for x, spread in pairs]
+        if bare != list(args):
+            return self.bind(bare, params)
+        if (self is mul or self is div) and _is_one(args[1]):
+            return args[0]
+        return args[1] if self is mul and _is_one(args[0]) else None
+
+
+def _is_one(x: Value) -> bool:
+    return isinstance(x, Literal) and x.dtype.kind != "c" and x.number == 1
+
+
+class Select(Elementwise):
+    """`a` where the condition holds and `b` elsewhere."""
+
+    def __call__(self, *args: Value | float, **params: Any) -> Value:
+        condition, a, b = args
+        like = a if isinstance(a, Value) else b
+        assert isinstance(like, Value)
+        branches = [x if isinstance(x, Value) else Literal(x, like.dtype) for x in (a, b)]
+        return super().__call__(condition, *branches)
+
+    def infer(self, *args: Value) -> Any:
+        condition, a, b = args
+        check_kind(self, condition, "b")
+        check_same_dtype(self, a, b)
+        return self._shape(args), a.dtype
+
+    def simplify(self, args: Values, params: Params) -> Any:
+        if isinstance(args[0], Literal):
+            return expand_scalar(args[1] if args[0].number else args[2], self._shape(args))
+        return super().simplify(args, params)
+
+
+class Cast(Elementwise):
+    """Converts to `dtype`. Integers wrap; a float made an integer saturates, and NaN gives 0."""
+
+    def infer(self, x: Value, *, dtype: DType) -> Any:  # type: ignore[override]
+        if x.dtype.kind == "c" and dtype.kind not in "cb":
+            raise DTypeError(f"cast: {x.dtype} to {dtype} would drop a part. Use .real or abs().")
+        return x.shape, dtype
+
+    def jvp(self, args: Values, tangents: Tangents, params: Params) -> tuple[Any, Any]:
+        out = self.bind(args, params)
+        assert tangents[0] is not None
+        return out, self(tangents[0], **params) if out.dtype.kind in "fc" else None
+
+    def vjp(self, args: Values, wanted: Flags, params: Params) -> tuple[Any, Any]:
+        out, dtype = self.bind(args, params), args[0].dtype
+        return out, (lambda ct: [self(ct, dtype=dtype)]) if out.dtype.kind in "fc" else None
+
+    def simplify(self, args: Values, params: Params) -> Any:
+        (x,), dtype = args, params["dtype"]
+        if x.dtype is dtype:
+            return x
+        # A larger integer would be rounded twice on its way through a Python float.
+        if isinstance(x, Literal) and not (isinstance(x.number, int) and abs(x.number) > 2**53):
+            return Literal(x.number, dtype)
+        return super().simplify(args, params)
+
+
+class Bitcast(Elementwise):
+    """The same bits, read as a `dtype` of the same width."""
+
+    def infer(self, x: Value, *, dtype: DType) -> Any:  # type: ignore[override]
+        check_kind(self, x, self.kinds)
+        if dtype.bits != x.dtype.bits or dtype.kind not in self.kinds:
+            raise DTypeError(f"bitcast: {x.dtype} and {dtype} must be numbers of one width.")
+        return x.shape, dtype
+
+
+def to_dtype(x: Value, dtype: DType) -> Value:
+    """`cast`, skipped if it would change nothing."""
+    return x if x.dtype is dtype else cast(x, dtype=dtype)
+
+
+def size_as(size: Extent, dtype: DType) -> Value:
+    """A size as a scalar."""
+    return Literal(size, dtype) if isinstance(size, int) else to_dtype(size_of(size=size), dtype)
+
+
+def clamped(x: Value, low: Value | float, high: Value | float) -> Value:
+    """`x` limited to a range. NaN stays NaN."""
+    return minimum(maximum(x, low), high)
+
+
+def _predicate(name: str, kinds: str) -> Elementwise:
+    return Elementwise(name, kinds, result=lambda _: dtypes.bool_)
+
+
+def _function(name: str, module: str, *partials: Partial, kinds: str = "fc") -> Elementwise:
+    return Elementwise(name, kinds, *partials, decompose=recipe(module, name))
+
+
+def _share(t: Value, mine: Value, other: Value, loses: Value) -> Value:
+    return select(loses, 0, select(eq(mine, other), t * 0.5, t))
+
+
+def _pow_base(t: Value, _: Value, x: Value, y: Value) -> Value:
+    # x ** 0 is constant, so 0 * x ** -1 must not become NaN at x = 0.
+    return t * (y * power(x, select(eq(y, 0) & eq(x, 0), 1, y - 1)))
+
+
+def _pow_exponent(t: Value, z: Value, x: Value, y: Value) -> Value:
+    return t * (z * log(select(eq(x, 0) & (y >= 0), 1, x)))
+
+
+def _logaddexp_partial(t: Value, mine: Value, other: Value) -> Value:
+    same_infinity = eq(mine, other) & eq(abs(mine), math.inf)
+    return t * sigmoid(select(same_infinity, 0, mine) - select(same_infinity, 0, other))
+
+
+def _over_norm(x: Value, norm: Value) -> Value:
+    return x / select(eq(norm, 0), 1, norm)
+
+
+def _atan2_partial(t: Value, top: Value, y: Value, x: Value) -> Value:
+    norm = hypot(y, x)
+    return t * _over_norm(_over_norm(top, norm), norm)
+
+
+def _same(t: Value, *_: Any) -> Value:
+    return t
+
+
+def _negated(t: Value, *_: Any) -> Value:
+    return -t
+
+
+ANY, NUMBERS, REALS = "buifc", "uifc", "uif"
+
+cast = Cast("cast", ANY)
+bitcast = Bitcast("bitcast", REALS)
+select = Select(
+    "select",
+    ANY,
+    None,
+    lambda t, _, condition, a, b: select(condition, t, 0),
+    lambda t, _, condition, a, b: select(condition, 0, t),
+)
+
+eq, ne = _predicate("eq", ANY), _predicate("ne", ANY)
+lt, le = _predicate("lt", "buif"), _predicate("le", "buif")
+bit_and, bit_or, bit_xor, bit_not = (Elementwise(n, "bui") for n in ("and", "or", "xor", "not"))
+# A count outside [0, bits) shifts everything out. Signed types shift right arithmetically.
+shift_left, shift_right = Elementwise("shift_left", "ui"), Elementwise("shift_right", "ui")
+
+neg = Elementwise("neg", NUMBERS, _negated, linear=True)
+add = Elementwise("add", NUMBERS, _same, _same, linear=True)
+sub = Elementwise("sub", NUMBERS, _same, _negated, linear=True)
+mul = Elementwise("mul", NUMBERS, lambda t, _, x, y: t * y, lambda t, _, x, y: t * x)
+# On integers, div truncates, and all three give 0 for a divisor of 0.
+div = Elementwise("div", NUMBERS, lambda t, z, x, y: t / y, lambda t, z, x, y: -(t * (z / y)))
+floor_div = _function("floor_div", "arithmetic", kinds=REALS)
+remainder = _function(
+    "remainder", "arithmetic", _same, lambda t, _, x, y: -(t * floor_div(x, y)), kinds=REALS
+)
+power = _function("pow", "exponential", _pow_base, _pow_exponent, kinds=NUMBERS)
+maximum = Elementwise(
+    "maximum",
+    "buif",
+    lambda t, _, x, y: _share(t, x, y, x < y),
+    lambda t, _, x, y: _share(t, y, x, y < x),
+)
+minimum = Elementwise(
+    "minimum",
+    "buif",
+    lambda t, _, x, y: _share(t, x, y, x > y),
+    lambda t, _, x, y: _share(t, y, x, y > x),
+)
+relu = Elementwise(
+    "relu", REALS, lambda t, y, x: select(y <= 0, 0, t), decompose=lambda x: maximum(x, 0)
+)
+absolute = Elementwise("abs", NUMBERS, lambda t, _, x: t * sign(x), result=dtypes.real_part)
+sign = _function("sign", "arithmetic", kinds=NUMBERS)
+floor, ceil = Elementwise("floor", "f"), Elementwise("ceil", "f")
+round_even = Elementwise("round", "fc")
+trunc = Elementwise("trunc", "f", decompose=lambda x: select(x < 0, ceil(x), floor(x)))
+
+sqrt = Elementwise("sqrt", "fc", lambda t, y, x: t * 0.5 / y)
+hypot = _function(
+    "hypot",
+    "arithmetic",
+    lambda t, z, x, y: t * _over_norm(x, z),
+    lambda t, z, x, y: t * _over_norm(y, z),
+    kinds="f",
+)
+
+exp = _function("exp", "exponential", lambda t, y, x: t * y)
+expm1 = _function("expm1", "exponential", lambda t, y, x: t * exp(x))
+log = _function("log", "exponential", lambda t, y, x: t / x)
+log1p = _function("log1p", "exponential", lambda t, y, x: t / (x + 1))
+log2 = _function("log2", "exponential", lambda t, y, x: t / (x * math.log(2)))
+log10 = _function("log10", "exponential", lambda t, y, x: t / (x * math.log(10)))
+sigmoid = _function("sigmoid", "exponential", lambda t, y, x: t * (y * (1 - y)), kinds="f")
+logaddexp = _function(
+    "logaddexp",
+    "exponential",
+    lambda t, _, x, y: _logaddexp_partial(t, x, y),
+    lambda t, _, x, y: _logaddexp_partial(t, y, x),
+    kinds="f",
+)
+erf = _function(
+    "erf", "exponential", lambda t, y, x: t * (exp(-(x * x)) * (2 / math.sqrt(math.pi))), kinds="f"
+)
+
+sinh = _function("sinh", "hyperbolic", lambda t, y, x: t * cosh(x))
+cosh = _function("cosh", "hyperbolic", lambda t, y, x: t * sinh(x))
+tanh = _function("tanh", "hyperbolic", lambda t, y, x: t * (1 - y * y))
+asinh = _function("asinh", "hyperbolic", lambda t, y, x: t / hypot(x, 1))
+acosh = _function("acosh", "hyperbolic", lambda t, y, x: t / (sqrt(x - 1) * sqrt(x + 1)))
+atanh = _function("atanh", "hyperbolic", lambda t, y, x: t / ((1 - x) * (1 + x)))
+
+sin = _function("sin", "trigonometric", lambda t, y, x: t * cos(x))
+cos = _function("cos", "trigonometric", lambda t, y, x: -(t * sin(x)))
+tan = _function("tan", "trigonometric", lambda t, y, x: t * (1 + y * y))
+asin = _function("asin", "trigonometric", lambda t, y, x: t / sqrt((1 - x) * (1 + x)))
+acos = _function("acos", "trigonometric", lambda t, y, x: -(t / sqrt((1 - x) * (1 + x))))
+atan = _function("atan", "trigonometric", lambda t, y, x: t / (1 + x * x))
+atan2 = _function(
+    "atan2",
+    "trigonometric",
+    lambda t, _, y, x: _atan2_partial(t, x, y, x),
+    lambda t, _, y, x: _atan2_partial(t, -y, y, x),
+    kinds="f",
+)
+
+real = Elementwise("real", "c", result=dtypes.real_part)
+imag = Elementwise("imag", "c", result=dtypes.real_part)
+conj = Elementwise("conj", "c")

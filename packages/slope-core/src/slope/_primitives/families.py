@@ -1,0 +1,121 @@
+"""Rules that whole kinds of primitives share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from importlib import import_module
+from typing import Any
+
+from slope._base.dispatch import Flags, Params, Primitive, Tangents, Values
+from slope._base.values import TensorSpec, Value
+from slope.errors import DTypeError, ShapeError
+
+Axes = tuple[int, ...]
+
+
+def recipe(module: str, name: str) -> Callable[..., Any]:
+    """A function of `slope._decompositions`, which only compiling needs and so loads late."""
+
+    def decompose(*args: Value, **params: Any) -> Any:
+        return getattr(import_module(f"slope._decompositions.{module}"), name)(*args, **params)
+
+    return decompose
+
+
+def total(terms: Iterable[Value | None]) -> Value | None:
+    """The sum of the terms, where None is zero."""
+    result = None
+    for term in terms:
+        if term is not None:
+            result = term if result is None else result + term
+    return result
+
+
+def shifted(axes: Iterable[int]) -> Axes:
+    """The same axes after a batch axis has been put in front."""
+    return tuple([axis + 1 for axis in axes])
+
+
+def others(axes: Sequence[int], ndim: int) -> Axes:
+    """The axes that are not among `axes`, in order."""
+    return tuple([axis for axis in range(ndim) if axis not in axes])
+
+
+def inverse(order: Sequence[int]) -> Axes:
+    """The permutation that undoes `order`."""
+    return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+def check_axes(op: Primitive, axes: Sequence[int], ndim: int) -> None:
+    """Raise unless the axes are increasing and in range."""
+    previous = -1
+    for axis in axes:
+        if not previous < axis < ndim:
+            raise ShapeError(f"{op}: the axes {axes} must increase and lie in range({ndim}).")
+        previous = axis
+
+
+def check_same_dtype(op: Primitive, a: Value, b: Value) -> None:
+    """Raise unless both operands have one dtype."""
+    if a.dtype is not b.dtype:
+        raise DTypeError(f"{op}: the dtypes {a.dtype} and {b.dtype} differ. Cast one of them.")
+
+
+def check_kind(op: Primitive | str, x: Value, kinds: str) -> None:
+    """Raise unless the operand's dtype is of one of the kinds."""
+    if x.dtype.kind not in kinds:
+        names = {"b": "bool", "i": "integer", "f": "floating-point", "c": "complex"}
+        taken = " or ".join(name for kind, name in names.items() if kind in kinds)
+        raise DTypeError(f"{op}: takes {taken} tensors, not {x.dtype}. Cast it with .to(dtype).")
+
+
+class Constant(Primitive):
+    """A primitive whose derivative is zero wherever it exists."""
+
+    def jvp(self, args: Values, tangents: Tangents, params: Params) -> tuple[Any, Any]:
+        return self.bind(args, params), None
+
+    def vjp(self, args: Values, wanted: Flags, params: Params) -> tuple[Any, Any]:
+        return self.bind(args, params), None
+
+
+class Linear(Primitive):
+    """A linear function of one operand. It is its own derivative, so it declares a transpose."""
+
+    transpose: Callable[..., Value]  # (cotangent, the operand's spec, **params)
+    for_batch: Callable[..., Params]  # (batch size, **params) gives the params for a batch
+
+    def jvp(self, args: Values, tangents: Tangents, params: Params) -> tuple[Any, Any]:
+        assert tangents[0] is not None
+        return self.bind(args, params), self(tangents[0], **params)
+
+    def vjp(self, args: Values, wanted: Flags, params: Params) -> tuple[Any, Any]:
+        spec = args[0].spec
+        return self.bind(args, params), lambda ct: [self.transpose(ct, spec, **params)]
+
+    def batch(self, args: Values, batched: Flags, params: Params) -> Any:
+        return self.bind(args, self.for_batch(args[0].shape[0], **params))
+
+
+class Bilinear(Primitive):
+    """A function of two operands that is linear in each."""
+
+    def transpose(self, side: int, ct: Value, other: Value, x: TensorSpec, params: Params) -> Value:
+        """The cotangent of operand number `side`, of type `x`, given the other operand."""
+        raise NotImplementedError
+
+    def jvp(self, args: Values, tangents: Tangents, params: Params) -> tuple[Any, Any]:
+        (a, b), (da, db) = args, tangents
+        left = None if da is None else self(da, b, **params)
+        right = None if db is None else self(a, db, **params)
+        return self.bind(args, params), total([left, right])
+
+    def vjp(self, args: Values, wanted: Flags, params: Params) -> tuple[Any, Any]:
+        needs = {side: (args[1 - side], args[side].spec) for side in (0, 1) if wanted[side]}
+
+        def pullback(ct: Value) -> Tangents:
+            return [
+                self.transpose(i, ct, *needs[i], params) if i in needs else None for i in (0, 1)
+            ]
+
+        return self.bind(args, params), pullback

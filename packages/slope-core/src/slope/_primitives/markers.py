@@ -1,0 +1,92 @@
+"""Primitives that compute nothing, and instead tell a transform or a compiler something."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from slope._backends import registry
+from slope._base import dtypes
+from slope._base.dispatch import Flags, Params, Primitive, Tangents, Values
+from slope._base.values import Buffer, Value
+from slope._primitives.elementwise import ANY, Elementwise, select
+from slope._primitives.reductions import reduce_max
+from slope._primitives.shape import all_batched
+from slope.errors import ShapeError
+
+
+def alias(x: Value) -> Value:
+    """A concrete value that shares memory with `x`, and survives the donation of `x`."""
+    return Buffer(x.shape, x.dtype, x.read()) if isinstance(x, Buffer) else x
+
+
+class Identity(Elementwise):
+    """Returns its operand as a new value."""
+
+    def run(self, args: Values, params: Params) -> Any:
+        return alias(args[0])
+
+    def simplify(self, args: Values, params: Params) -> Any:
+        return args[0]
+
+
+class Barrier(Primitive):
+    """Returns its operands. Nothing computed from them may be merged with earlier work."""
+
+    multiple = True
+
+    def infer(self, *args: Value) -> Any:
+        return [x.spec for x in args]
+
+    def run(self, args: Values, params: Params) -> Any:
+        return list(args)
+
+    def jvp(self, args: Values, tangents: Tangents, params: Params) -> tuple[Any, Any]:
+        return self.bind(args, params), tangents
+
+    def vjp(self, args: Values, wanted: Flags, params: Params) -> tuple[Any, Any]:
+        return self.bind(args, params), lambda cts: cts
+
+    def batch(self, args: Values, batched: Flags, params: Params) -> Any:
+        return self.bind(args, params), batched
+
+
+class Check(Primitive):
+    """`check(bad, detail, error, message)` raises `error` if any of `bad` is true.
+
+    The largest int64 `detail` among the bad elements replaces `{}` in the message.
+    """
+
+    multiple = True
+    effectful = True
+
+    def infer(self, bad: Value, detail: Value, *, error: type[Exception], message: str) -> Any:
+        if (bad.spec, detail.dtype) != ((detail.shape, dtypes.bool_), dtypes.int64):
+            raise ShapeError(
+                f"check: needs bool and int64 of one shape: {bad.spec}, {detail.spec}."
+            )
+        return []
+
+    def run(self, args: Values, params: Params) -> Any:
+        to_array = registry.host().to_array
+        if 0 not in args[0].shape and to_array(args[0]).any():
+            raise self.failure(params, int(to_array(self.worst(*args))))
+        return []
+
+    def batch(self, args: Values, batched: Flags, params: Params) -> Any:
+        return self.bind(all_batched(args, batched), params), []
+
+    def worst(self, bad: Value, detail: Value) -> Value:
+        """The detail to report."""
+        lowest = dtypes.limits(dtypes.int64)[0]
+        return reduce_max(select(bad, detail, lowest), axes=tuple(range(bad.ndim)))
+
+    def failure(self, params: Params, detail: int) -> Exception:
+        """The exception to raise."""
+        error: Exception = params["error"](params["message"].replace("{}", str(detail)))
+        return error
+
+
+copy = Identity("copy", ANY, lambda t, *_: t, linear=True)
+stop_gradient = Identity("stop_gradient", ANY)
+barrier = Barrier("barrier")
+check = Check("check")

@@ -1,0 +1,1 @@
+"""The typed SSA form of a traced function, and the passes over it."""

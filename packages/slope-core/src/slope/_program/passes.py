@@ -1,0 +1,123 @@
+"""Passes from Program to Program. Each takes time in proportion to the Program's length."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from itertools import compress
+from typing import Any
+
+from slope._base.dispatch import Params, Primitive, Values
+from slope._base.sizes import Extent, Size
+from slope._base.static import static_key
+from slope._base.values import Literal, Value
+from slope._program.ir import Atom, Equation, Program, Var
+from slope._program.staging import Rule, specs_of, stage_closed
+
+
+def _inside(equation: Equation, fn: Callable[[Program], Program]) -> Equation:
+    """The equation with `fn` applied to each of its sub-programs."""
+    if not equation.primitive.multiple:
+        return equation
+    inner = {name: fn(program) for name, program in equation.programs.items()}
+    return equation._replace(params={**equation.params, **inner})
+
+
+def rewrite(program: Program, rule: Rule) -> Program:
+    """Offer every application to `rule(primitive, operands, params)`, in sub-programs too.
+
+    The rule applies other primitives and returns the result, or returns None to keep the
+    original. What it applies is offered to it in turn. `made_by` looks at an operand's origin.
+    """
+    replayed = stage_closed(program, specs_of(program.inputs), rule)
+    equations = [_inside(eq, lambda inner: rewrite(inner, rule)) for eq in replayed.equations]
+    return Program(replayed.inputs, equations, replayed.outputs)
+
+
+def inline(program: Program) -> Program:
+    """Replace calls by their bodies. Checkpoints and custom rules go too, so do this last."""
+
+    def rule(primitive: Primitive, args: Values, params: Params) -> Any:
+        return primitive.simplify(args, params) if primitive.multiple else None
+
+    return rewrite(program, rule)
+
+
+def simplify(program: Program) -> Program:
+    """Inline, and apply each primitive's own exact simplifications."""
+    return rewrite(program, lambda primitive, args, params: primitive.simplify(args, params))
+
+
+def needed_for(program: Program, outputs: Iterable[Atom], effects: bool = False) -> list[Equation]:
+    """The equations that the given values depend on, and with `effects` those that can raise."""
+    live, kept = set(outputs), []
+    for equation in reversed(program.equations):
+        used = [var in live for var in equation.outputs]
+        if any(used) or (effects and equation.primitive.multiple and equation.effectful):
+            kept.append(equation if all(used) else _fewer_outputs(equation, used))
+            live.update(equation.inputs)
+    return kept[::-1]
+
+
+def _fewer_outputs(equation: Equation, used: list[bool]) -> Equation:
+    """Stop a branch or a loop from computing results that nothing reads, other than a carry."""
+    if not equation.programs:
+        return equation
+    carries = equation.params.get("carries", 0)
+    keep = [True] * carries + used[carries:]
+    equation = _inside(
+        equation, lambda p: Program(p.inputs, p.equations, compress(p.outputs, keep))
+    )
+    return equation._replace(outputs=tuple(compress(equation.outputs, keep)))
+
+
+def remove_dead_code(program: Program) -> Program:
+    """Drop what neither reaches an output nor can raise."""
+    kept = needed_for(program, program.outputs, effects=True)
+    return Program(program.inputs, [_inside(eq, remove_dead_code) for eq in kept], program.outputs)
+
+
+def merge_duplicates(program: Program) -> Program:
+    """Compute each common subexpression once."""
+    renamed: dict[Atom, Atom] = {}
+    seen: dict[Hashable, Equation] = {}
+    for equation in program.equations:
+        inputs = tuple([renamed.get(atom, atom) for atom in equation.inputs])
+        operands = [(a.dtype, repr(a.number)) if isinstance(a, Literal) else a for a in inputs]
+        settings = static_key(equation.params) if equation.params else None
+        key = equation.primitive, settings, *operands
+        if key in seen:
+            renamed.update(zip(equation.outputs, seen[key].outputs, strict=True))
+        else:
+            seen[key] = _inside(equation._replace(inputs=inputs), merge_duplicates)
+    return Program(program.inputs, seen.values(), [renamed.get(a, a) for a in program.outputs])
+
+
+def tidy(program: Program) -> Program:
+    """`merge_duplicates`, then `remove_dead_code`."""
+    return remove_dead_code(merge_duplicates(program))
+
+
+def specialise(program: Program, sizes: Mapping[str, Extent]) -> Program:
+    """Replace symbols by the given sizes."""
+    renamed: dict[Var, Var] = {}
+
+    def fixed(item: Any) -> Any:
+        if isinstance(item, Size):
+            return item.substitute(sizes)
+        if isinstance(item, Var):
+            return renamed.get(item) or renamed.setdefault(item, Var(fixed(item.shape), item.dtype))
+        if isinstance(item, Program):
+            return specialise(item, sizes)
+        return tuple(map(fixed, item)) if type(item) is tuple else item
+
+    equations = [
+        Equation(op, fixed(inputs), {k: fixed(v) for k, v in params.items()}, fixed(outs), source)
+        for op, inputs, params, outs, source in program.equations
+    ]
+    return Program(fixed(program.inputs), equations, fixed(program.outputs))
+
+
+def symbol_values(program: Program, args: Iterable[Value]) -> dict[str, Extent]:
+    """The size that each of a Program's symbols has for these operands."""
+    shapes = [arg.shape for arg in args]
+    return {name: shapes[position][axis] for name, (position, axis) in program.symbols.items()}

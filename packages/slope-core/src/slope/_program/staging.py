@@ -1,0 +1,117 @@
+"""The trace that records a function as a Program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self, TypeAlias
+
+from slope._base.dispatch import Params, Primitive, Trace, Values, current_source, state
+from slope._base.values import Literal, TensorSpec, Tracer, Value
+from slope._program.ir import Atom, Equation, Program, Var
+from slope.errors import ProgramError
+
+Rule: TypeAlias = Callable[[Primitive, Values, Params], Any]
+Function: TypeAlias = Callable[..., Values]
+
+
+class Staged(Tracer):
+    """A variable of the Program being recorded."""
+
+    __slots__ = ("origin", "var")
+
+    def __init__(self, trace: Staging, var: Var) -> None:
+        self.trace, self.var, self.shape, self.dtype = trace, var, var.shape, var.dtype
+        self.origin: tuple[Primitive, Values, Params] | None = None
+
+
+def made_by(value: Value, primitive: Primitive) -> tuple[Values, Params] | None:
+    """During a rewrite, the operands and parameters of `value` if `primitive` made it."""
+    if isinstance(value, Staged) and value.origin and value.origin[0] is primitive:
+        return value.origin[1:]
+    return None
+
+
+class Staging(Trace):
+    """Records equations. Values from outside become the Program's first inputs.
+
+    `captured` lists such values in advance, and they alone may belong to a trace that has ended.
+    `rule`, if given, may replace each application before it is recorded.
+    """
+
+    def __init__(self, name: str, captured: Values = (), rule: Rule | None = None) -> None:
+        super().__init__(name)
+        self.captured = {value: Var(value.shape, value.dtype) for value in captured}
+        self._rule = rule
+        self._inputs: list[Var] = []
+        self._equations: list[Equation] = []
+
+    def __enter__(self) -> Self:
+        self._outer, state.staging = state.staging, self
+        return super().__enter__()
+
+    def __exit__(self, *exception: object) -> None:
+        state.staging, self._outer = self._outer, None
+        super().__exit__()
+
+    def new_input(self, spec: TensorSpec) -> Staged:
+        """Add an input after those added so far."""
+        self._inputs.append(Var(*spec))
+        return Staged(self, self._inputs[-1])
+
+    def atom(self, value: Value) -> Atom:
+        """What stands for `value` in the Program."""
+        if value.trace is self:
+            assert isinstance(value, Staged)
+            return value.var
+        if isinstance(value, Literal):
+            return value
+        if value not in self.captured:
+            if value.trace is not None and not value.trace.active:
+                raise value.trace.leak()
+            self.captured[value] = Var(value.shape, value.dtype)
+        return self.captured[value]
+
+    def process(self, primitive: Primitive, args: Values, params: Params) -> Any:
+        inferred = primitive.infer(*args, **params)
+        if self._rule and (replaced := self._rule(primitive, args, params)) is not None:
+            return replaced
+        outputs = tuple([Var(*spec) for spec in (inferred if primitive.multiple else [inferred])])
+        inputs = tuple([self.atom(arg) for arg in args])
+        self._equations.append(Equation(primitive, inputs, params, outputs, current_source()))
+        if primitive.multiple:
+            return [Staged(self, var) for var in outputs]
+        out = Staged(self, outputs[0])
+        if self._rule:
+            out.origin = primitive, args, params
+        return out
+
+    def finish(self, outputs: Iterable[Value]) -> tuple[Program, list[Value]]:
+        """The Program, and the values to pass for its first inputs."""
+        atoms = [self.atom(value) for value in outputs]
+        program = Program([*self.captured.values(), *self._inputs], self._equations, atoms)
+        return program, list(self.captured)
+
+
+def stage(
+    name: str, fn: Function, specs: Sequence[TensorSpec], captured: Values = ()
+) -> tuple[Program, list[Value]]:
+    """Record `fn` of values of the given types; return the Program and what it captured."""
+    with Staging(name, captured) as trace:
+        return trace.finish(fn(*map(trace.new_input, specs)))
+
+
+def stage_closed(fn: Function, specs: Sequence[TensorSpec], rule: Rule | None = None) -> Program:
+    """Record a function that uses nothing but its arguments and literals."""
+    with Staging("a Program", rule=rule) as trace:
+        program, captured = trace.finish(fn(*map(trace.new_input, specs)))
+    if captured:
+        raise ProgramError(
+            "a decomposition or a rewrite used a tensor that is not among its operands. Pass the "
+            "tensor as an operand, or build it from primitives and Python numbers."
+        )
+    return program
+
+
+def specs_of(items: Iterable[Value | Atom]) -> list[TensorSpec]:
+    """The type of each value or variable."""
+    return [item.spec for item in items]

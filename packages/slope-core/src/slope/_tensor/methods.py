@@ -1,0 +1,344 @@
+"""The methods and operators of a tensor. Each is the op of the same name."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from slope._base import dtypes
+from slope._ops import (
+    creation,
+    elementwise,
+    indexing,
+    lookup,
+    padding,
+    products,
+    random,
+    reductions,
+    selection,
+    windows,
+)
+from slope._ops import shape as shapes
+from slope._tensor.arguments import as_axis
+from slope._tensor.operands import TensorLike
+
+if TYPE_CHECKING:
+    from slope._base.sizes import Shape
+    from slope._tensor.tensor import Tensor
+
+
+def _operator(op: Callable[..., Tensor], swap: bool = False) -> Callable[[Any, Any], Tensor]:
+    def method(self: Any, other: Any) -> Any:
+        if other is None or type(other) is str:
+            return NotImplemented
+        return op(other, self) if swap else op(self, other)
+
+    method.__doc__ = op.__doc__
+    return method
+
+
+class TensorMethods:
+    """Every method of Tensor that is an op.
+
+    A type that defines `__slope_function__`, `shape` and `dtype` can inherit them all.
+    """
+
+    __slots__ = ()
+    __array_priority__ = 1000  # makes `array + tensor` come here
+
+    if TYPE_CHECKING:
+
+        @property
+        def shape(self) -> Shape: ...  # noqa: D102
+
+        @property
+        def dtype(self) -> dtypes.DType: ...  # noqa: D102
+
+    __add__, __radd__ = _operator(elementwise.add), _operator(elementwise.add, True)
+    __sub__, __rsub__ = _operator(elementwise.sub), _operator(elementwise.sub, True)
+    __mul__, __rmul__ = _operator(elementwise.mul), _operator(elementwise.mul, True)
+    __truediv__, __rtruediv__ = _operator(elementwise.div), _operator(elementwise.div, True)
+    __floordiv__ = _operator(elementwise.floor_divide)
+    __rfloordiv__ = _operator(elementwise.floor_divide, True)
+    __mod__, __rmod__ = _operator(elementwise.remainder), _operator(elementwise.remainder, True)
+    __pow__, __rpow__ = _operator(elementwise.pow), _operator(elementwise.pow, True)
+    __matmul__, __rmatmul__ = _operator(products.matmul), _operator(products.matmul, True)
+    __and__ = __rand__ = _operator(elementwise.bitwise_and)
+    __or__ = __ror__ = _operator(elementwise.bitwise_or)
+    __xor__ = __rxor__ = _operator(elementwise.bitwise_xor)
+    __lshift__ = _operator(elementwise.bitwise_left_shift)
+    __rlshift__ = _operator(elementwise.bitwise_left_shift, True)
+    __rshift__ = _operator(elementwise.bitwise_right_shift)
+    __rrshift__ = _operator(elementwise.bitwise_right_shift, True)
+    __lt__, __le__ = _operator(elementwise.lt), _operator(elementwise.le)
+    __gt__, __ge__ = _operator(elementwise.gt), _operator(elementwise.ge)
+    __eq__ = _operator(elementwise.eq)  # type: ignore[assignment]
+    __ne__ = _operator(elementwise.ne)  # type: ignore[assignment]
+    __hash__ = object.__hash__
+    __neg__, __pos__ = elementwise.neg, elementwise.clone
+    __abs__, __invert__ = elementwise.abs, elementwise.bitwise_not
+    __getitem__ = indexing.indexed
+
+    def __len__(self) -> builtins.int:
+        if not self.shape:
+            raise TypeError("a 0-d tensor has no length. Use .item() for its value.")
+        return self.shape[0].__index__()  # type: ignore[no-any-return]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[i] for i in range(len(self)))
+
+    def __contains__(self, item: TensorLike) -> builtins.bool:
+        return builtins.bool(elementwise.eq(self, item).any())
+
+    add = elementwise.add
+    sub = subtract = elementwise.sub
+    mul = multiply = elementwise.mul
+    div = divide = true_divide = elementwise.div
+    floor_divide = elementwise.floor_divide
+    remainder = elementwise.remainder
+    fmod = elementwise.fmod
+    pow = elementwise.pow
+    square = elementwise.square
+    reciprocal = elementwise.reciprocal
+    sqrt = elementwise.sqrt
+    rsqrt = elementwise.rsqrt
+    neg = negative = elementwise.neg
+    abs = elementwise.abs
+    sign = elementwise.sign
+    copysign = elementwise.copysign
+    floor = elementwise.floor
+    ceil = elementwise.ceil
+    trunc = elementwise.trunc
+    round = elementwise.round
+    exp = elementwise.exp
+    exp2 = elementwise.exp2
+    expm1 = elementwise.expm1
+    log = elementwise.log
+    log1p = elementwise.log1p
+    log2 = elementwise.log2
+    log10 = elementwise.log10
+    logaddexp = elementwise.logaddexp
+    sigmoid = elementwise.sigmoid
+    relu = elementwise.relu
+    erf = elementwise.erf
+    sin = elementwise.sin
+    cos = elementwise.cos
+    tan = elementwise.tan
+    asin = arcsin = elementwise.asin
+    acos = arccos = elementwise.acos
+    atan = arctan = elementwise.atan
+    atan2 = arctan2 = elementwise.atan2
+    hypot = elementwise.hypot
+    sinh = elementwise.sinh
+    cosh = elementwise.cosh
+    tanh = elementwise.tanh
+    asinh = arcsinh = elementwise.asinh
+    acosh = arccosh = elementwise.acosh
+    atanh = arctanh = elementwise.atanh
+    maximum = elementwise.maximum
+    minimum = elementwise.minimum
+    clamp = clip = elementwise.clamp
+    masked_fill = elementwise.masked_fill
+    eq = equal = elementwise.eq
+    ne = not_equal = elementwise.ne
+    lt = less = elementwise.lt
+    le = less_equal = elementwise.le
+    gt = greater = elementwise.gt
+    ge = greater_equal = elementwise.ge
+    isclose = elementwise.isclose
+    isnan = elementwise.isnan
+    isinf = elementwise.isinf
+    isfinite = elementwise.isfinite
+    signbit = elementwise.signbit
+    nan_to_num = elementwise.nan_to_num
+    logical_and = elementwise.logical_and
+    logical_or = elementwise.logical_or
+    logical_xor = elementwise.logical_xor
+    logical_not = elementwise.logical_not
+    bitwise_and = elementwise.bitwise_and
+    bitwise_or = elementwise.bitwise_or
+    bitwise_xor = elementwise.bitwise_xor
+    bitwise_not = invert = elementwise.bitwise_not
+    bitwise_left_shift = elementwise.bitwise_left_shift
+    bitwise_right_shift = elementwise.bitwise_right_shift
+    conj = elementwise.conj
+    cast = astype = elementwise.cast
+    to = elementwise.to
+    clone = elementwise.clone
+    detach = stop_gradient = elementwise.detach
+
+    sum = reductions.sum
+    prod = reductions.prod
+    mean = reductions.mean
+    var = reductions.var
+    std = reductions.std
+    max = reductions.max
+    min = reductions.min
+    amax = reductions.amax
+    amin = reductions.amin
+    argmax = reductions.argmax
+    argmin = reductions.argmin
+    any = reductions.any
+    all = reductions.all
+    allclose = reductions.allclose
+    norm = reductions.norm
+    logsumexp = reductions.logsumexp
+    softmax = reductions.softmax
+    log_softmax = reductions.log_softmax
+    cumsum = reductions.cumsum
+    cumprod = reductions.cumprod
+    sort = reductions.sort
+    argsort = reductions.argsort
+    topk = reductions.topk
+
+    reshape = view = shapes.reshape
+    expand = broadcast_to = shapes.expand
+    permute = shapes.permute
+    transpose = shapes.transpose
+    movedim = shapes.movedim
+    flatten = shapes.flatten
+    unflatten = shapes.unflatten
+    squeeze = shapes.squeeze
+    unsqueeze = expand_dims = shapes.unsqueeze
+    narrow = shapes.narrow
+    split = shapes.split
+    chunk = shapes.chunk
+    unbind = shapes.unbind
+    repeat = shapes.repeat
+    flip = shapes.flip
+    roll = shapes.roll
+    triu = shapes.triu
+    tril = shapes.tril
+    diagonal = shapes.diagonal
+    slice = shapes.slice
+
+    pad = padding.pad
+    pad2d = padding.pad2d
+    padslice = padding.padslice
+
+    gather = lookup.gather
+    scatter = lookup.scatter
+    scatter_add = lookup.scatter_add
+    take = lookup.take
+    index_select = lookup.index_select
+    one_hot = lookup.one_hot
+    gather_nd = lookup.gather_nd
+    scatter_nd = lookup.scatter_nd
+    repeat_interleave = lookup.repeat_interleave
+
+    nonzero = selection.nonzero
+    masked_select = selection.masked_select
+    unique = selection.unique
+
+    matmul = products.matmul
+    dot = products.dot
+    outer = products.outer
+    tensordot = products.tensordot
+
+    conv = windows.conv
+    conv_transpose = windows.conv_transpose
+    max_pool = windows.max_pool
+    avg_pool = windows.avg_pool
+
+    full_like = creation.full_like
+    zeros_like = creation.zeros_like
+    ones_like = creation.ones_like
+
+    rand_like = random.rand_like
+    randn_like = random.randn_like
+    randint_like = random.randint_like
+    bernoulli = random.bernoulli
+    multinomial = random.multinomial
+
+    @property
+    def at(self) -> indexing.At:
+        """Indexed updates that return a new tensor, as in `x.at[0, 1].set(5.0)`."""
+        return indexing.At(self)
+
+    @property
+    def T(self) -> Tensor:  # noqa: N802
+        """All dims reversed."""
+        return shapes.permute(self, tuple(range(len(self.shape)))[::-1])
+
+    @property
+    def mT(self) -> Tensor:  # noqa: N802
+        """The last two dims swapped."""
+        return shapes.transpose(self, -2, -1)
+
+    @property
+    def real(self) -> Tensor:
+        """The real part."""
+        return elementwise.real(self)
+
+    @property
+    def imag(self) -> Tensor:
+        """The imaginary part."""
+        return elementwise.imag(self)
+
+    def size(self, dim: builtins.int | None = None) -> Any:
+        """The shape, or the size of one dim."""
+        return self.shape if dim is None else self.shape[as_axis("size", dim, len(self.shape))]
+
+    def dim(self) -> builtins.int:
+        """The number of dims."""
+        return len(self.shape)
+
+    def numel(self) -> Any:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    def is_floating_point(self) -> builtins.bool:
+        """Whether the dtype is a real floating-point type."""
+        return self.dtype.is_floating_point
+
+    def where(self, condition: TensorLike, other: TensorLike) -> Tensor:
+        """This tensor where the condition holds, and `other` elsewhere."""
+        return elementwise.where(condition, self, other)
+
+    def expand_as(self, other: Tensor) -> Tensor:
+        """`expand` to the shape of `other`."""
+        return shapes.expand(self, other.shape)
+
+    def reshape_as(self, other: Tensor) -> Tensor:
+        """`reshape` to the shape of `other`."""
+        return shapes.reshape(self, other.shape)
+
+    view_as = reshape_as
+
+    def type_as(self, other: Tensor) -> Tensor:
+        """`cast` to the dtype of `other`."""
+        return elementwise.cast(self, other.dtype)
+
+    def contiguous(self) -> Tensor:
+        """The same values; a tensor has no layout that users can see."""
+        return elementwise.to(self)
+
+    def half(self) -> Tensor:
+        """`cast` to float16."""
+        return elementwise.cast(self, dtypes.float16)
+
+    def bfloat16(self) -> Tensor:
+        """`cast` to bfloat16."""
+        return elementwise.cast(self, dtypes.bfloat16)
+
+    def float(self) -> Tensor:
+        """`cast` to float32."""
+        return elementwise.cast(self, dtypes.float32)
+
+    def double(self) -> Tensor:
+        """`cast` to float64."""
+        return elementwise.cast(self, dtypes.float64)
+
+    def int(self) -> Tensor:
+        """`cast` to int32."""
+        return elementwise.cast(self, dtypes.int32)
+
+    def long(self) -> Tensor:
+        """`cast` to int64."""
+        return elementwise.cast(self, dtypes.int64)
+
+    def bool(self) -> Tensor:
+        """`cast` to bool."""
+        return elementwise.cast(self, dtypes.bool_)

@@ -1,0 +1,161 @@
+"""From what users pass to what primitives take: conversion, promotion and broadcasting."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from slope._backends import registry
+from slope._base import dtypes
+from slope._base.dispatch import Values, tick
+from slope._base.dtypes import DEFAULTS, RANK, DType
+from slope._base.sizes import Shape, Size
+from slope._base.values import Literal, Value
+from slope._primitives.elementwise import size_as, to_dtype
+from slope._primitives.shape import broadcast, concatenate, reshaped
+from slope._tensor import tensor as handles
+from slope.errors import DTypeError, ShapeError
+
+if TYPE_CHECKING:
+    from slope._tensor.tensor import Tensor
+
+# A tensor, a Python number, a NumPy array, nested lists, or a type that overrides ops.
+TensorLike: TypeAlias = Any
+
+_new = object.__new__
+
+
+def wrap(value: Value) -> Tensor:
+    """A new handle on a value."""
+    tensor: Tensor = _new(handles.Tensor)
+    tensor._value, tensor._born = value, tick()
+    return tensor
+
+
+def is_array(x: object) -> bool:
+    """Whether it is an array or a scalar of NumPy or of a library like it."""
+    return hasattr(type(x), "__array__") and not isinstance(x, handles.Tensor)
+
+
+def weak(x: Any) -> tuple[Any, DType] | None:
+    """For a scalar that adopts a tensor's dtype, the scalar and the dtype that it has alone."""
+    kind = type(x)
+    if kind in DEFAULTS:
+        return x, DEFAULTS[kind]
+    if isinstance(x, handles.Tensor):
+        return None if x._exact is None else (x._exact, dtypes.float32)
+    if isinstance(x, Size):
+        return Size(x.terms), dtypes.int64
+    if hasattr(kind, "item") and not hasattr(kind, "__len__"):  # a NumPy scalar
+        return weak(x.item())
+    return next(((base(x), dtype) for base, dtype in DEFAULTS.items() if isinstance(x, base)), None)
+
+
+def _scalar(op: str, x: Any, dtype: DType, wraps: bool = False) -> Value:
+    if isinstance(x, Value):
+        return to_dtype(x, dtype)
+    if isinstance(x, Size):
+        return size_as(x, dtype)
+    if type(x) is complex and dtype.kind not in "cb":
+        raise DTypeError(f"{op}: the complex number {x} cannot become {dtype}. Use its .real.")
+    literal = Literal(x, dtype)
+    if type(x) is int and dtype.kind in "ui" and literal.number != x and not wraps:
+        raise OverflowError(f"{op}: {x} does not fit in {dtype}. Cast to a wider dtype first.")
+    return literal
+
+
+def _holds_tensor(data: Any) -> bool:
+    if not isinstance(data, list | tuple):
+        return isinstance(data, handles.Tensor | Size)
+    return not DEFAULTS.keys() >= set(map(type, data)) and any(map(_holds_tensor, data))
+
+
+def value_of(op: str, x: TensorLike, dtype: DType | None = None) -> Value:
+    """The value of anything that can stand for a tensor, in `dtype` if one is given."""
+    if type(x) is handles.Tensor:
+        return x._value if dtype is None else to_dtype(x._value, dtype)
+    if not is_array(x) and (scalar := weak(x)):
+        return _scalar(op, scalar[0], dtype or scalar[1])
+    if isinstance(x, handles.Tensor):
+        return to_dtype(x._value, dtype or x.dtype)
+    if _holds_tensor(x):
+        rows = promoted(op, *x) if dtype is None else [value_of(op, row, dtype) for row in x]
+        return concatenate(*(reshaped(row, (1, *row.shape)) for row in rows), axis=0)
+    if is_array(x) or isinstance(x, list | tuple | range):
+        return registry.host().from_data(x, dtype)
+    raise DTypeError(
+        f"{op}: expected a tensor, an array or a number, but got {type(x).__name__}. "
+        "Convert it with slope.tensor if it holds numbers."
+    )
+
+
+def floating(op: str, x: TensorLike) -> Value:
+    """The value of `x`, with bools and integers made float32."""
+    value = value_of(op, x)
+    return value if value.dtype.kind in "fc" else to_dtype(value, dtypes.float32)
+
+
+def promoted(op: str, *xs: TensorLike, at_least: str = "b", wraps: bool = False) -> list[Value]:
+    """The operands in their common dtype, which is of the kind `at_least` or a higher one.
+
+    With `wraps`, a Python int that is out of range wraps round instead of raising.
+    """
+    dtype: DType | None = None
+    alone = dtypes.float32 if at_least == "f" else dtypes.int64 if at_least == "i" else dtypes.bool_
+    items: list[tuple[Any, bool]] = []
+    for x in xs:
+        scalar = None if type(x) is handles.Tensor else weak(x)
+        if scalar is None:
+            value = value_of(op, x)
+            try:
+                dtype = value.dtype if dtype is None else dtypes.promote_types(dtype, value.dtype)
+            except DTypeError as error:
+                raise DTypeError(f"{op}: {error}") from None
+            items.append((value, False))
+        else:
+            alone = scalar[1] if RANK[scalar[1].kind] > RANK[alone.kind] else alone
+            items.append((scalar[0], True))
+    if dtype is None:
+        dtype = alone
+    elif RANK[alone.kind] > RANK[dtype.kind]:
+        dtype = dtypes.promote_types(dtype, alone)
+    return [_scalar(op, x, dtype, wraps) if is_weak else to_dtype(x, dtype) for x, is_weak in items]
+
+
+def common_shape(op: str, shapes: Sequence[Shape]) -> Shape:
+    """The shape that all of `shapes` broadcast to."""
+    result = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            elif size != 1 and size != result[axis]:
+                raise ShapeError(
+                    f"{op}: the shapes {' and '.join(map(str, shapes))} do not broadcast: in dim "
+                    f"{axis - len(result)}, {result[axis]} meets {size}. Sizes must be equal or 1, "
+                    "counted from the right; reshape or unsqueeze an operand."
+                )
+    return tuple(result)
+
+
+def broadcast_to(op: str, x: Value, shape: Shape) -> Value:
+    """`x` repeated to `shape`, by NumPy's rule."""
+    if x.shape == shape:
+        return x
+    extra = len(shape) - len(x.shape)
+    if extra < 0 or any(size not in (1, shape[extra + i]) for i, size in enumerate(x.shape)):
+        raise ShapeError(
+            f"{op}: shape {x.shape} does not broadcast to {shape}. Each of its sizes must be 1 or "
+            "equal to the target's, counted from the right."
+        )
+    axes = tuple([extra + i for i, size in enumerate(x.shape) if size == shape[extra + i]])
+    return broadcast(reshaped(x, [shape[axis] for axis in axes]), shape=shape, axes=axes)
+
+
+def aligned(op: str, values: Values) -> Values:
+    """Operands for an elementwise primitive: each has the common shape or is 0-d."""
+    shapes = {x.shape for x in values if x.shape}
+    if len(shapes) <= 1:
+        return values
+    shape = common_shape(op, [x.shape for x in values])
+    return [broadcast_to(op, x, shape) if x.shape else x for x in values]

@@ -1,0 +1,1 @@
+"""The traces behind jvp, vjp and vmap, and their effect on Programs. They work on values."""

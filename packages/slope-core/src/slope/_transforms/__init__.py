@@ -1,0 +1,1 @@
+"""The public transforms. They take pytrees of tensors apart and hand values to a trace."""

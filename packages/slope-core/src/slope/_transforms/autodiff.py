@@ -1,0 +1,207 @@
+"""`jvp`, `vjp`, `grad` and their kin."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import compress
+from typing import Any
+
+from slope._base import tree
+from slope._base.dispatch import Params, Primitive, Trace, Values
+from slope._base.values import Literal, Value
+from slope._primitives.shape import or_zeros
+from slope._program.passes import remove_dead_code
+from slope._program.staging import Staging, specs_of
+from slope._traces.forward import Forward
+from slope._traces.programs import pattern, present, refill
+from slope._traces.reverse import Recorded, Tape
+from slope._transforms.boundary import (
+    Layout,
+    argument,
+    densely,
+    matching,
+    named_like,
+    positions_of,
+    split,
+    tensors,
+)
+from slope.errors import DTypeError, TransformError
+
+Function = Callable[..., Any]
+
+
+def differentiable(name: str, primals: Sequence[Any], *, each: bool) -> tuple[list[Value], Layout]:
+    """The values of the arguments. With `each`, an argument that has no float in it raises."""
+    values, layout = tensors(f"{name}: the argument", tuple(primals))
+    if any(x.dtype.kind == "c" for x in values):
+        raise DTypeError(
+            f"{name}: complex values cannot be differentiated. Pass the real and imaginary parts."
+        )
+    start = 0
+    for part in layout.structure[2] if each and layout.structure else ():
+        own = values[start : start + tree.count(part)]
+        start += len(own)
+        if own and not any(x.dtype.kind == "f" for x in own):
+            raise DTypeError(
+                f"{name}: cannot differentiate with respect to {own[0].dtype}. Pass a float (3.0, "
+                "not 3), cast it with .float(), or choose another argument with argnums."
+            )
+    return values, layout
+
+
+def _run(
+    trace: Any, fn: Function, args: Any, has_aux: bool
+) -> tuple[list[Value], Any, Layout, tuple[Any, ...]]:
+    """Call `fn` and split its result: primals, the trace's part, the layout, and any aux."""
+    out, extra = fn(*args), ()
+    if has_aux:
+        if not isinstance(out, tuple | list) or len(out) != 2:
+            raise TransformError(
+                f"{trace.name}: with has_aux=True the function must return a pair (result, aux), "
+                f"but it returned {type(out).__name__}."
+            )
+        out, (aux, aux_layout) = out[0], split(out[1])
+        extra = (aux_layout.build(trace.split(aux)[0]),)  # type: ignore[assignment]
+    values, layout = tensors(f"{trace.name}: the result", out)
+    return *trace.split(values), layout, extra
+
+
+def jvp(
+    fn: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> Any:
+    """`(out, tangent)`: the result of `fn(*primals)` and its derivative along `tangents`.
+
+    With `has_aux`, `fn` returns `(out, aux)` and the result is `(out, tangent, aux)`.
+    """
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+        raise TransformError("jvp: primals and tangents must be tuples, as in jvp(f, (x,), (t,)).")
+    values, layout = differentiable("jvp", primals, each=False)
+    given = matching("jvp: tangents", tuple(tangents), layout, values)
+    if values and not any(x.dtype.kind == "f" for x in values):
+        differentiable("jvp", primals, each=True)
+    with Forward("jvp") as trace:
+        args = layout.build(map(trace.join, values, given), argument)
+        outs, douts, out_layout, aux = _run(trace, fn, args, has_aux)
+    return out_layout.build(outs), densely(douts, outs, out_layout), *aux
+
+
+class _Linearizing(Forward):
+    """Forward mode whose tangents are being recorded, while its primals must not be."""
+
+    def process(self, primitive: Primitive, args: Values, params: Params) -> Any:
+        result = super().process(primitive, args, params)
+        if not primitive.multiple:
+            return result
+        # A loop or a call computes both in one application, which is therefore recorded whole.
+        outs = primitive.bind(self.split(args)[0], params)
+        return list(map(self.join, outs, self.split(result)[1]))
+
+
+class _Alongside(Staging):
+    """Records only what depends on its inputs; everything else runs as it would have."""
+
+    __enter__, __exit__ = Trace.__enter__, Trace.__exit__
+
+
+def linearize(fn: Function, *primals: Any, has_aux: bool = False) -> Any:
+    """`(out, push)`, where `push(*tangents)` gives the tangent of `jvp` without calling `fn`."""
+    values, layout = differentiable("linearize", primals, each=False)
+    floats, specs = [x.dtype.kind == "f" for x in values], specs_of(values)
+    with _Alongside("linearize") as staging, _Linearizing("linearize") as trace:
+        inputs = refill(map(staging.new_input, compress(specs, floats)), floats)
+        args = layout.build(map(trace.join, values, inputs), argument)
+        outs, douts, out_layout, aux = _run(trace, fn, args, has_aux)
+        program, residuals = staging.finish(present(douts))
+    program, nonzero = remove_dead_code(program), pattern(douts)
+
+    def push(*tangents: Any) -> Any:
+        given = map(or_zeros, matching("linearize: tangents", tangents, layout, values), specs)
+        results = program(*residuals, *compress(given, floats))
+        return densely(refill(results, nonzero), outs, out_layout)
+
+    return out_layout.build(outs), push, *aux
+
+
+class _Recording:
+    """One call of a function under a tape."""
+
+    def __init__(
+        self, name: str, fn: Function, primals: Sequence[Any], has_aux: bool, each: bool
+    ) -> None:
+        values, self._layout = differentiable(name, primals, each=each)
+        self._specs = specs_of(values)
+        with Tape(name) as self._tape:
+            inputs = [Recorded(self._tape, x) if x.dtype.kind == "f" else x for x in values]
+            args = self._layout.build(inputs, argument)
+            self.outs, self._outputs, self.layout, self.aux = _run(self._tape, fn, args, has_aux)
+        self._inputs = self._tape.split(inputs)[1]
+
+    def pull(self, cts: Sequence[Value | None], once: bool = False) -> Any:
+        grads = self._tape.backward(self._outputs, cts, self._inputs, once=once)
+        return densely(grads, self._specs, self._layout)
+
+
+def vjp(fn: Function, *primals: Any, has_aux: bool = False) -> Any:
+    """`(out, pullback)`. `pullback(cotangent)` returns a tuple with a cotangent per primal.
+
+    With `has_aux`, `fn` returns `(out, aux)` and the result is `(out, pullback, aux)`.
+    """
+    run = _Recording("vjp", fn, primals, has_aux, each=False)
+
+    def pullback(cotangent: Any) -> Any:
+        return run.pull(matching("vjp: the cotangent", cotangent, run.layout, run.outs))
+
+    return run.layout.build(run.outs), pullback, *run.aux
+
+
+def of_chosen(
+    name: str, fn: Function, argnums: Any, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Function, list[Any]]:
+    """`fn` as a function of the arguments at `argnums`, and those arguments."""
+    positions = positions_of(f"{name}: argnums", argnums, len(args))
+
+    def partial(*chosen: Any) -> Any:
+        replaced = dict(zip(positions, chosen, strict=True))
+        return fn(*[replaced.get(i, arg) for i, arg in enumerate(args)], **kwargs)
+
+    return partial, [args[i] for i in positions]
+
+
+def value_and_grad(
+    fn: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Function:
+    """A function that returns `(value, grads)`, or with `has_aux`, `((value, aux), grads)`."""
+
+    def evaluate(*args: Any, **kwargs: Any) -> Any:
+        run = _Recording("grad", *of_chosen("grad", fn, argnums, args, kwargs), has_aux, each=True)
+        if run.layout.structure is not None:
+            raise TransformError(
+                f"grad: the function must return a scalar, but returned "
+                f"{tree.describe(run.layout.structure)}. To return more, use has_aux=True."
+            )
+        (out,) = run.outs
+        if out.shape or out.dtype.kind != "f":
+            raise TransformError(
+                f"grad: the function must return a floating-point scalar, but returned {out.spec}. "
+                "Reduce it with .sum() or .mean(), or use vjp or jacrev."
+            )
+        grads, value = run.pull([Literal(1, out.dtype)], once=True), run.layout.build(run.outs)
+        return (value, *run.aux) if has_aux else value, grads[0] if isinstance(
+            argnums, int
+        ) else grads
+
+    return named_like(evaluate, fn)
+
+
+def grad(fn: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
+    """The gradient of a scalar function for the argument, or the tuple of them, at `argnums`.
+
+    With `has_aux`, `fn` returns `(value, aux)` and the result is `(grads, aux)`.
+    """
+    both = value_and_grad(fn, argnums, has_aux)
+
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        value, grads = both(*args, **kwargs)
+        return (grads, value[1]) if has_aux else grads
+
+    return named_like(gradient, fn)

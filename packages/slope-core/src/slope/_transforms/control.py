@@ -1,0 +1,193 @@
+"""Branches and loops that compile as such, and `checkpoint`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from slope._base import dtypes
+from slope._base.dispatch import Values
+from slope._base.values import Literal, TensorSpec, Value
+from slope._control import calls
+from slope._control.branch import branch
+from slope._control.loops import repeat_while, row_specs, scan_over
+from slope._primitives.elementwise import to_dtype
+from slope._program.staging import specs_of
+from slope._tensor.arguments import as_shape
+from slope._tensor.operands import value_of, weak
+from slope._traces.stream import Traced, next_seed, reserve, trace_function
+from slope._transforms.boundary import Layout, argument, named_like, numeric_leaves, split, tensors
+from slope.errors import ShapeError, TransformError
+
+Function = Callable[..., Any]
+
+
+def _flag(what: str, pred: Any) -> Value:
+    value = value_of(what, pred)
+    if value.shape:
+        raise ShapeError(
+            f"{what} must be a scalar, but has shape {value.shape}. Reduce it with .any() or "
+            ".all(), or use slope.where."
+        )
+    return to_dtype(value, dtypes.bool_)
+
+
+def _adopting(what: str, leaves: Sequence[Any], like: Sequence[Any] | None) -> list[Value]:
+    """The leaves' values. A Python number takes the dtype of its counterpart, as in an op."""
+    values = []
+    for position, leaf in enumerate(leaves):
+        scalar, dtype = weak(leaf), like[position].dtype if like else None
+        adopts = scalar and dtype and dtypes.RANK[scalar[1].kind] <= dtypes.RANK[dtype.kind]
+        values.append(value_of(what, leaf, dtype if adopts else None))
+    return values
+
+
+def _agree(rule: str, names: list[str], first: Sequence[Any], second: Sequence[Any]) -> None:
+    for name, a, b in zip(names, first, second, strict=True):
+        if a.spec != b.spec:
+            raise TransformError(
+                f"{rule}, but {name} is {a.spec} and then {b.spec}. Cast or reshape one."
+            )
+
+
+def cond(pred: Any, if_true: Function, if_false: Function, *operands: Any) -> Any:
+    """`if_true(*operands)` if the scalar `pred` holds, else `if_false(*operands)`.
+
+    Both are traced, and must return the same structure, shapes and dtypes; only one runs.
+    """
+    flag, (values, in_layout) = _flag("cond: the predicate", pred), split(operands)
+    layouts: list[Layout] = []
+
+    def traced(side: Function, other: Traced | None) -> Traced:
+        def fn() -> Values:
+            out = side(*in_layout.build(values, argument))
+            layouts.append(numeric_leaves("cond: the result", out)[1])
+            leaves = layouts[0].leaves_of(out, "cond: the result of each branch")
+            return _adopting("cond", leaves, other.program.outputs if other else None)
+
+        return trace_function("cond", fn, [])
+
+    first = traced(if_true, None)
+    second = traced(if_false, first)
+    if specs_of(first.program.outputs) != specs_of(second.program.outputs):
+        first = traced(if_true, second)
+    rule = "cond: both branches must return the same types"
+    _agree(rule, layouts[0].paths("result"), first.program.outputs, second.program.outputs)
+    stream = reserve(draws) if (draws := max(first.draws, second.draws)) else None
+    outs = branch(
+        flag,
+        lambda: first.program(*first.leading(stream)),
+        lambda: second.program(*second.leading(stream)),
+    )
+    return layouts[0].build(outs)
+
+
+class _Body:
+    """A loop's traced body, from a carry and rows to the next carry and other results.
+
+    A body that draws random numbers gets a seed of its own, and the count of its draws joins the
+    end of the carry.
+    """
+
+    def __init__(
+        self, name: str, init: Any, rows: list[TensorSpec], step: Callable[..., tuple[Any, Values]]
+    ) -> None:
+        leaves, self.layout = numeric_leaves(f"{name}: the carry", init)
+        n = self._carries = len(leaves)
+
+        def fn(*args: Value) -> Values:
+            carry, rest = step(self.layout.build(args[:n], argument), args[n:])
+            parts = self.layout.leaves_of(carry, f"{name}: the carry that the body returns")
+            return [*_adopting(name, parts, args), *rest]
+
+        self.init = _adopting(name, leaves, None)
+        self._traced = trace_function(name, fn, specs_of(self.init) + rows)
+        settled = _adopting(name, leaves, self._traced.program.outputs)
+        if specs_of(settled) != specs_of(self.init):
+            self.init, self._traced = settled, trace_function(name, fn, specs_of(settled) + rows)
+        rule = f"{name}: the carry must keep its types"
+        _agree(rule, self.layout.paths("carry"), self.init, self._traced.program.outputs[:n])
+        if self._traced.draws:
+            self._seed = ~next_seed()
+            self.init.append(Literal(0, dtypes.uint64))
+
+    def __call__(self, carry: Values, rows: Values) -> tuple[list[Value], list[Value]]:
+        n, traced = self._carries, self._traced
+        stream = [self._seed, carry[n]] if traced.draws else None
+        outs = traced.program(*traced.leading(stream), *carry[:n], *rows)
+        return outs[:n] + [count + traced.draws for count in carry[n:]], outs[n:]
+
+
+def while_loop(keep_going: Function, body: Function, init: Any) -> Any:
+    """Repeat `carry = body(carry)`, from `init`, for as long as `keep_going(carry)` holds.
+
+    Reverse mode cannot pass through it; use `scan` for that.
+    """
+
+    def step(carry: Any, _: Values) -> tuple[Any, Values]:
+        return body(carry), []
+
+    def test(*carry: Value) -> Values:
+        return [_flag("while_loop: the condition", keep_going(loop.layout.build(carry, argument)))]
+
+    loop = _Body("while_loop", init, [], step)
+    n = len(loop.layout.slots)
+    condition = trace_function("while_loop", test, specs_of(loop.init[:n]))
+    if condition.draws:
+        raise TransformError(
+            "while_loop: the condition draws random numbers. Draw them in the body and carry them."
+        )
+
+    def flagged(carry: Values) -> Values:
+        return [*condition.program(*condition.captured, *carry[:n]), *carry]
+
+    final = repeat_while(lambda _, *carry: flagged(loop(carry, [])[0]), flagged(loop.init))
+    return loop.layout.build(final[1:])
+
+
+def scan(
+    body: Function, init: Any, xs: Any = None, length: int | None = None, reverse: bool = False
+) -> tuple[Any, Any]:
+    """Run `carry, y = body(carry, x)` for each row `x` of `xs`; return the carry and the stacked `y`.
+
+    `xs` is a pytree of tensors of one length, or None if `length` is given.
+    """
+    sequences, xs_layout = tensors("scan: xs", xs)
+    lengths = [x.shape[:1] for x in sequences] + (
+        [] if length is None else [as_shape("scan", length)]
+    )
+    if len(set(lengths)) != 1 or not lengths[0]:
+        raise ShapeError(
+            f"scan: xs has the shapes {[x.shape for x in sequences]} and length is {length}. They "
+            "must agree on one first dim; with no xs, give length."
+        )
+    layouts: list[Layout] = []
+
+    def step(carry: Any, rows: Values) -> tuple[Any, Values]:
+        out = body(carry, xs_layout.build(rows, argument))
+        if not isinstance(out, tuple | list) or len(out) != 2:
+            raise TransformError("scan: the body must return a pair (carry, y); y may be None.")
+        ys, layout = tensors("scan: y", out[1])
+        layouts.append(layout)
+        return out[0], ys
+
+    loop = _Body("scan", init, row_specs(sequences), step)
+    carry, ys = scan_over(loop, loop.init, sequences, lengths[0][0], bool(reverse))
+    return loop.layout.build(carry), layouts[-1].build(ys)
+
+
+def checkpoint(fn: Function) -> Function:
+    """`fn`, but reverse mode computes its intermediates again instead of keeping them."""
+
+    def checkpointed(*args: Any, **kwargs: Any) -> Any:
+        layouts: list[Layout] = []
+
+        def run() -> Values:
+            outs, layout = split(fn(*args, **kwargs))
+            layouts.append(layout)
+            return outs
+
+        traced = trace_function("checkpoint", run, [])
+        return layouts[0].build(calls.checkpoint.bind(traced.leading(), {"body": traced.program}))
+
+    return named_like(checkpointed, fn)

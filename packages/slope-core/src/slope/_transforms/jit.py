@@ -1,0 +1,227 @@
+"""`jit`."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from types import MethodType
+from typing import Any, NamedTuple, overload
+
+from slope._backends import log, registry
+from slope._backends.compiled import Compiled, consume, for_sizes
+from slope._backends.protocol import Backend
+from slope._base import tree
+from slope._base.dispatch import Values, state
+from slope._base.sizes import Size
+from slope._base.static import Static
+from slope._base.values import Value
+from slope._control.calls import call
+from slope._primitives.markers import alias
+from slope._program.ir import Program
+from slope._program.passes import simplify, symbol_values, tidy
+from slope._traces.stream import Traced, trace_function
+from slope._transforms import signature as signatures
+from slope._transforms.boundary import Layout, argument, name_of, named_like, positions_of, split
+from slope._transforms.signature import Parameters, Signature
+from slope.errors import TransformError
+
+_MOST_TRACES = 1024  # per function; the oldest is dropped
+
+
+class _Entry(NamedTuple):
+    traced: Traced
+    results: Layout
+    donated: tuple[int, ...]
+
+
+class Lowered:
+    """A jitted function, traced for some arguments but not compiled."""
+
+    def __init__(self, entry: _Entry, operands: Values, backend: str | Backend | None) -> None:
+        self._entry, self._operands, self._backend = entry, operands, backend
+
+    @functools.cached_property
+    def program(self) -> Program:
+        """The Program, with calls inlined and dead code gone. It needs no backend."""
+        return tidy(simplify(self._entry.traced.program))
+
+    @functools.cached_property
+    def code(self) -> str:
+        """The source that the backend generates."""
+        backend, program = registry.get_backend(self._backend), self._entry.traced.program
+        if program.symbols and not backend.dynamic_shapes:
+            program = for_sizes(program, self._operands)
+        compiled = Compiled.of(program, backend, self._entry.donated)
+        assert isinstance(compiled, Compiled)
+        return compiled.emitted.code
+
+
+class Jitted:
+    """A function that is traced once for each signature of its arguments, and compiled."""
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        backend: str | Backend | None,
+        static_argnames: str | Sequence[str],
+        donate_argnums: int | Sequence[int],
+        dynamic_dims: Mapping[str, Mapping[int, str]] | None,
+    ) -> None:
+        named_like(self, fn)
+        self._fn, self._parameters, self._donate = fn, Parameters(fn), donate_argnums
+        self._backend = None if backend is None else registry.get_backend(backend)
+        self._static = (
+            [static_argnames] if isinstance(static_argnames, str) else list(static_argnames)
+        )
+        self._dynamic = dict(dynamic_dims or {})
+        self._parameters.require("static_argnames", self._static)
+        self._parameters.require("dynamic_dims", list(self._dynamic))
+        for dims in self._dynamic.values():
+            if not isinstance(dims, Mapping) or not all(
+                isinstance(dim, int) and isinstance(name, str) and name.isidentifier()
+                for dim, name in dims.items()
+            ):
+                raise TransformError(
+                    f"jit: dynamic_dims has {dims!r}. Map dims to identifiers, as in "
+                    '{"x": {0: "batch"}}.'
+                )
+        self._entries: dict[Signature, _Entry] = {}
+        self._lock = threading.Lock()
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Run the compiled function."""
+        entry, values = self._entry(args, kwargs)
+        program, results = entry.traced.program, entry.results
+        operands = entry.traced.leading() + values
+        try:
+            traced = bool(state.traces) or any([x.trace for x in operands])
+        except AttributeError:
+            raise TransformError(
+                "jit: a TensorSpec has no contents. Pass it to .lower only."
+            ) from None
+        if self._dynamic and program.symbols and state.staging is None:
+            results = _with_sizes(results, symbol_values(program, operands))
+            program = for_sizes(program, operands) if traced or state.watch else program
+        if traced:
+            return results.build(call.bind(operands, {"body": program, "backend": self._backend}))
+        if state.watch is not None:
+            outs = list(map(alias, program.evaluate(operands)))
+            consume(operands, entry.donated)
+            return results.build(outs)
+        return results.build(Compiled.of(program, self._backend, entry.donated)(operands))
+
+    def lower(self, *args: Any, **kwargs: Any) -> Lowered:
+        """Trace for these arguments, in which a `TensorSpec` may stand for a tensor."""
+        entry, values = self._entry(args, kwargs)
+        return Lowered(entry, entry.traced.captured + values, self._backend or registry.scoped())
+
+    def _entry(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Entry, list[Value]]:
+        keywords, flat = tuple(kwargs), (*args, *kwargs.values()) if kwargs else args
+        if self._static:
+            names = self._parameters.names(len(args), keywords)
+            flat = tuple(self._pinned(*pair) for pair in zip(names, flat, strict=True))
+        signature, values = signatures.read(flat, keywords, self._parameters)
+        if self._dynamic and state.staging is None:  # inside another trace, its sizes hold
+            signature = signatures.generalised(signature, self._dynamic, self._parameters)
+        return self._entries.get(signature) or self._trace(signature, len(args)), values
+
+    def _pinned(self, name: str, arg: Any) -> Any:
+        try:
+            return Static(arg) if name in self._static else arg
+        except TypeError as error:
+            raise TransformError(f"jit: static_argnames has {name!r}, but {error}") from None
+
+    def _trace(self, signature: Signature, positional: int) -> _Entry:
+        if log.enabled("compile"):
+            self._explain(signature)
+        layouts: list[Layout] = []
+
+        def run(*values: Value) -> Values:
+            args = signature.layout.build(values, argument)
+            kwargs = dict(zip(signature.keywords, args[positional:], strict=True))
+            outs, layout = split(self._fn(*args[:positional], **kwargs))
+            _check_results(layout)
+            layouts.append(layout)
+            return outs
+
+        traced = trace_function(f"jit({name_of(self._fn)})", run, signature.specs)
+        parts = signature.parts
+        given = {
+            i
+            for n in positions_of("jit: donate_argnums", self._donate, positional)
+            for i in parts[n][1]
+        }
+        leaves = [i for i, entry in enumerate(signature.entries) if not isinstance(entry, Static)]
+        donated = tuple(
+            position
+            for position, i in enumerate(leaves, len(traced.captured))
+            if i in given and type(signature.entries[i]) is tuple
+        )
+        entry = _Entry(traced, layouts[0], donated)
+        # A tracer that the function closed over belongs to this one call of the outer transform.
+        if all(value.trace is None for value in traced.captured):
+            with self._lock:
+                if len(self._entries) >= _MOST_TRACES:
+                    del self._entries[next(iter(self._entries))]
+                return self._entries.setdefault(signature, entry)
+        return entry
+
+    def _explain(self, signature: Signature) -> None:
+        with self._lock:
+            earlier = list(reversed(self._entries))
+        changes = (signatures.difference(old, signature, self._parameters) for old in earlier)
+        nearest = min(changes, key=len, default=None)
+        reason = "for its first call" if nearest is None else f"again: {'; '.join(nearest)}"
+        log.write(f"compiling {name_of(self._fn)} {reason}")
+
+
+def _check_results(layout: Layout) -> None:
+    for path, slot in zip(tree.paths(layout.structure, "the result"), layout.slots, strict=True):
+        plain = isinstance(slot[0], (float, *signatures.STATIC_TYPES))
+        if not plain and not (callable(slot[0]) and not getattr(slot[0], "__closure__", None)):
+            raise TransformError(
+                f"jit: {path} is a {type(slot[0]).__name__}, which may hide traced tensors. Return "
+                "tensors and containers of them; slope.register_node makes a class a container."
+            )
+
+
+def _with_sizes(layout: Layout, sizes: Mapping[str, int]) -> Layout:
+    """A dynamic size that the function returns becomes this call's int."""
+    slots = (
+        (slot[0].substitute(sizes),) if isinstance(slot[0], Size) else slot for slot in layout.slots
+    )
+    return layout._replace(slots=tuple(slots))
+
+
+@overload
+def jit(
+    fn: Callable[..., Any],
+    backend: str | Backend | None = ...,
+    static_argnames: str | Sequence[str] = ...,
+    donate_argnums: int | Sequence[int] = ...,
+    dynamic_dims: Mapping[str, Mapping[int, str]] | None = ...,
+) -> Jitted: ...
+@overload
+def jit(fn: None = None, **options: Any) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(  # type: ignore[misc]
+    fn: Callable[..., Any] | None = None,
+    backend: str | Backend | None = None,
+    static_argnames: str | Sequence[str] = (),
+    donate_argnums: int | Sequence[int] = (),
+    dynamic_dims: Mapping[str, Mapping[int, str]] | None = None,
+) -> Any:
+    """Compile a function. Without `fn`, return a decorator with these options.
+
+    Tensors, arrays and Python floats are traced. Ints, bools, strings, None and the arguments in
+    `static_argnames` are static: a new value means a new trace. What `fn` closes over is constant.
+
+    The tensors in the arguments at `donate_argnums` lend their memory to the results, and cannot
+    be used afterwards. `dynamic_dims={"x": {0: "batch"}}` makes one trace serve every size of
+    that dim.
+    """
+    options = backend, static_argnames, donate_argnums, dynamic_dims
+    return (lambda fn: Jitted(fn, *options)) if fn is None else Jitted(fn, *options)

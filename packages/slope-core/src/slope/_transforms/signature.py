@@ -1,0 +1,204 @@
+"""What about a jitted function's arguments decides which trace serves a call."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from slope._base import dtypes, tree
+from slope._base.sizes import Size
+from slope._base.static import Static
+from slope._base.values import Literal, TensorSpec, Value
+from slope._tensor.arguments import as_shape
+from slope._tensor.operands import is_array, value_of
+from slope._tensor.tensor import Tensor
+from slope._transforms.boundary import FLOAT, TENSOR, Layout
+from slope.errors import ShapeError, TransformError
+
+STATIC_TYPES = (int, complex, str, bytes, range, slice, enum.Enum, dtypes.DType, Size, type(...))
+_FLOAT_SPEC = TensorSpec((), dtypes.float64)
+
+
+class Signature(NamedTuple):
+    """The structure of the arguments, the keywords among them, and an entry for each leaf.
+
+    An entry is `(shape, dtype)` for a tensor, FLOAT for a Python float, or else a `Static`.
+    """
+
+    structure: tree.Structure
+    keywords: tuple[str, ...]
+    entries: tuple[Any, ...]
+
+    @property
+    def layout(self) -> Layout:
+        """Rebuilds the positional and then the keyword arguments, as one tuple."""
+        slots = (
+            TENSOR if type(e) is tuple else e if e is FLOAT else (e.value,) for e in self.entries
+        )
+        return Layout(self.structure, tuple(slots))
+
+    @property
+    def specs(self) -> list[TensorSpec]:
+        """The types of the traced leaves."""
+        traced = (entry for entry in self.entries if not isinstance(entry, Static))
+        return [_FLOAT_SPEC if entry is FLOAT else TensorSpec(*entry) for entry in traced]
+
+    @property
+    def parts(self) -> list[tuple[tree.Structure, range]]:
+        """Each argument's structure, and where its leaves are among the entries."""
+        assert self.structure is not None
+        counts = list(map(tree.count, self.structure[2]))
+        starts = accumulate(counts, initial=0)
+        return [
+            (part, range(a, a + n))
+            for part, a, n in zip(self.structure[2], starts, counts, strict=False)
+        ]
+
+    def names(self, parameters: Parameters) -> list[str]:
+        """The name of each argument."""
+        return parameters.names(len(self.parts) - len(self.keywords), self.keywords)
+
+
+class Parameters:
+    """The names of a function's parameters, found only when they are needed."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self._fn = fn
+        self._found: tuple[list[str], set[str] | None] | None = None
+
+    def _inspect(self) -> tuple[list[str], set[str] | None]:
+        import inspect  # slow to import, so not at the top
+
+        if self._found is None:
+            try:
+                found = inspect.signature(self._fn).parameters.values()
+            except ValueError:  # some built-in functions have no signature
+                self._found = [], None
+            else:
+                known = (
+                    None if any(p.kind is p.VAR_KEYWORD for p in found) else {p.name for p in found}
+                )
+                self._found = [p.name for p in found if p.kind <= p.POSITIONAL_OR_KEYWORD], known
+        return self._found
+
+    def names(self, count: int, keywords: Sequence[str]) -> list[str]:
+        """The names of `count` positional arguments, and then the keywords."""
+        positional = self._inspect()[0]
+        extra = [f"args[{i}]" for i in range(len(positional), count)]
+        return [*positional[:count], *extra, *keywords]
+
+    def require(self, what: str, names: Sequence[str]) -> None:
+        """Raise unless the function has parameters of these names."""
+        known = self._inspect()[1] if names else None
+        for name in names:
+            if known is not None and name not in known:
+                raise TransformError(
+                    f"jit: {what} names {name!r}, but the parameters are: {', '.join(sorted(known))}."
+                )
+
+
+def read(
+    args: tuple[Any, ...], keywords: tuple[str, ...], parameters: Parameters
+) -> tuple[Signature, list[Any]]:
+    """The signature of the arguments, and the value of each traced leaf."""
+    leaves: list[Any] = []
+    structure, entries, values = tree.flatten(args, leaves), list[Any](), list[Any]()
+    for leaf in leaves:
+        if type(leaf) is Tensor:
+            value: Value = leaf._value
+        elif isinstance(leaf, Tensor):
+            values.append(leaf._exact or leaf._value)
+            entries.append(FLOAT if leaf._exact else (leaf._value.shape, leaf.dtype))
+            continue
+        elif isinstance(leaf, float):
+            values.append(Literal(leaf, dtypes.float64))
+            entries.append(FLOAT)
+            continue
+        elif is_array(leaf):
+            value = value_of("jit", leaf)
+        elif isinstance(leaf, TensorSpec):
+            values.append(TensorSpec(as_shape("jit", leaf.shape), dtypes.as_dtype(leaf.dtype)))
+            entries.append(tuple(values[-1]))
+            continue
+        elif isinstance(leaf, Static):
+            entries.append(leaf)
+            continue
+        elif isinstance(leaf, STATIC_TYPES) or callable(leaf):
+            entries.append(Static(leaf))
+            continue
+        else:
+            path = _paths(Signature(structure, keywords, ()), parameters)[len(entries)]
+            raise TransformError(
+                f"jit: {path} is a {type(leaf).__name__}, which jit cannot trace. If it holds "
+                "tensors, declare its class with slope.register_node; if not, list the argument "
+                "in static_argnames."
+            )
+        values.append(value)
+        entries.append((value.shape, value.dtype))
+    return Signature(structure, keywords, tuple(entries)), values
+
+
+def _paths(signature: Signature, parameters: Parameters) -> list[str]:
+    pairs = zip(signature.parts, signature.names(parameters), strict=True)
+    return [path for (part, _), name in pairs for path in tree.paths(part, name)]
+
+
+def generalised(
+    signature: Signature, dynamic: Mapping[str, Mapping[int, str]], parameters: Parameters
+) -> Signature:
+    """The signature with symbols for the dynamic dims. A size of 0 stays, as symbols are not 0."""
+    entries, sizes = list(signature.entries), dict[str, tuple[int, str]]()
+    for name, (_, leaves) in zip(signature.names(parameters), signature.parts, strict=True):
+        for i in (i for i in leaves if name in dynamic and type(entries[i]) is tuple):
+            shape = list(signature.entries[i][0])
+            for dim, symbol in dynamic[name].items():
+                if not -len(shape) <= dim < len(shape):
+                    raise ShapeError(
+                        f"jit: dynamic_dims names dim {dim} of {name}, which is {TensorSpec(*entries[i])}."
+                    )
+                size = signature.entries[i][0][dim]
+                first, owner = sizes.setdefault(symbol, (size, name))
+                if size != first:
+                    raise ShapeError(
+                        f"jit: the dynamic size {symbol!r} is {first} in {owner} but {size} in "
+                        f"{name}. Give dims that may differ different names."
+                    )
+                shape[dim] = Size.symbol(symbol) if size else 0
+            entries[i] = tuple(shape), entries[i][1]
+    return signature._replace(entries=tuple(entries))
+
+
+def difference(old: Signature, new: Signature, parameters: Parameters) -> list[str]:
+    """What changed between two calls, in words."""
+
+    def shown(entry: Any) -> str:
+        if isinstance(entry, Static):
+            return f"{entry!r} (static)"
+        return "a Python float" if entry is FLOAT else str(TensorSpec(*entry))
+
+    def structural(a: tree.Structure, b: tree.Structure, path: str) -> list[str]:
+        if a == b:
+            return []
+        if a is None or b is None or a[0] is not b[0] or tree.labels(a) != tree.labels(b):
+            return [f"{path} changed from {tree.describe(a)} to {tree.describe(b)}"]
+        if a[1] != b[1]:
+            return [
+                f"the static fields of {path} changed from {tree.statics(a)} to {tree.statics(b)}"
+            ]
+        rows = zip(a[2], b[2], tree.labels(a), strict=True)
+        return [line for x, y, label in rows for line in structural(x, y, path + label)]
+
+    before, after = old.names(parameters), new.names(parameters)
+    if before != after or old.keywords != new.keywords:
+        return [f"the call changed from {_call(before, old)} to {_call(after, new)}"]
+    rows = zip(old.parts, new.parts, after, strict=True)
+    if changes := [line for a, b, name in rows for line in structural(a[0], b[0], name)]:
+        return changes
+    leaves = zip(_paths(new, parameters), old.entries, new.entries, strict=True)
+    return [f"{path} changed from {shown(a)} to {shown(b)}" for path, a, b in leaves if a != b]
+
+
+def _call(names: list[str], signature: Signature) -> str:
+    return f"({', '.join(name + '=' * (name in signature.keywords) for name in names)})"

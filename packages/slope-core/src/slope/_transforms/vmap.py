@@ -1,0 +1,92 @@
+"""`vmap`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from slope._base import tree
+from slope._base.sizes import Extent
+from slope._primitives.shape import move_axis, repeated
+from slope._tensor.arguments import as_int, one_of
+from slope._tensor.operands import is_array, value_of, wrap
+from slope._tensor.tensor import Tensor
+from slope._traces.batching import Batched, Batching
+from slope._transforms.boundary import argument, named_like, tensors
+from slope.errors import ShapeError, TransformError
+
+
+def _axis(what: str, dim: Any, ndim: int, name: Callable[[], str]) -> int:
+    axis = as_int("vmap", what, dim)
+    if not -ndim <= axis < ndim:
+        raise ShapeError(
+            f"vmap: {what} is {axis} for {name()}, which has {ndim} dim(s). Use None for what is "
+            "not mapped."
+        )
+    return axis % ndim
+
+
+def vmap(
+    fn: Callable[..., Any], in_dims: Any = 0, out_dims: Any = 0, randomness: str = "error"
+) -> Callable[..., Any]:
+    """Map `fn` over a dim of its positional arguments, as one batched computation.
+
+    `in_dims` and `out_dims` are an int, None for what is not mapped, or a pytree of those that
+    matches the top of the arguments or the result. Keyword arguments are not mapped. `randomness`
+    says what a random draw does: "error", "different" for each example, or the "same" for all.
+    """
+    one_of("vmap", "randomness", randomness, ("error", "different", "same"))
+
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        leaves: list[Any] = []
+        structure = tree.flatten(args, leaves)
+        wholes, sizes = {}, dict[Extent, int]()
+
+        def name(position: int) -> str:
+            return tree.paths(structure, "args")[position]
+
+        for i, (leaf, dim) in enumerate(
+            zip(leaves, tree.spread(in_dims, structure, "vmap: in_dims"), strict=True)
+        ):
+            if dim is not None:
+                if not (isinstance(leaf, Tensor) or is_array(leaf)):
+                    raise ShapeError(
+                        f"vmap: {name(i)} is a {type(leaf).__name__}, which has no dim to map over. "
+                        "Give it None in in_dims."
+                    )
+                value = value_of("vmap", leaf)
+                wholes[i] = move_axis(value, _axis("in_dims", dim, value.ndim, lambda: name(i)), 0)  # noqa: B023
+                sizes.setdefault(wholes[i].shape[0], i)
+        if not sizes:
+            raise ShapeError(
+                "vmap: nothing is mapped. Give some positional tensor an int in in_dims."
+            )
+        if len(sizes) > 1:
+            found = ", ".join(f"{size} for {name(i)}" for size, i in sizes.items())
+            raise ShapeError(
+                f"vmap: the mapped dims must have one size, but have {found}. Check in_dims."
+            )
+
+        (size,) = sizes
+        with Batching(size, randomness) as trace:
+            examples = (
+                argument(Batched(trace, wholes[i])) if i in wholes else x
+                for i, x in enumerate(leaves)
+            )
+            values, layout = tensors(
+                "vmap: the result", fn(*tree.build(structure, examples), **kwargs)
+            )
+        results = []
+        dims = tree.spread(out_dims, layout.structure, "vmap: out_dims")
+        for x, batched, dim in zip(*trace.split(values), dims, strict=True):
+            if dim is not None:
+                x = x if batched else repeated(x, size)
+                x = move_axis(x, 0, _axis("out_dims", dim, x.ndim, lambda: "a result"))
+            elif batched:
+                raise TransformError(
+                    "vmap: out_dims is None for a result that differs between examples."
+                )
+            results.append(x)
+        return layout.build(results, wrap)
+
+    return named_like(mapped, fn)

@@ -1,0 +1,32 @@
+"""Everything that a backend needs from core, besides `slope.primitives`."""
+
+from slope._backends.protocol import PROTOCOL_VERSION, Backend, Emitted, Executable, Host, Options
+from slope._backends.registry import get_backend
+from slope._base.dispatch import Params, Primitive, Values
+from slope._base.dtypes import as_dtype, limits
+from slope._base.sizes import Extent, Shape, Size, is_static, numel
+from slope._base.values import Buffer, Literal, Value
+from slope._decompositions.rewrites import halves_in_float32, sums_in_stages, without_empty_arrays
+from slope._primitives.elementwise import Elementwise
+from slope._program.checker import check_program
+from slope._program.ir import Atom, Equation, Program, Var
+from slope._program.passes import (
+    inline,
+    merge_duplicates,
+    remove_dead_code,
+    rewrite,
+    simplify,
+    specialise,
+)
+from slope._program.staging import made_by
+
+# fmt: off
+__all__ = [
+    "Atom", "Backend", "Buffer", "Elementwise", "Emitted", "Equation", "Executable", "Extent",
+    "Host", "Literal", "Options", "PROTOCOL_VERSION", "Params", "Primitive", "Program", "Shape",
+    "Size", "Value", "Values", "Var", "as_dtype", "check_program", "get_backend",
+    "halves_in_float32", "inline", "is_static", "limits", "made_by", "merge_duplicates", "numel",
+    "remove_dead_code", "rewrite", "simplify", "specialise", "sums_in_stages",
+    "without_empty_arrays",
+]
+# fmt: on

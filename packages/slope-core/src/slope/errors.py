@@ -1,0 +1,68 @@
+"""The errors that are Slope's own.
+
+Each derives from `SlopeError` and from the built-in exception that a NumPy user would expect.
+An index out of range is a plain `IndexError`.
+"""
+
+__all__ = [
+    "BackendError",
+    "DTypeError",
+    "DonatedError",
+    "LeakedTracerError",
+    "MutationError",
+    "NaNError",
+    "ProgramError",
+    "ShapeError",
+    "SlopeError",
+    "TracedValueError",
+    "TransformError",
+    "TreeError",
+]
+
+
+class SlopeError(Exception):
+    """The base of every error below."""
+
+
+class ShapeError(SlopeError, ValueError):
+    """Shapes that an op cannot take."""
+
+
+class DTypeError(SlopeError, TypeError):
+    """A dtype that an op or a backend cannot take."""
+
+
+class TreeError(SlopeError, ValueError):
+    """Two pytrees that should have one structure and do not."""
+
+
+class TransformError(SlopeError, TypeError):
+    """A function that a transform cannot handle, such as `grad` of a non-scalar."""
+
+
+class TracedValueError(SlopeError, TypeError):
+    """Python asked for the contents of a value, or a size, that is only known at run time."""
+
+
+class LeakedTracerError(SlopeError, RuntimeError):
+    """A traced value was used after its transform had returned."""
+
+
+class MutationError(SlopeError, RuntimeError):
+    """An assignment into a tensor whose owner would never see it."""
+
+
+class DonatedError(SlopeError, RuntimeError):
+    """A tensor was used after its memory was donated to a jitted function."""
+
+
+class BackendError(SlopeError, RuntimeError):
+    """A backend is missing, cannot be loaded, or cannot compile a Program."""
+
+
+class ProgramError(SlopeError, ValueError):
+    """A Program that is not well formed."""
+
+
+class NaNError(SlopeError, FloatingPointError):
+    """An op made a NaN under `debug_nans`."""

@@ -1,0 +1,16 @@
+"""Slope's eager kernels and host memory, and its compiler to NumPy source."""
+
+from slope_numpy import kernels
+from slope_numpy._backend import NumpyBackend
+from slope_numpy._host import NumpyHost
+from slope_numpy._memory import ALIGNMENT, aligned_empty, as_array, numpy_dtype
+
+__all__ = [
+    "ALIGNMENT",
+    "NumpyBackend",
+    "NumpyHost",
+    "aligned_empty",
+    "as_array",
+    "kernels",
+    "numpy_dtype",
+]

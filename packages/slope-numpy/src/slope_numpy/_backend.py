@@ -1,0 +1,46 @@
+"""The numpy backend."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from slope import primitives as p
+from slope.backend import Backend, Emitted, Executable, Options, Primitive, Program, Values
+from slope_numpy._memory import as_array
+from slope_numpy._source import Source
+from slope_numpy._table import FUNCTIONS, KERNELS, NAMESPACE
+
+_SUPPORTED = {*FUNCTIONS, *KERNELS, p.cond, p.scan, p.while_loop, p.barrier}
+
+
+class NumpyBackend(Backend):
+    """Compiles a Program to Python source that calls NumPy."""
+
+    name = "numpy"
+    protocol = 1
+    priority = 0
+    dynamic_shapes = True
+
+    def supports(self, primitive: Primitive) -> bool:
+        """Whether there is a NumPy kernel for it."""
+        return primitive in _SUPPORTED
+
+    def emit(self, program: Program, options: Options) -> Emitted:
+        """Write the source. Donated arrays are released, and not written to."""
+        source = Source(program)
+
+        def load() -> Executable:
+            namespace = {**NAMESPACE, **source.objects}
+            exec(compile(source.text, "<slope program>", "exec"), namespace)
+            run = namespace["run"]
+
+            @np.errstate(all="ignore")
+            def execute(args: Values, reusable: Collection[int]) -> list[Any]:
+                return list(map(np.asarray, run(*map(as_array, args))))
+
+            return execute
+
+        return Emitted(source.text, load)

@@ -1,0 +1,122 @@
+"""Eager ops, and the conversion of data into and out of Slope."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import slope
+from slope.backend import Buffer, Host, Params, Primitive, Value, Values, as_dtype
+from slope.errors import DTypeError, ShapeError
+from slope_numpy import kernels
+from slope_numpy._memory import aligned_empty, as_array, numpy_dtype
+from slope_numpy._table import FUNCTIONS, KERNELS
+
+_BY_POSITION: dict[Primitive, Callable[..., Any]] = {
+    primitive: functools.reduce(getattr, path.split(".")[1:], np)  # type: ignore[misc]
+    for primitive, path in FUNCTIONS.items()
+}
+_BY_KEYWORD = {primitive: getattr(kernels, name) for primitive, name in KERNELS.items()}
+_PYTHON_DEFAULTS = {"f": slope.float32, "c": slope.complex64}
+
+
+def checked_result(primitive: Primitive, result: Any, spec: Any) -> Any:
+    """The result of a user's kernel as a private array, having checked its type."""
+    array = np.array(result)
+    if (array.shape, array.dtype) != (spec[0], numpy_dtype(spec[1])):
+        raise DTypeError(
+            f"{primitive}: its numpy lowering returned {array.dtype}{list(array.shape)}, but its "
+            f"type rule says {slope.TensorSpec(*spec)}. Make the two agree."
+        )
+    return array
+
+
+def run_lowering(primitive: Primitive, params: Params, *arrays: Any) -> Any:
+    """Call the kernel that a user gave their primitive, on arrays that it cannot write to."""
+    views = [np.asarray(array).view() for array in arrays]
+    for view in views:
+        view.flags.writeable = False
+    specs = primitive.infer(*(Buffer(x.shape, as_dtype(x.dtype), x) for x in views), **params)
+    result = primitive.lowerings["numpy"](*views, **params)
+    if primitive.multiple:
+        return [checked_result(primitive, *pair) for pair in zip(result, specs, strict=True)]
+    return checked_result(primitive, result, specs)
+
+
+def _has_array(data: Any) -> bool:
+    while isinstance(data, list | tuple) and data:
+        data = data[0]
+    return isinstance(data, np.ndarray)
+
+
+class NumpyHost(Host):
+    """Runs each primitive at once, as a NumPy call."""
+
+    name = "numpy"
+    protocol = 1
+
+    @np.errstate(all="ignore")
+    def run(self, primitive: Primitive, args: Values, params: Params) -> Any:
+        """The result as an array, or None if the primitive has no kernel."""
+        if function := _BY_POSITION.get(primitive):
+            result = function(*map(as_array, args), *params.values())
+        elif function := _BY_KEYWORD.get(primitive):
+            if "dtype" in params:
+                params = {**params, "dtype": numpy_dtype(params["dtype"])}
+            result = function(*map(as_array, args), **params)
+        elif self.name in primitive.lowerings:
+            return run_lowering(primitive, params, *map(as_array, args))
+        else:
+            return None
+        return result if type(result) is np.ndarray else np.asarray(result)
+
+    @np.errstate(all="ignore")
+    def from_data(self, data: Any, dtype: slope.DType | None) -> Buffer:
+        """An aligned copy, so that a compiled backend needs no second one."""
+        python = isinstance(data, list | tuple | range) and not _has_array(data)
+        if isinstance(data, np.ma.MaskedArray):
+            raise DTypeError("tensor: a masked array would lose its mask. Pass its .filled(value).")
+        try:
+            source = np.asarray(data)
+        except ValueError as error:
+            raise ShapeError(
+                f"tensor: the rows have different lengths ({error}). Pad them."
+            ) from None
+        if python and source.dtype.kind in "ufO" and source.size:
+            # NumPy turns ints beyond int64 into uint64, float64 or objects.
+            items = np.asarray(data, object)
+            if all(type(item) in (int, bool) for item in items.flat):
+                dtype = dtype or slope.int64
+                source = items.astype(numpy_dtype(dtype) if dtype.kind in "ui" else np.float64)
+        try:
+            own = as_dtype(source.dtype.name)
+        except DTypeError:
+            raise DTypeError(
+                f"tensor: the data is of type {source.dtype}. Pass only bools, ints and floats."
+            ) from None
+        dtype = dtype or (_PYTHON_DEFAULTS.get(own.kind, own) if python else own)
+        if own.kind == "c" and dtype.kind not in "cb":
+            raise DTypeError(f"tensor: {own} to {dtype} would drop a part. Use .real or abs().")
+        out = aligned_empty(source.shape, numpy_dtype(dtype))
+        out[...] = source if own is dtype else kernels.cast(source, out.dtype)
+        if python and own.kind in "ui" and dtype.kind in "ui" and (out != source).any():
+            raise OverflowError(f"tensor: {source[out != source][0]} does not fit in {dtype}.")
+        return Buffer(out.shape, dtype, out)
+
+    def to_array(self, value: Value) -> Any:
+        """A read-only view."""
+        view = as_array(value).view()
+        view.flags.writeable = False
+        return view
+
+    def format(self, value: Value, prefix: str) -> str:
+        """The elements as NumPy prints them."""
+        return np.array2string(as_array(value), separator=", ", prefix=prefix)
+
+    def true_positions(self, mask: Value) -> Buffer:
+        """The flat positions of the true elements."""
+        found = np.flatnonzero(as_array(mask)).astype(np.int64, copy=False)
+        return Buffer(found.shape, slope.int64, found)

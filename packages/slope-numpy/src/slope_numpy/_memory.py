@@ -1,0 +1,43 @@
+"""Values as NumPy arrays. A storage is an array, or anything that `np.asarray` views in place."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+import slope
+from slope.backend import Buffer, Literal, Value
+
+ALIGNMENT = 64  # what compiled backends need in order to use an array without copying it
+
+
+class _Dtypes(dict[slope.DType, np.dtype[Any]]):
+    def __missing__(self, dtype: slope.DType) -> np.dtype[Any]:
+        self[dtype] = np.dtype(ml_dtypes.bfloat16 if dtype is slope.bfloat16 else dtype.name)
+        return self[dtype]
+
+
+_DTYPES = _Dtypes()
+
+
+def numpy_dtype(dtype: slope.DType) -> np.dtype[Any]:
+    """NumPy's counterpart of a dtype."""
+    return _DTYPES[dtype]
+
+
+def as_array(value: Value) -> Any:
+    """The contents of a concrete value, without a copy. Do not write to it."""
+    if type(value) is Buffer:
+        storage = value.storage
+        return storage if type(storage) is np.ndarray else np.asarray(value.read())
+    assert isinstance(value, Literal)
+    return np.asarray(value.number, _DTYPES[value.dtype])
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    """An uninitialised C-contiguous array whose first byte lies on an `ALIGNMENT` boundary."""
+    raw = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % ALIGNMENT)

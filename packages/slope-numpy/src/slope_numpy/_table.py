@@ -29,7 +29,7 @@ OPERATORS = {
 }
 
 _SAME_NAME = (
-    *(p.maximum, p.minimum, p.remainder, p.sign, p.floor, p.ceil, p.trunc, p.sqrt, p.hypot, p.conj),
+    *(p.maximum, p.minimum, p.remainder, p.floor, p.ceil, p.trunc, p.sqrt, p.hypot, p.conj),
     *(p.exp, p.expm1, p.log, p.log1p, p.log2, p.log10),
     *(p.sin, p.cos, p.tan, p.asin, p.acos, p.atan, p.atan2),
     *(p.sinh, p.cosh, p.tanh, p.asinh, p.acosh, p.atanh),

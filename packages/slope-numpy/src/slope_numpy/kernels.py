@@ -17,7 +17,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 __all__ = [
     "argsort", "bitcast", "broadcast", "cast", "check", "concatenate", "cumprod", "cumsum", "divide", "dot_general",
     "erf", "fold", "gather", "iota", "logaddexp", "pad", "power", "random_bits", "reduce_prod",
-    "reduce_sum", "relu", "scatter", "select", "sigmoid", "strided_slice", "unfold",
+    "reduce_sum", "relu", "scatter", "select", "sigmoid", "sign", "strided_slice", "unfold",
 ]
 # fmt: on
 
@@ -68,6 +68,11 @@ def select(condition: Array, a: Array, b: Array) -> Array:
 def relu(x: Array) -> Array:
     """`max(x, 0)`."""
     return np.maximum(x, x.dtype.type(0))
+
+
+def sign(x: Array) -> Array:
+    """-1, 0 or 1. Both zeros give 0.0, for bfloat16 too."""
+    return np.sign(_wide(x)).astype(x.dtype, copy=False)
 
 
 def divide(x: Array, y: Array) -> Array:

@@ -1,0 +1,270 @@
+"""Applications of every primitive, over its dtypes, edge shapes and special values."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import slope
+from slope import primitives as p
+from slope._base import dtypes
+from slope._base.values import PRIMITIVES
+from slope._primitives.elementwise import Elementwise
+from slope.backend import Primitive, Value
+from slope.extend import to_tensor, to_value
+
+DTYPES = [dtype for dtype in dtypes.DTYPES.values() if dtype.kind != "c"]
+
+
+class Case(NamedTuple):
+    """A function of values, its operands, and how far a float result may be off."""
+
+    name: str
+    fn: Callable[..., Any]
+    args: Sequence[slope.Tensor]
+    ulps: float = 0
+    scale: float = 0  # a result smaller than this has the tolerance of one this large
+    zeros: bool = True  # whether the sign of a zero matters
+
+
+def applied(primitive: Primitive, *args: slope.Tensor, ulps: float = 0, **params: Any) -> Case:
+    """A case of one primitive. With `ulps`, it counts as a sum, which may be reordered."""
+    settings = [f"{key}={value}" for key, value in params.items()]
+    name = f"{primitive}({', '.join([*(str(to_value(x).spec) for x in args), *settings])})"
+    return Case(name, lambda *values: primitive.bind(values, params), args, ulps, 1, not ulps)
+
+
+def sample(shape: Sequence[int], dtype: slope.DType, seed: int = 0) -> slope.Tensor:
+    """Small numbers that repeat, and whose sums and products are mostly exact."""
+    rng = random.Random(f"{seed}{shape}")
+    low, unit = {"b": (0, 1), "u": (0, 1), "i": (-8, 1), "f": (-8, 0.25)}[dtype.kind]
+    high = 1 if dtype.kind == "b" else 8
+    data = [rng.randint(low, high) * unit for _ in range(math.prod(shape))]
+    return slope.tensor(data, dtype).reshape(tuple(shape))
+
+
+def special(dtype: slope.DType) -> list[Any]:
+    """The values at which implementations go wrong. Subnormals are left out."""
+    if dtype.kind == "b":
+        return [False, True]
+    if dtype.kind != "f":
+        low, high = dtypes.limits(dtype)
+        near = [0, 1, 2, 3, 7, dtype.bits - 1, dtype.bits, 100, high // 2 + 1, high - 1, high]
+        return near + ([-1, -2, -9, low + 1, low] if low else [])
+    sizes = [0.0, 1e-3, 0.3, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 10.0, 88.5, 255.5, 1e4, math.inf]
+    if dtype is not slope.float16:
+        sizes += [1e-12, 1e8, 2.0**31, 2.0**63, 1e30]
+    sizes += [709.5, 1e300] if dtype is slope.float64 else []
+    return [*sizes, *(-size for size in sizes), math.nan]
+
+
+_EXACT = (p.add, p.sub, p.mul, p.neg, p.absolute, p.sign, p.floor, p.ceil, p.trunc, p.round_even)
+_EITHER_ZERO = (p.maximum, p.minimum, p.relu)
+_BINARY = (
+    *(p.add, p.sub, p.mul, p.div, p.floor_div, p.remainder, p.power, p.maximum, p.minimum),
+    *(p.eq, p.ne, p.lt, p.le, p.bit_and, p.bit_or, p.bit_xor, p.shift_left, p.shift_right),
+    *(p.hypot, p.atan2, p.logaddexp),
+)
+# Taken now, so that the primitives that users define later are not included.
+_ELEMENTWISE = [
+    primitive
+    for primitive in PRIMITIVES.values()
+    if type(primitive) is Elementwise and primitive in vars(p).values()
+]
+
+
+def elementwise(dtype: slope.DType) -> Iterator[Case]:
+    """Every elementwise primitive on every special value, or pair of them."""
+    values = special(dtype)
+    pairs = list(itertools.product(values, repeat=2))
+    x, y = (slope.tensor([pair[i] for pair in pairs], dtype) for i in (0, 1))
+    for primitive in _ELEMENTWISE:
+        if dtype.kind in primitive.kinds:
+            exact = primitive in _EXACT + _EITHER_ZERO
+            yield applied(primitive, *([x, y] if primitive in _BINARY else [x]))._replace(
+                ulps=0 if exact else 1 if dtype.bits == 16 else 8,
+                scale=float(primitive is p.logaddexp),
+                zeros=primitive not in _EITHER_ZERO,
+            )
+    yield applied(p.select, sample(x.shape, slope.bool), x, y)
+
+
+def casts(dtype: slope.DType) -> Iterator[Case]:
+    """Conversions to every other dtype."""
+    x = slope.tensor(special(dtype), dtype)
+    for target in DTYPES:
+        if target is not dtype:
+            yield applied(p.cast, x, dtype=target)
+            if "b" not in (dtype.kind, target.kind) and target.bits == dtype.bits:
+                yield applied(p.bitcast, sample((7,), dtype), dtype=target)
+
+
+def shapes(dtype: slope.DType) -> Iterator[Case]:
+    """Moving elements about."""
+    x, one = sample((3, 5, 7), dtype), sample((), dtype)
+    yield applied(p.broadcast, one, shape=(2, 3), axes=())
+    yield applied(p.broadcast, x, shape=(3, 2, 5, 1, 7), axes=(0, 2, 4))
+    yield applied(p.reshape, x, shape=(7, 1, 15))
+    yield applied(p.reshape, one, shape=(1, 1))
+    yield applied(p.transpose, x, order=(2, 0, 1))
+    yield applied(p.flip, x, axes=(0, 2))
+    yield applied(p.strided_slice, x, starts=(1, 0, 2), shape=(1, 3, 2), steps=(1, 2, 3))
+    yield applied(p.pad, x, starts=(1, 0, 2), shape=(5, 9, 11), steps=(1, 2, 1), fill=1)
+    yield applied(p.concatenate, x, sample((3, 1, 7), dtype), x, axis=1)
+    yield applied(p.unfold, x, axis=2, size=2, step=2, dilation=3)
+    yield applied(p.barrier, x, one)
+    if dtype.kind in "ui":
+        yield applied(p.iota, size=131, dtype=dtype)
+    if dtype.kind != "b":
+        yield applied(p.fold, x, axis=0, length=12, step=2, dilation=1, ulps=1)
+        yield applied(p.fold, x, axis=1, length=22, step=3, dilation=1, ulps=1)
+    if dtype is slope.uint64:
+        yield applied(p.random_bits, sample((2,), dtype), count=37)
+
+
+def reductions(dtype: slope.DType) -> Iterator[Case]:
+    """Reductions, running totals and sorting, with ties and NaN."""
+    x, values = sample((3, 5, 37), dtype), special(dtype)
+    rng = random.Random(0)
+    wild = slope.tensor([rng.choices(values, k=5) for _ in range(41)], dtype)
+    for axes in [(2,), (0,), (0, 2), (0, 1, 2)]:
+        yield applied(p.reduce_max, x, axes=axes)
+        if dtype.kind != "b":
+            yield applied(p.reduce_sum, x, axes=axes, ulps=1)
+    for primitive in (p.reduce_max, p.reduce_min, p.first_max):
+        yield applied(primitive, wild, axes=(1,))._replace(zeros=False)
+    for operand, axis in [(x, 0), (x, 2), (wild, 1)]:
+        yield applied(p.argmax, operand, axis=axis)
+        yield applied(p.argmin, operand, axis=axis)
+    yield applied(p.argsort, x, count=37, descending=False)
+    yield applied(p.argsort, wild, count=5, descending=True)
+    yield applied(p.argsort, wild.reshape(-1), count=4, descending=True)
+    if dtype.kind != "b":
+        yield applied(p.reduce_prod, x, axes=(0,), ulps=2)
+        yield applied(p.cumsum, x, axis=2, ulps=1)
+        yield applied(p.cumprod, x, axis=1, ulps=2)
+
+
+def indexing(dtype: slope.DType) -> Iterator[Case]:
+    """Gather and scatter, with repeated indices and ones far out of range."""
+    x = sample((5, 3, 7), dtype)
+    rows, columns = (
+        slope.tensor([[4, 0, 4], [-(2**40), 2, 2**40]]),
+        slope.tensor([[1, 6, 1], [6, 0, 1]]),
+    )
+    for indices, axes in [([rows], (0,)), ([rows, columns], (0, 2)), ([slope.tensor(2)], (1,))]:
+        yield applied(p.gather, x, *indices, axes=axes)
+        updates = sample(p.gather.infer(*map(to_value, (x, *indices)), axes=axes)[0], dtype, 1)
+        modes = ["set", "add", "mul", "min", "max"] if len(axes) == 2 else ["set", "add"]
+        for mode in modes:
+            if dtype.kind != "b" or mode not in ("add", "mul"):
+                yield applied(p.scatter, x, updates, *indices, axes=axes, mode=mode, ulps=1)
+
+
+def products(dtype: slope.DType) -> Iterator[Case]:
+    """Matrix products at sizes that are no multiple of a tile, and convolutions."""
+    if dtype.kind == "b":
+        return
+    none = ((), ())
+    for a, b, contract, batch in [
+        ((37, 53), (53, 41), ((1,), (0,)), none),
+        ((53, 37), (41, 53), ((0,), (1,)), none),
+        ((3, 29, 31), (31, 3, 43), ((2,), (0,)), ((0,), (1,))),
+        ((5, 3, 7), (7, 2, 5), ((0, 2), (2, 0)), none),
+        ((131, 67), (67,), ((1,), (0,)), none),
+        ((67,), (67, 131), ((0,), (0,)), none),
+        ((13,), (13,), ((0,), (0,)), none),
+        ((3,), (1, 5), none, none),
+    ]:
+        operands = sample(a, dtype), sample(b, dtype, 1)
+        yield applied(p.dot_general, *operands, contract=contract, batch=batch, ulps=1)
+    for image, kernel, stride, padding, dilation, groups in [
+        ((2, 3, 7, 9), (5, 3, 3, 3), (1, 1), ((1, 1), (1, 1)), (1, 1), 1),
+        ((1, 4, 13), (6, 2, 3), (2,), ((3, -1),), (2,), 2),
+    ]:
+        x, w = sample(image, dtype), sample(kernel, dtype, 1)
+        geometry: Any = {
+            "stride": stride,
+            "padding": padding,
+            "dilation": dilation,
+            "groups": groups,
+        }
+        y = sample(p.conv.infer(to_value(x), to_value(w), **geometry)[0], dtype, 2)
+        yield applied(p.conv, x, w, **geometry, ulps=1)
+        yield applied(p.conv_input, w, y, size=image[2:], **geometry, ulps=1)
+        yield applied(p.conv_weight, x, y, size=kernel[2:], **geometry, ulps=1)
+
+
+def _on_tensors(name: str, fn: Callable[..., Any], *args: slope.Tensor) -> Case:
+    def flat(*values: Value) -> list[Value]:
+        return list(map(to_value, slope.tree_flatten(fn(*map(to_tensor, values)))[0]))
+
+    return Case(name, flat, args, ulps=4, scale=1, zeros=False)
+
+
+def control(dtype: slope.DType) -> Iterator[Case]:
+    """Branches and loops, nested, with carries that swap and results that are operands."""
+    xs, x, n = sample((5, 3), dtype), sample((3,), dtype), slope.tensor(3)
+
+    def swap(carry: Any, row: Any) -> Any:
+        return (carry[1], slope.maximum(carry[0], row)), (carry[0], row.flip(0))
+
+    def count(n: Any, x: Any) -> Any:
+        return slope.while_loop(lambda c: c[0] < n, lambda c: (c[0] + 1, c[1].roll(1)), (0, x))
+
+    def choose(n: Any, x: Any, xs: Any) -> Any:
+        return slope.cond(n > 2, lambda: (x, xs.flip(0)), lambda: (x.flip(0), xs))
+
+    def nested(n: Any, x: Any, xs: Any) -> Any:
+        def step(i: Any, row: Any) -> Any:
+            return i + 1, slope.cond(i < n, lambda: count(i, row)[1], lambda: x)
+
+        return slope.scan(step, 0, xs)
+
+    yield _on_tensors("scan", lambda x, xs: slope.scan(swap, (x, xs[0]), xs), x, xs)
+    yield _on_tensors(
+        "reversed scan", lambda x, xs: slope.scan(swap, (x, x), xs, reverse=True), x, xs
+    )
+    yield _on_tensors("while", count, n + 1, x)
+    yield _on_tensors("while that never starts", count, n * 0, x)
+    yield _on_tensors("cond that holds", choose, n, x, xs)
+    yield _on_tensors("cond that fails", choose, n - 1, x, xs)
+    yield _on_tensors("while in cond in scan", nested, n, x, xs)
+
+
+def edge_shapes(dtype: slope.DType) -> Iterator[Case]:
+    """Operands that are 0-d, empty or of size 1."""
+    none, at = ((), ()), slope.tensor([0, 0])
+    for shape in [(), (0,), (1,), (3, 0), (1, 1)]:
+        x, axes = sample(shape, dtype), tuple(range(len(shape)))
+        yield applied(p.maximum, x, sample((), dtype, 1))
+        yield applied(p.select, sample((), slope.bool), x, sample(shape, dtype, 1))
+        yield applied(p.cast, x, dtype=slope.int16)
+        yield applied(p.broadcast, x, shape=(*shape, 2), axes=axes)
+        yield applied(p.reshape, x, shape=(1, *shape))
+        if dtype.kind != "b":
+            yield applied(p.reduce_sum, x, axes=axes[-1:], ulps=1)
+            yield applied(p.reduce_prod, x, axes=axes, ulps=1)
+            yield applied(p.dot_general, x, x, contract=(axes[-1:],) * 2, batch=none, ulps=1)
+        if shape:
+            yield applied(p.concatenate, x, sample((*shape[:-1], 2), dtype), axis=len(shape) - 1)
+            yield applied(
+                p.pad, x, starts=axes, shape=(3,) * len(shape), steps=(1,) * len(shape), fill=1
+            )
+            yield applied(p.argsort, x, count=shape[-1], descending=False)
+            index = at if shape[0] else at[:0]
+            yield applied(p.gather, x, index, axes=(0,))
+            updates = sample((*index.shape, *shape[1:]), dtype, 1)
+            yield applied(p.scatter, x, updates, index, axes=(0,), mode="set")
+
+
+def long_sums(dtype: slope.DType) -> Iterator[Case]:
+    """Sums that are several percent off if the terms are added one after another."""
+    if dtype is slope.float32:
+        tenths = slope.full((1_000_003, 2), 0.1)
+        yield applied(p.reduce_sum, tenths, axes=(0,), ulps=512)
+        yield applied(p.reduce_sum, tenths, axes=(0, 1), ulps=512)
+        yield applied(p.cumsum, tenths[:100_003, 0], axis=0, ulps=512)

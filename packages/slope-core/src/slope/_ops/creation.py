@@ -12,8 +12,8 @@ from slope._primitives.elementwise import eq, maximum, select, size_as, to_dtype
 from slope._primitives.markers import copy
 from slope._primitives.shape import positions
 from slope._tensor import tensor as handles
-from slope._tensor.arguments import as_extent, as_shape, check_device, unpacked
-from slope._tensor.operands import TensorLike, broadcast_to, promoted, value_of, wrap
+from slope._tensor.arguments import as_extent, as_shape, check_device, listed
+from slope._tensor.operands import TensorLike, broadcast_to, promoted, scalar_of, value_of, wrap
 from slope._tensor.override import overridable
 
 if TYPE_CHECKING:
@@ -45,15 +45,17 @@ def full(
 
 
 @overridable
-def zeros(*size: Any, dtype: Any = None, device: str | None = None) -> Tensor:
+def zeros(*sizes: Any, size: Any = None, dtype: Any = None, device: str | None = None) -> Tensor:
     """Zeros, by default float32."""
-    return full(as_shape("zeros", unpacked(size)), 0, dtype=chosen("zeros", dtype, device, float32))
+    shape = as_shape("zeros", listed("zeros", sizes, size))
+    return full(shape, 0, dtype=chosen("zeros", dtype, device, float32))
 
 
 @overridable
-def ones(*size: Any, dtype: Any = None, device: str | None = None) -> Tensor:
+def ones(*sizes: Any, size: Any = None, dtype: Any = None, device: str | None = None) -> Tensor:
     """Ones, by default float32."""
-    return full(as_shape("ones", unpacked(size)), 1, dtype=chosen("ones", dtype, device, float32))
+    shape = as_shape("ones", listed("ones", sizes, size))
+    return full(shape, 1, dtype=chosen("ones", dtype, device, float32))
 
 
 @overridable
@@ -87,10 +89,17 @@ def eye(n: int, m: int | None = None, *, dtype: Any = None, device: str | None =
 
 @overridable
 def arange(
-    start: Any, end: Any = None, step: Any = 1, *, dtype: Any = None, device: str | None = None
+    start: Any = None,
+    end: Any = None,
+    step: Any = 1,
+    *,
+    dtype: Any = None,
+    device: str | None = None,
 ) -> Tensor:
     """From `start`, or 0, up to but not including `end`; int64 if all three are ints."""
-    given = (0, start, step) if end is None else (start, end, step)
+    if start is None and end is None:
+        raise TypeError("arange: give at least the end.")
+    given = (0, start, step) if end is None else (0 if start is None else start, end, step)
     remedy = "Its length must be static: write start + slope.arange(n) with a Python int n."
     numbers = [
         x._only_element("arange", remedy) if isinstance(x, handles.Tensor) else x for x in given
@@ -114,8 +123,8 @@ def linspace(
     """`steps` evenly spaced values, with both ends exact."""
     natural = promoted("linspace", start, end, at_least="f")[0].dtype
     exact = dtypes.promote_types(natural, float64)
-    a, b = value_of("linspace", start, exact), value_of("linspace", end, exact)
-    line = positions(as_shape("linspace", steps), 0)
+    a, b = (scalar_of("linspace", "each end", x, exact) for x in (start, end))
+    line = positions(as_shape("linspace", [steps]), 0)
     gaps = maximum(size_as(line.shape[0], int64) - 1, 1)
     out = select(eq(line, gaps), b, a + to_dtype(line, exact) * ((b - a) / to_dtype(gaps, exact)))
     return wrap(to_dtype(out, chosen("linspace", dtype, device, natural)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from slope._base import dtypes
 from slope._base.dispatch import Values
@@ -18,6 +18,7 @@ from slope._tensor.operands import (
     TensorLike,
     aligned,
     floating,
+    paired,
     promoted,
     value_of,
     weak,
@@ -30,14 +31,29 @@ if TYPE_CHECKING:
     from slope._tensor.tensor import Tensor
 
 
-def _pair(
-    op: str, x: TensorLike, y: TensorLike, at_least: str = "b", wraps: bool = False
-) -> Values:
-    return aligned(op, promoted(op, x, y, at_least=at_least, wraps=wraps))
+def _apply(op: str, primitive: Elementwise, values: Values) -> Tensor:
+    if values[0].dtype.kind not in primitive.kinds:
+        check_kind(op, values[0], primitive.kinds)  # so that the error names the op
+    return wrap(primitive.bind(values, {}))
 
 
-def _binary(op: str, primitive: Elementwise, x: TensorLike, y: TensorLike, **how: Any) -> Tensor:
-    return wrap(primitive.bind(_pair(op, x, y, **how), {}))
+def _binary(
+    op: str,
+    primitive: Elementwise,
+    x: TensorLike,
+    y: TensorLike,
+    at_least: str = "b",
+    wraps: bool = False,
+) -> Tensor:
+    return _apply(op, primitive, paired(op, x, y, at_least, wraps))
+
+
+def _scaled(op: str, x: TensorLike, y: TensorLike, alpha: TensorLike) -> Values:
+    """`x` and `alpha * y`, in the dtype that the three have in common."""
+    if alpha is None:
+        return paired(op, x, y, "b", True)
+    first, second, scale = map(wrap, promoted(op, x, y, alpha, wraps=True))
+    return paired(op, first, mul(second, scale))
 
 
 def _real_function(primitive: Elementwise, x: TensorLike) -> Tensor:
@@ -53,11 +69,13 @@ def _comparison(op: str, primitive: Elementwise, x: TensorLike, y: TensorLike) -
     try:
         return _binary(op, primitive, x, y)
     except OverflowError:
+        others = [value_of(op, side) for side in (x, y) if not weak(side)]
+        if any(other.dtype.kind in "fc" for other in others):
+            raise
         # An int beyond the dtype's range compares with every element as it does with 0.
         a, b = (side if weak(side) else 0 for side in (x, y))
         answer = {p.eq: a == b, p.ne: a != b, p.lt: a < b, p.le: a <= b}[primitive]
-        shape = () if weak(x) and weak(y) else value_of(op, y if weak(x) else x).shape
-        return wrap(full(shape, answer, dtypes.bool_))
+        return wrap(full(others[0].shape if others else (), answer, dtypes.bool_))
 
 
 def _logical(op: str, primitive: Elementwise, *xs: TensorLike) -> Tensor:
@@ -73,20 +91,20 @@ def _sign_bit(x: Value) -> Value:
 @overridable
 def add(input: TensorLike, other: TensorLike, *, alpha: TensorLike = None) -> Tensor:
     """`input + alpha * other`; for bools, their logical or."""
-    values = _pair("add", input, other if alpha is None else other * alpha, wraps=True)
+    values = _scaled("add", input, other, alpha)
     return wrap((p.bit_or if values[0].dtype.kind == "b" else p.add).bind(values, {}))
 
 
 @overridable
 def sub(input: TensorLike, other: TensorLike, *, alpha: TensorLike = None) -> Tensor:
     """`input - alpha * other`."""
-    return _binary("sub", p.sub, input, other if alpha is None else other * alpha, wraps=True)
+    return _apply("sub", p.sub, _scaled("sub", input, other, alpha))
 
 
 @overridable
 def mul(input: TensorLike, other: TensorLike) -> Tensor:
     """`input * other`; for bools, their logical and."""
-    values = _pair("mul", input, other, wraps=True)
+    values = paired("mul", input, other, "b", True)
     return wrap((p.bit_and if values[0].dtype.kind == "b" else p.mul).bind(values, {}))
 
 
@@ -104,7 +122,8 @@ def div(input: TensorLike, other: TensorLike, *, rounding_mode: str | None = Non
 @overridable
 def fmod(input: TensorLike, other: TensorLike) -> Tensor:
     """The remainder that has the sign of `input`."""
-    x, y = _pair("fmod", input, other)
+    x, y = paired("fmod", input, other)
+    check_kind("fmod", x, "uif")
     if x.dtype.kind != "f":
         return wrap(select(p.eq(y, 0), 0, x - x / y * y))
     size = p.remainder(select(_sign_bit(x), -x, x), p.absolute(y))
@@ -114,7 +133,7 @@ def fmod(input: TensorLike, other: TensorLike) -> Tensor:
 @overridable
 def pow(input: TensorLike, exponent: TensorLike) -> Tensor:
     """`input ** exponent`. For integers, a negative power in a tensor truncates towards 0."""
-    x, y = _pair("pow", input, exponent)
+    x, y = paired("pow", input, exponent)
     if isinstance(y, Literal) and weak(exponent) and x.dtype.kind != "b":
         if x.dtype.kind == "i" and y.number < 0:
             raise DTypeError(f"pow: {x.dtype} has no negative powers. Cast it with .float().")
@@ -164,19 +183,21 @@ def round(input: TensorLike, *, decimals: int = 0) -> Tensor:
     """The nearest whole number, or multiple of `10 ** -decimals`. Ties go to the even one."""
     if as_int("round", "decimals", decimals) == 0:
         return _rounding(p.round_even, input)
-    x, scale = value_of("round", input), 10.0 ** max(decimals, -decimals)
+    x, scale = value_of("round", input), float(f"1e{max(decimals, -decimals)}")
     check_kind(p.round_even, x, "fc")
     wide = to_dtype(x, dtypes.promote_types(x.dtype, dtypes.float32))
-    wide = (
-        p.round_even(wide * scale) / scale if decimals > 0 else p.round_even(wide / scale) * scale
-    )
+    if decimals > 0:
+        wide = p.round_even(wide * scale) / scale
+    else:
+        wide = p.round_even(wide / scale) * scale
     return wrap(to_dtype(wide, x.dtype))
 
 
 @overridable
 def copysign(input: TensorLike, other: TensorLike) -> Tensor:
     """The magnitude of `input` with the sign of `other`."""
-    x, y = _pair("copysign", input, other, at_least="f")
+    x, y = paired("copysign", input, other, "f")
+    check_kind("copysign", x, "f")
     return wrap(select(_sign_bit(x) ^ _sign_bit(y), -x, x))
 
 
@@ -187,6 +208,7 @@ def clamp(input: TensorLike, min: TensorLike = None, max: TensorLike = None) -> 
     if not bounds:
         raise ValueError("clamp: give min, max or both.")
     x, *limits = aligned("clamp", promoted("clamp", input, *bounds))
+    check_kind("clamp", x, "buif")
     if min is not None:
         x = select((x < limits[0]) | p.ne(limits[0], limits[0]), limits[0], x)
     if max is not None:
@@ -194,17 +216,24 @@ def clamp(input: TensorLike, min: TensorLike = None, max: TensorLike = None) -> 
     return wrap(x)
 
 
-def _mask(op: str, mask: TensorLike) -> Value:
+def as_mask(op: str, mask: TensorLike) -> Value:
+    """The value of a bool tensor."""
     value = value_of(op, mask)
     if value.dtype.kind != "b":
         raise DTypeError(f"{op}: the condition must be bool, not {value.dtype}. Compare it with 0.")
     return value
 
 
+@overload
+def where(condition: TensorLike) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: TensorLike, input: TensorLike, other: TensorLike) -> Tensor: ...
 @overridable
-def where(condition: TensorLike, input: TensorLike, other: TensorLike) -> Tensor:
-    """`input` where the condition holds, and `other` elsewhere."""
-    values = [_mask("where", condition), *promoted("where", input, other)]
+def where(condition: TensorLike, input: TensorLike = None, other: TensorLike = None) -> Any:
+    """`input` where the condition holds, and `other` elsewhere. With neither, `nonzero`'s tuple."""
+    if input is None and other is None:
+        return wrap(value_of("where", condition)).nonzero(as_tuple=True)
+    values = [as_mask("where", condition), *promoted("where", input, other)]
     return wrap(select(*aligned("where", values)))
 
 
@@ -212,7 +241,7 @@ def where(condition: TensorLike, input: TensorLike, other: TensorLike) -> Tensor
 def masked_fill(input: TensorLike, mask: TensorLike, value: TensorLike) -> Tensor:
     """`input` with `value`, cast to its dtype, where the mask holds."""
     x = value_of("masked_fill", input)
-    values = [_mask("masked_fill", mask), value_of("masked_fill", value, x.dtype), x]
+    values = [as_mask("masked_fill", mask), value_of("masked_fill", value, x.dtype), x]
     return wrap(select(*aligned("masked_fill", values)))
 
 
@@ -247,7 +276,9 @@ def isclose(
     equal_nan: bool = False,
 ) -> Tensor:
     """Where `abs(input - other) <= atol + rtol * abs(other)`, or the two are equal."""
-    x, y = map(wrap, promoted("isclose", input, other, at_least="f"))
+    values = paired("isclose", input, other)
+    exact = values[0].dtype if values[0].dtype.kind in "fc" else dtypes.float64
+    x, y = (wrap(to_dtype(value, exact)) for value in values)
     close = (x == y) | ((abs(x - y) <= atol + rtol * abs(y)) & isfinite(x - y))
     result: Tensor = close | (isnan(x) & isnan(y)) if equal_nan else close
     return result
@@ -256,7 +287,9 @@ def isclose(
 @overridable
 def signbit(input: TensorLike) -> Tensor:
     """Where the sign bit is set, as it is for -0.0."""
-    return wrap(_sign_bit(value_of("signbit", input)))
+    x = value_of("signbit", input)
+    check_kind("signbit", x, "buif")
+    return wrap(_sign_bit(x))
 
 
 @overridable
@@ -340,7 +373,7 @@ def relu(input: TensorLike) -> Tensor:
 @overridable
 def bitwise_not(input: TensorLike) -> Tensor:
     """`~input`, for bools and integers."""
-    return wrap(p.bit_not(value_of("bitwise_not", input)))
+    return _apply("bitwise_not", p.bit_not, [value_of("bitwise_not", input)])
 
 
 @overridable

@@ -8,7 +8,7 @@ from slope._base import dtypes
 from slope._base.sizes import Extent, Shape, Size, numel, surely_at_most
 from slope._base.values import Value
 from slope._ops import elementwise as ops
-from slope._ops.lookup import as_index, checked, combined
+from slope._ops.lookup import as_index, as_updates, checked, combined
 from slope._ops.selection import true_coordinates
 from slope._primitives.elementwise import select, size_as
 from slope._primitives.families import inverse, others
@@ -62,13 +62,11 @@ def _run(index: slice, size: Extent) -> _Run:
         start = bound(index.start, high)
         distance = start - bound(index.stop, low)
     count = (distance + abs(step) - 1) // abs(step) if distance >= 0 else 0
-    if count == 0:
-        return _Run(0, 0)
-    return (
-        _Run(start, count, step)
-        if step > 0
-        else _Run(start + (count - 1) * step, count, -step, True)
-    )
+    if count in (0, 1):
+        return _Run(start * count, count)
+    if step > 0:
+        return _Run(start, count, step)
+    return _Run(start + (count - 1) * step, count, -step, True)
 
 
 def _entry(item: Any) -> Any:
@@ -81,16 +79,16 @@ def _entry(item: Any) -> Any:
         value = value_of("indexing", item)
         if value.dtype.kind == "b":
             return value
-        if value.dtype.kind in "ui" or (isinstance(item, list | tuple) and 0 in value.shape):
-            scalar = is_array(item) and not value.shape
-            return (
-                int(item) if scalar else as_index("indexing", item if 0 in value.shape else value)
-            )  # type: ignore[arg-type]
+        if isinstance(item, list | tuple) and 0 in value.shape:
+            return as_index("indexing", item)
+        if value.dtype.kind in "ui":
+            return int(item) if is_array(item) and not value.shape else as_index("indexing", value)
         item = value.dtype
     elif hasattr(item, "__index__"):
         return item.__index__()
     raise IndexError(
-        f"indexing: {item!r} is not an index. Use ints, slices, None, ..., masks and integer tensors."
+        f"indexing: {item!r} is not an index. Use ints, slices, None, ..., masks and integer "
+        "tensors."
     )
 
 
@@ -104,10 +102,11 @@ def _entries(index: Any, shape: Shape) -> list[tuple[Any, int]]:
     widths = [0 if e is None or e is ... else e.ndim if _is_mask(e) else 1 for e in entries]
     spare, dots = len(shape) - sum(widths), sum(entry is ... for entry in entries)
     if spare < 0 or dots > 1:
-        raise IndexError(
-            f"indexing: {'too many indices' if spare < 0 else 'more than one ...'} for shape {shape}."
-        )
-    result, axis = [], 0
+        fault = "too many indices" if spare < 0 else "more than one ..."
+        raise IndexError(f"indexing: {fault} for shape {shape}.")
+    result: list[tuple[Any, int]] = []
+    axis = 0
+    entry: Any
     for entry, width in zip(entries if dots else [*entries, ...], [*widths, 0], strict=False):
         if _is_mask(entry) and entry.shape != shape[axis : axis + width]:
             raise IndexError(
@@ -248,7 +247,7 @@ def _combine(old: Value, new: Value, mode: str) -> Value:
     if mode == "set":
         return new
     op = {"add": ops.add, "mul": ops.mul, "min": ops.minimum, "max": ops.maximum}[mode]
-    return op(wrap(old), wrap(new))._value  # type: ignore[operator,no-any-return]
+    return op(wrap(old), wrap(new))._value
 
 
 def _through_mask(
@@ -270,7 +269,9 @@ def _through_mask(
     plan = _Plan([*earlier, *((slice(None), axis + i) for i in range(mask.ndim)), *later], x.shape)
     old = plan.read(x)
     chosen = broadcast(mask, shape=old.shape, axes=tuple(range(first, first + mask.ndim)))
-    new = _combine(old, broadcast_to("assignment", value, old.shape), mode)
+    # An infinity that is not chosen must not reach the factor's gradient as 0 * inf.
+    safe = select(chosen, old, 0) if mode == "mul" else old
+    new = _combine(safe, broadcast_to("assignment", value, old.shape), mode)
     return plan.write(x, select(chosen, new, old), "set")
 
 
@@ -287,7 +288,7 @@ def indexed(input: TensorLike, index: Any) -> Tensor:
 def assigned(input: TensorLike, index: Any, value: TensorLike, mode: str) -> Tensor:
     """`input.at[index]` combined with `value` by "set", "add", "mul", "min" or "max"."""
     x = value_of("assignment", input)
-    new, entries = value_of("assignment", value, x.dtype), _entries(index, x.shape)
+    new, entries = as_updates("assignment", value, x, mode), _entries(index, x.shape)
     if (result := _through_mask(x, entries, new, mode)) is not None:
         return wrap(result)
     plan = _Plan(entries, x.shape)
@@ -297,7 +298,7 @@ def assigned(input: TensorLike, index: Any, value: TensorLike, mode: str) -> Ten
 
 
 class Place:
-    """`x.at[index]`. Each method returns a new tensor, with the value cast to the dtype of `x`."""
+    """`x.at[index]`. Each method returns a new tensor of the dtype of `x`."""
 
     __slots__ = ("_index", "_tensor")
 

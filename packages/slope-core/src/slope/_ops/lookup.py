@@ -25,7 +25,7 @@ from slope._primitives.shape import (
     strided_slice,
 )
 from slope._tensor.arguments import as_axis, as_extent, as_int, as_shape, one_of
-from slope._tensor.operands import TensorLike, broadcast_to, value_of, weak, wrap
+from slope._tensor.operands import TensorLike, broadcast_to, scalar_of, value_of, weak, wrap
 from slope._tensor.override import overridable
 from slope.errors import DTypeError, ShapeError
 
@@ -51,6 +51,18 @@ def checked(op: str, index: Value, size: Extent, *, negative: bool = False) -> V
     message = f"{op}: the index {{}} is out of range for a size of {size}."
     check.bind([bad, index], {"error": IndexError, "message": message})
     return select(index < 0, index + limit, index) if negative else index
+
+
+def as_updates(op: str, updates: TensorLike, x: Value, mode: str) -> Value:
+    """What is to be written into `x`, in its dtype. Only "set" may drop a fraction."""
+    if mode != "set" and x.dtype.kind in "bui":
+        scalar = weak(updates)
+        given = scalar[1] if scalar else value_of(op, updates).dtype
+        if given.kind == "f":
+            raise DTypeError(
+                f"{op}: combining {given} into {x.dtype} would drop its fraction. Cast one of them."
+            )
+    return value_of(op, updates, x.dtype)
 
 
 def combined(x: Value, updates: Value, indices: Values, axes: Axes, mode: str) -> Value:
@@ -92,7 +104,7 @@ def _scatter(
 ) -> Tensor:
     whole = value_of(op, input)
     x, at, axis = _elementwise_index(op, whole, dim, index)
-    updates = value_of(op, src, x.dtype)
+    updates = as_updates(op, src, x, mode)
     if not updates.shape:
         updates = expand_scalar(updates, at.shape)
     elif updates.ndim != at.ndim or any(
@@ -116,6 +128,8 @@ def scatter(
 ) -> Tensor:
     """The inverse of `gather`: write `src` at `index`. The last write to an element wins."""
     one_of("scatter", "reduce", reduce, (None, "add", "multiply"))
+    if (src is None) == (value is None):
+        raise TypeError("scatter: give either src or value.")
     mode = {None: "set", "add": "add", "multiply": "mul"}[reduce]
     return _scatter("scatter", input, dim, index, value if src is None else src, mode)
 
@@ -155,10 +169,8 @@ def take(
         return wrap(rows_at(x, checked("take", at, x.shape[axis], negative=True), axis))
     if mode == "clip":
         return wrap(rows_at(x, clamped(at, 0, size - 1), axis))
-    fill, shape = (
-        value_of("take", fill_value, x.dtype),
-        (*x.shape[:axis], *at.shape, *x.shape[axis + 1 :]),
-    )
+    fill = scalar_of("take", "fill_value", fill_value, x.dtype)
+    shape = (*x.shape[:axis], *at.shape, *x.shape[axis + 1 :])
     if x.shape[axis] == 0:
         return wrap(broadcast_to("take", fill, shape))
     inside = broadcast(
@@ -187,7 +199,10 @@ def one_hot(input: TensorLike, num_classes: int = -1) -> Tensor:
     """A new last dim with 1 at each index, in int64. `num_classes` is needed under jit."""
     at, count = as_index("one_hot", input), as_extent("one_hot", num_classes)
     if count == -1:
+        if 0 in at.shape:
+            raise ShapeError(f"one_hot: shape {at.shape} has no largest index. Pass num_classes.")
         count = wrap(at).max()._only_element("one_hot", "Pass num_classes.") + 1
+        count = max(count, 0)
     shape = (*at.shape, *as_shape("one_hot", count))
     hot = eq(restore(checked("one_hot", at, count), shape, (at.ndim,)), positions(shape, at.ndim))
     return wrap(to_dtype(hot, int64))
@@ -227,7 +242,7 @@ def scatter_nd(input: TensorLike, indices: TensorLike, updates: TensorLike) -> T
     x = value_of("scatter_nd", input)
     parts = _coordinates("scatter_nd", as_index("scatter_nd", indices), x.shape)
     shape = parts[0].shape + x.shape[len(parts) :]
-    added = broadcast_to("scatter_nd", value_of("scatter_nd", updates, x.dtype), shape)
+    added = broadcast_to("scatter_nd", as_updates("scatter_nd", updates, x, "add"), shape)
     return wrap(combined(x, added, parts, tuple(range(len(parts))), "add"))
 
 
@@ -245,19 +260,28 @@ def count_not_above(bounds: Value, values: Value) -> Value:
 @overridable
 def repeat_interleave(
     input: TensorLike,
-    repeats: TensorLike,
+    repeats: TensorLike = None,
     dim: int | None = None,
     *,
     output_size: int | None = None,
 ) -> Tensor:
-    """Repeat each slice along `dim`, or each element. Under jit, a tensor needs `output_size`."""
+    """Repeat each slice along `dim`, or each element. Under jit, a tensor needs `output_size`.
+
+    A single argument holds the repeats, and what is repeated is each one's position.
+    """
     op = "repeat_interleave"
     x = value_of(op, input)
+    if repeats is None:
+        x, repeats = positions((numel(x.shape),), 0), wrap(x)
     axis = 0 if dim is None else as_axis(op, dim, x.ndim)
     x = reshaped(x, (numel(x.shape),)) if dim is None or not x.shape else x
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if weak(repeats):
         (count,) = as_shape(op, repeats)
+        if output_size is not None and as_extent(op, output_size) != size * count:
+            raise ValueError(
+                f"{op}: the repeats add up to {size * count}, but output_size is {output_size}."
+            )
         spread = restore(x, (*before, size, count, *after), (axis + 1,))
         return wrap(reshaped(spread, (*before, size * count, *after)))
     counts = broadcast_to(op, as_index(op, repeats), (size,))
@@ -265,7 +289,7 @@ def repeat_interleave(
     total = wrap(counts).sum()
     if output_size is None:
         output_size = total._only_element(op, "Pass output_size.")
-    length = as_extent(op, output_size)
+    (length,) = as_shape(op, [output_size])
     message = f"{op}: the repeats add up to {{}}, but output_size is {length}."
     check.bind([(total != length)._value, total._value], {"error": ValueError, "message": message})
     ends = wrap(counts).cumsum(0)._value

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from slope._base import dtypes
-from slope._base.sizes import Extent
+from slope._base.sizes import Extent, surely_at_most
 from slope._base.values import Literal, Value
 from slope._primitives.elementwise import select
 from slope._primitives.shape import concatenate, flip, full, narrow, padded, replaced
-from slope._tensor.arguments import as_extent, one_of
-from slope._tensor.operands import TensorLike, broadcast_to, value_of, wrap
+from slope._tensor.arguments import as_extent, one_of, unpacked
+from slope._tensor.operands import TensorLike, broadcast_to, scalar_of, value_of, wrap
 from slope._tensor.override import overridable
 from slope.errors import ShapeError
 
@@ -22,11 +22,7 @@ Widths = Sequence[tuple[Extent, Extent]]
 
 
 def _constant(op: str, x: Value, widths: Widths, value: TensorLike) -> Tensor:
-    fill = value_of(op, value, x.dtype)
-    if fill.shape:
-        raise ShapeError(
-            f"{op}: the value to pad with must be a scalar, not of shape {fill.shape}."
-        )
+    fill = scalar_of(op, "the value to pad with", value, x.dtype)
     if isinstance(fill, Literal):
         return wrap(padded(x, widths, fill.number))
     inside = padded(full(x.shape, True, dtypes.bool_), widths, False)
@@ -40,9 +36,7 @@ def _from_edges(x: Value, axis: int, before: int, after: int, mode: str) -> Valu
     x = cropped(x) if mode == "circular" else x
     size, left, right = x.shape[axis], max(before, 0), max(after, 0)
     if left or right:
-        reach = {"reflect": max(left, right) + 1, "circular": max(left, right), "replicate": 1}[
-            mode
-        ]
+        reach = 1 if mode == "replicate" else max(left, right) + (mode == "reflect")
         if size < reach:
             raise ShapeError(
                 f"pad: {mode} padding of ({before}, {after}) needs a size of at least {reach} in "
@@ -70,7 +64,7 @@ def pad(
 
     `mode` is "constant" (with `value`, 0 by default), "reflect", "replicate" or "circular".
     """
-    x, flat = value_of("pad", input), [as_extent("pad", width) for width in pad]
+    x, flat = value_of("pad", input), [as_extent("pad", width) for width in unpacked([pad])]
     one_of("pad", "mode", mode, ("constant", "reflect", "replicate", "circular"))
     widths = list(zip(flat[::2], flat[1::2], strict=False))[::-1]
     first = x.ndim - len(widths)
@@ -109,5 +103,10 @@ def padslice(
         start, stop = (0, size) if bounds is None else (as_extent("padslice", n) for n in bounds)
         if stop < start:
             raise ShapeError(f"padslice: the window {bounds} ends before it starts.")
+        # A window that lies wholly outside moves up to the edge, so that distance costs nothing.
+        if surely_at_most(size, start):
+            start, stop = size, stop - start + size
+        elif surely_at_most(stop, 0):
+            start, stop = start - stop, 0
         widths.append((-start, stop - size))
     return _constant("padslice", x, widths, value)

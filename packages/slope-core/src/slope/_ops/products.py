@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from slope._base.sizes import Extent, numel
 from slope._base.values import Value
-from slope._primitives.families import others
+from slope._primitives.families import check_kind, others
 from slope._primitives.indexing import gather
 from slope._primitives.products import dot_general
 from slope._primitives.shape import permuted, positions, reduce_sum, reshaped, restore
@@ -111,9 +111,15 @@ def _best_order(inputs: tuple[Labels, ...], output: Labels, sizes: Any) -> Any:
 
 
 def _contract(op: str, terms: list[_Term], output: Labels) -> Value:
+    check_kind(op, terms[0].value, "uifc")
     sizes: dict[Hashable, Extent] = {}
     for term in terms:
         for label, size in zip(term.labels, term.value.shape, strict=True):
+            if size != term.value.shape[term.labels.index(label)]:
+                raise ShapeError(
+                    f"{op}: the subscript {label} is repeated in shape {term.value.shape}, so its "
+                    "sizes there must be equal."
+                )
             if sizes.get(label, 1) == 1:
                 sizes[label] = size
             elif size not in (1, sizes[label]):
@@ -196,11 +202,13 @@ def einsum(*args: Any) -> Tensor:
 def matmul(input: TensorLike, other: TensorLike) -> Tensor:
     """`input @ other`. A 1-d operand is a vector, and dims before the last two broadcast."""
     a, b = promoted("matmul", input, other)
+    check_kind("matmul", a, "uifc")
     inner = max(b.ndim - 2, 0)
     if not a.shape or not b.shape or a.shape[-1] != b.shape[inner]:
         raise ShapeError(
-            f"matmul: cannot multiply the shapes {a.shape} and {b.shape}: the last dim of the first "
-            "must equal the rows of the second. Transpose or reshape one, or use * for a scalar."
+            f"matmul: cannot multiply the shapes {a.shape} and {b.shape}: the last dim of the "
+            "first must equal the rows of the second. Transpose or reshape one, or use * for a "
+            "scalar."
         )
     if b.ndim <= 2 or a.ndim == 1:
         return wrap(dot_general(a, b, contract=((a.ndim - 1,), (inner,)), batch=_NO_BATCH))
@@ -220,9 +228,12 @@ def _vectors(op: str, input: TensorLike, other: TensorLike) -> list[Value]:
 
 
 @overridable
-def dot(input: TensorLike, other: TensorLike) -> Tensor:
+def dot(input: TensorLike, tensor: TensorLike) -> Tensor:
     """The inner product of two vectors."""
-    return matmul(*map(wrap, _vectors("dot", input, other)))
+    a, b = _vectors("dot", input, tensor)
+    if a.shape != b.shape:
+        raise ShapeError(f"dot: the shapes {a.shape} and {b.shape} must be equal.")
+    return wrap(_contract("dot", [_Term(a, ("i",)), _Term(b, ("i",))], ()))
 
 
 @overridable
@@ -241,6 +252,8 @@ def tensordot(a: TensorLike, b: TensorLike, dims: Any = 2) -> Tensor:
         if not 0 <= count <= min(x.ndim, y.ndim):
             raise ShapeError(f"tensordot: cannot contract {count} dims of {x.shape} and {y.shape}.")
         dims = list(range(x.ndim - count, x.ndim)), list(range(count))
+    if len(dims) != 2:
+        raise ShapeError(f"tensordot: dims must be an int or two lists of dims, not {dims}.")
     left, right = as_axes("tensordot", dims[0], x.ndim), as_axes("tensordot", dims[1], y.ndim)
     if len(left) != len(right):
         raise ShapeError(f"tensordot: the lists of dims {dims} must be equally long.")

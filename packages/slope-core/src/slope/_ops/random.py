@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from slope._base import dtypes
 from slope._base.dtypes import DType, float32, float64, int64, uint64
-from slope._base.sizes import Shape, numel
+from slope._base.sizes import Extent, Shape, numel
 from slope._base.values import Value
 from slope._ops.creation import chosen
 from slope._ops.lookup import count_not_above
@@ -18,7 +18,7 @@ from slope._primitives.markers import check, stop_gradient
 from slope._primitives.random import random_bits
 from slope._primitives.reductions import argsort, cumsum
 from slope._primitives.shape import full, narrow, reduce_sum, reshaped
-from slope._tensor.arguments import as_extent, as_shape, unpacked
+from slope._tensor.arguments import as_extent, as_shape, listed
 from slope._tensor.operands import TensorLike, broadcast_to, value_of, wrap
 from slope._tensor.override import overridable
 from slope._traces.stream import next_seed
@@ -46,17 +46,28 @@ def _float_dtype(op: str, dtype: Any, device: str | None) -> DType:
     return result
 
 
+def _check_range(op: str, low: Extent, high: Extent, dtype: DType) -> None:
+    """Raise unless the dtype holds every integer in [low, high) exactly."""
+    least, most = dtypes.limits(dtype)
+    if dtype.kind in "fc":
+        most = 2 ** (dtypes.fraction_bits(dtypes.real_part(dtype)) + 1)
+        least = -most
+    if any(isinstance(n, int) and not least <= n <= most for n in (low, high - 1)):
+        raise ValueError(f"{op}: {dtype} cannot hold all of [{low}, {high}). Use a wider dtype.")
+
+
 @overridable
-def rand(*size: Any, dtype: Any = None, device: str | None = None) -> Tensor:
+def rand(*sizes: Any, size: Any = None, dtype: Any = None, device: str | None = None) -> Tensor:
     """Uniform numbers in [0, 1)."""
     dtype = _float_dtype("rand", dtype, device)
-    return wrap(_fraction(_bits(as_shape("rand", unpacked(size))), dtype))
+    return wrap(_fraction(_bits(as_shape("rand", listed("rand", sizes, size))), dtype))
 
 
 @overridable
-def randn(*size: Any, dtype: Any = None, device: str | None = None) -> Tensor:
+def randn(*sizes: Any, size: Any = None, dtype: Any = None, device: str | None = None) -> Tensor:
     """Normal numbers with mean 0 and variance 1, by the Box-Muller method."""
-    dtype, shape = _float_dtype("randn", dtype, device), as_shape("randn", unpacked(size))
+    dtype = _float_dtype("randn", dtype, device)
+    shape = as_shape("randn", listed("randn", sizes, size))
     wide, bits = dtypes.promote_types(dtype, float32), _bits(shape)
     u, v = _fraction(bits, wide), _fraction(_bits(shape) if wide is float64 else bits << 32, wide)
     return wrap(to_dtype(p.sqrt(p.log(1 - u) * -2) * p.cos(v * (2 * math.pi)), dtype))
@@ -71,20 +82,18 @@ def randint(
     dtype: Any = None,
     device: str | None = None,
 ) -> Tensor:
-    """Uniform integers in [low, high). Write `randint(high, size)` or `randint(low, high, size)`."""
+    """Uniform integers in [low, high), as `randint(high, size)` or `randint(low, high, size)`."""
     if size is None:
         low, high, size = 0, low, high
     elif high is None:
         low, high = 0, low
     if not isinstance(size, list | tuple):
         raise TypeError(f"randint: the last argument is the shape, as a tuple, not {size!r}.")
-    dtype, low, high = (
-        chosen("randint", dtype, device, int64),
-        *(as_extent("randint", n) for n in (low, high)),
-    )
-    least, most = dtypes.limits(int64 if dtype.kind in "fc" else dtype)
-    if high <= low or any(isinstance(n, int) and not least <= n <= most for n in (low, high - 1)):
-        raise ValueError(f"randint: [{low}, {high}) must be a range of {dtype} that is not empty.")
+    dtype = chosen("randint", dtype, device, int64)
+    low, high = as_extent("randint", low), as_extent("randint", high)
+    if high <= low:
+        raise ValueError(f"randint: the range [{low}, {high}) is empty. Make high exceed low.")
+    _check_range("randint", low, high, dtype)
     bits = _bits(as_shape("randint", size))
     if high - low != 2**64:
         bits = p.remainder(bits, value_of("randint", high - low, uint64))
@@ -95,9 +104,10 @@ def randint(
 @overridable
 def randperm(n: int, *, dtype: Any = None, device: str | None = None) -> Tensor:
     """The integers below `n`, shuffled."""
-    shape = as_shape("randperm", n)
+    shape, dtype = as_shape("randperm", [n]), chosen("randperm", dtype, device, int64)
+    _check_range("randperm", 0, shape[0] or 1, dtype)
     order = argsort(_bits(shape), count=shape[0], descending=False)
-    return wrap(to_dtype(order, chosen("randperm", dtype, device, int64)))
+    return wrap(to_dtype(order, dtype))
 
 
 @overridable
@@ -117,7 +127,7 @@ def randn_like(input: TensorLike, *, dtype: Any = None, device: str | None = Non
 @overridable
 def randint_like(
     input: TensorLike,
-    low: int,
+    low: int = 0,
     high: int | None = None,
     *,
     dtype: Any = None,
@@ -147,7 +157,7 @@ def bernoulli(input: TensorLike, p: TensorLike = None) -> Tensor:
 @overridable
 def multinomial(input: TensorLike, num_samples: int, replacement: bool = False) -> Tensor:
     """Indices into the last dim, drawn in proportion to its weights."""
-    x, (count,) = value_of("multinomial", input), as_shape("multinomial", num_samples)
+    x, (count,) = value_of("multinomial", input), as_shape("multinomial", [num_samples])
     check_kind("multinomial", x, "f")
     if not x.shape or x.shape[-1] == 0 or not (replacement or count <= x.shape[-1]):
         raise ShapeError(

@@ -41,6 +41,8 @@ def _axes(op: str, dim: Dims, x: Value) -> Axes:
 
 
 def _kept(out: Value, x: Value, axes: Axes, keepdim: bool) -> Tensor:
+    if type(keepdim) is int:  # as in x.sum(0, 1)
+        raise TypeError(f"keepdim must be a bool, not {keepdim}. Give several dims as a tuple.")
     if keepdim:
         out = reshaped(out, [1 if axis in axes else size for axis, size in enumerate(x.shape)])
     return wrap(out)
@@ -146,32 +148,47 @@ def std(
     return _spread("std", input, dim, unbiased, keepdim, correction)
 
 
+def _extreme(op: str, primitive: Primitive, input: TensorLike, dim: Dims, keepdim: bool) -> Tensor:
+    x = value_of(op, input)
+    check_kind(op, x, "buif")
+    if builtins.any(x.shape[axis] == 0 for axis in _axes(op, dim, x)):
+        raise ShapeError(
+            f"{op}: shape {x.shape} has no elements to choose from with dim={dim}. Handle the "
+            "empty case before calling it."
+        )
+    return _reduce(op, primitive, x, dim, keepdim)
+
+
 @overridable
 def amax(input: TensorLike, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """The greatest value over `dim`, or of everything. Ties share the gradient equally."""
-    return _reduce("amax", r.reduce_max, value_of("amax", input), dim, keepdim)
+    return _extreme("amax", r.reduce_max, input, dim, keepdim)
 
 
 @overridable
 def amin(input: TensorLike, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """The least value over `dim`, or of everything. Ties share the gradient equally."""
-    return _reduce("amin", r.reduce_min, value_of("amin", input), dim, keepdim)
+    return _extreme("amin", r.reduce_min, input, dim, keepdim)
 
 
 def _is_operand(dim: Any) -> bool:
-    return isinstance(dim, handles.Tensor) or (is_array(dim) and dim.ndim > 0)
+    return isinstance(dim, handles.Tensor | float) or (is_array(dim) and dim.ndim > 0)
 
 
 @overridable
 def max(input: TensorLike, dim: Any = None, keepdim: bool = False) -> Tensor:
     """`amax`, so values only; with a tensor as the second argument, `maximum`."""
-    return ops.maximum(input, dim) if _is_operand(dim) else amax(input, dim, keepdim)
+    if _is_operand(dim):
+        return ops.maximum(input, dim)
+    return _extreme("max", r.reduce_max, input, dim, keepdim)
 
 
 @overridable
 def min(input: TensorLike, dim: Any = None, keepdim: bool = False) -> Tensor:
     """`amin`, so values only; with a tensor as the second argument, `minimum`."""
-    return ops.minimum(input, dim) if _is_operand(dim) else amin(input, dim, keepdim)
+    if _is_operand(dim):
+        return ops.minimum(input, dim)
+    return _extreme("min", r.reduce_min, input, dim, keepdim)
 
 
 def _position(primitive: Primitive, input: TensorLike, dim: int | None, keepdim: bool) -> Tensor:
@@ -318,6 +335,7 @@ def cumprod(input: TensorLike, dim: int, *, dtype: Any = None) -> Tensor:
 
 
 def _order(op: str, x: Value, dim: int, descending: bool, count: Any = None) -> tuple[Value, int]:
+    check_kind(op, x, "buif")
     axis = as_axis(op, dim, x.ndim)
     length = x.shape[axis] if x.shape else 1
     count = length if count is None else as_extent(op, count)

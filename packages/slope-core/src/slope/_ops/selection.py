@@ -9,9 +9,11 @@ from slope._base import dtypes
 from slope._base.dispatch import concrete
 from slope._base.sizes import numel
 from slope._base.values import Value
+from slope._ops.elementwise import as_mask
 from slope._ops.shape import cat, flatten, stack
 from slope._primitives.elementwise import remainder, to_dtype
-from slope._primitives.shape import full
+from slope._primitives.shape import full, positions
+from slope._tensor.arguments import as_axis
 from slope._tensor.operands import TensorLike, broadcast_to, common_shape, value_of, wrap
 from slope._tensor.override import overridable
 
@@ -42,10 +44,11 @@ def nonzero(input: TensorLike, *, as_tuple: bool = False) -> Any:
 @overridable
 def masked_select(input: TensorLike, mask: TensorLike) -> Tensor:
     """The elements at which the mask holds, after the two are broadcast together."""
-    values = [value_of("masked_select", x) for x in (input, mask)]
+    values = [value_of("masked_select", input), as_mask("masked_select", mask)]
     shape = common_shape("masked_select", [x.shape for x in values])
     x, chosen = (wrap(broadcast_to("masked_select", value, shape)) for value in values)
-    return x[chosen]
+    concrete(chosen._value, "masked_select", "Use slope.where(mask, x, 0), which keeps the shape.")
+    return x[chosen].clone()
 
 
 @overridable
@@ -54,18 +57,29 @@ def unique(
     sorted: bool = True,
     return_inverse: bool = False,
     return_counts: bool = False,
+    dim: int | None = None,
 ) -> Any:
-    """The distinct elements in ascending order; optionally each element's place among them, and
-    how often each occurs. Of equal elements, the first gets the gradient.
+    """The distinct elements, or slices along `dim`, in ascending order.
+
+    Optionally also each one's place among them, and how often each occurs. Of equal elements, the
+    first gets the gradient.
     """
     x = wrap(value_of("unique", input))
     concrete(x._value, "unique", "Keep the shape fixed: sort, and compare each with its neighbour.")
-    values, order = flatten(x).sort()
-    first = cat([wrap(full(values[:1].shape, True, dtypes.bool_)), values[1:] != values[:-1]])
-    results = [values[first].clone()]
+    axis = 0 if dim is None else as_axis("unique", dim, x.ndim)
+    slices = flatten(x) if dim is None or not x.shape else x.movedim(axis, 0)
+    count = slices.shape[0]
+    rows, order = slices.reshape(count, numel(slices.shape[1:])), wrap(positions((count,), 0))
+    for column in reversed(rows.unbind(1)):  # stable sorts, from the least significant key up
+        order = order[column[order].argsort()]
+    rows = rows[order]
+    changes = (rows[1:] != rows[:-1]).any(1)
+    first = cat([wrap(full(order[:1].shape, True, dtypes.bool_)), changes])
+    results = [slices[order[first]].movedim(0, axis)]
     if return_inverse:
-        results.append(order.at[order].set(first.cumsum(0) - 1).reshape(x.shape))
+        places = order.at[order].set(first.cumsum(0) - 1)
+        results.append(places.reshape(x.shape) if dim is None else places)
     if return_counts:
-        edges = cat([nonzero(first)[:, 0], [values.shape[0]]])
+        edges = cat([nonzero(first)[:, 0], [count]])
         results.append(edges[1:] - edges[:-1])
     return tuple(results) if len(results) > 1 else results[0]

@@ -8,12 +8,22 @@ from typing import TYPE_CHECKING, Any
 from slope._base.sizes import Extent, Size, numel
 from slope._base.values import Value
 from slope._primitives import shape as p
-from slope._primitives.elementwise import remainder, select, size_as
+from slope._primitives.elementwise import remainder, select, size_as, to_dtype
+from slope._primitives.families import check_kind
 from slope._primitives.indexing import gather
 from slope._primitives.shape import move_axis, permuted, positions, reshaped
 from slope._primitives.shape import narrow as cut
-from slope._tensor.arguments import Dims, as_axes, as_axis, as_extent, as_int, as_shape, unpacked
-from slope._tensor.operands import TensorLike, broadcast_to, promoted, value_of, wrap
+from slope._tensor.arguments import (
+    Dims,
+    as_axes,
+    as_axis,
+    as_extent,
+    as_int,
+    as_shape,
+    listed,
+    unpacked,
+)
+from slope._tensor.operands import TensorLike, broadcast_to, promoted, scalar_of, value_of, wrap
 from slope._tensor.override import overridable
 from slope.errors import ShapeError
 
@@ -43,26 +53,30 @@ def _needs_dims(op: str, x: Value, count: int) -> Value:
 
 
 @overridable
-def reshape(input: TensorLike, *shape: Any) -> Tensor:
+def reshape(input: TensorLike, *sizes: Any, shape: Any = None) -> Tensor:
     """The same elements in another shape, in which one size may be -1."""
-    x = value_of("reshape", input)
-    return wrap(reshaped(x, _resolved("reshape", unpacked(shape), numel(x.shape))))
+    x, wanted = value_of("reshape", input), listed("reshape", sizes, shape)
+    return wrap(reshaped(x, _resolved("reshape", wanted, numel(x.shape))))
 
 
 @overridable
-def expand(input: TensorLike, *sizes: Any) -> Tensor:
+def expand(input: TensorLike, *sizes: Any, size: Any = None) -> Tensor:
     """Broadcast to a shape, in which -1 keeps a size."""
-    x, wanted = value_of("expand", input), [as_extent("expand", n) for n in unpacked(sizes)]
+    x = value_of("expand", input)
+    wanted = [as_extent("expand", n) for n in listed("expand", sizes, size)]
     for back in range(1, min(x.ndim, len(wanted)) + 1):
         wanted[-back] = x.shape[-back] if wanted[-back] == -1 else wanted[-back]
     return wrap(broadcast_to("expand", x, as_shape("expand", wanted)))
 
 
 @overridable
-def permute(input: TensorLike, *dims: Any) -> Tensor:
+def permute(input: TensorLike, *order: Any, dims: Any = None) -> Tensor:
     """Reorder all the dims."""
     x = value_of("permute", input)
-    return wrap(p.transpose(x, order=as_axes("permute", unpacked(dims), x.ndim)))
+    axes = as_axes("permute", listed("permute", order, dims), x.ndim)
+    if len(axes) != x.ndim:
+        raise ShapeError(f"permute: {axes} must name every dim of shape {x.shape}.")
+    return wrap(permuted(x, axes))
 
 
 @overridable
@@ -165,8 +179,13 @@ def _axis(op: str, input: TensorLike, dim: int) -> tuple[Value, int, Extent]:
 def narrow(input: TensorLike, dim: int, start: int, length: int) -> Tensor:
     """`length` elements along `dim`, from `start`."""
     x, axis, size = _axis("narrow", input, dim)
-    first = as_extent("narrow", start)
-    return wrap(cut(x, axis, first + size if first < 0 else first, as_extent("narrow", length)))
+    first, count = as_extent("narrow", start), as_extent("narrow", length)
+    first = first + size if first < 0 else first
+    if first < 0 or count < 0 or first + count > size:
+        raise ShapeError(
+            f"narrow: {length} elements from {start} do not fit in dim {dim} of shape {x.shape}."
+        )
+    return wrap(cut(x, axis, first, count))
 
 
 @overridable
@@ -204,9 +223,9 @@ def unbind(input: TensorLike, dim: int = 0) -> tuple[Tensor, ...]:
 
 
 @overridable
-def repeat(input: TensorLike, *sizes: Any) -> Tensor:
+def repeat(input: TensorLike, *sizes: Any, repeats: Any = None) -> Tensor:
     """Tile the whole tensor so many times along each dim."""
-    x, counts = value_of("repeat", input), as_shape("repeat", unpacked(sizes))
+    x, counts = value_of("repeat", input), as_shape("repeat", listed("repeat", sizes, repeats))
     if len(counts) < x.ndim:
         raise ShapeError(f"repeat: needs a count for each dim of shape {x.shape}, not {counts}.")
     shape = (1,) * (len(counts) - x.ndim) + x.shape
@@ -216,10 +235,12 @@ def repeat(input: TensorLike, *sizes: Any) -> Tensor:
 
 
 @overridable
-def flip(input: TensorLike, *dims: Any) -> Tensor:
+def flip(input: TensorLike, *axes: Any, dims: Any = None) -> Tensor:
     """Reverse the order along `dims`."""
+    if not axes and dims is None:
+        raise TypeError("flip: name the dims to reverse, as in flip(x, 0).")
     x = value_of("flip", input)
-    return wrap(p.flip(x, axes=tuple(sorted(as_axes("flip", unpacked(dims), x.ndim)))))
+    return wrap(p.flip(x, axes=tuple(sorted(as_axes("flip", listed("flip", axes, dims), x.ndim)))))
 
 
 @overridable
@@ -234,10 +255,9 @@ def roll(input: TensorLike, shifts: Any, dims: Dims = None) -> Tensor:
     for amount, dim in zip(amounts, axes, strict=True):
         _, axis, length = _axis("roll", input, dim)
         if isinstance(length, Size) or not isinstance(amount, int):
-            line = positions((length,), 0)
-            source = remainder(
-                line - value_of("roll", amount, line.dtype), size_as(length, line.dtype)
-            )
+            line, shift = positions((length,), 0), scalar_of("roll", "a shift", amount)
+            check_kind("roll", shift, "ui")
+            source = remainder(line - to_dtype(shift, line.dtype), size_as(length, line.dtype))
             x = move_axis(gather(x, source, axes=(axis,)), 0, axis)
         elif length and (tail := amount % length):
             head = length - tail

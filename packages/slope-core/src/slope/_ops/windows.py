@@ -9,11 +9,19 @@ from slope._base import dtypes
 from slope._base.sizes import numel
 from slope._base.values import Value
 from slope._primitives import windows as p
-from slope._primitives.elementwise import to_dtype
+from slope._primitives.elementwise import eq, ne, select, to_dtype
 from slope._primitives.families import Axes, check_kind
-from slope._primitives.reductions import first_max
-from slope._primitives.shape import broadcast, full, padded, reduce_sum, reshaped
-from slope._tensor.arguments import as_int, per_axis, unpacked
+from slope._primitives.reductions import first_max, reduce_min
+from slope._primitives.shape import (
+    broadcast,
+    full,
+    padded,
+    positions,
+    reduce_sum,
+    reshaped,
+    restore,
+)
+from slope._tensor.arguments import as_int, one_of, per_axis, unpacked
 from slope._tensor.operands import TensorLike, broadcast_to, promoted, value_of, wrap
 from slope._tensor.override import overridable
 from slope.errors import ShapeError
@@ -43,8 +51,9 @@ def _operands(op: str, input: TensorLike, weight: TensorLike, bias: TensorLike) 
     if w.ndim < 3 or x.ndim not in (w.ndim, w.ndim - 1):
         raise ShapeError(
             f"{op}: an input of shape {x.shape} does not go with weights of shape {w.shape}. The "
-            "input is ([batch,] channels, *spatial), and the weights have two dims and the kernel's."
+            "input is ([batch,] channels, *spatial), and the weights two dims and then the kernel."
         )
+    check_kind(op, x, "uifc")
     return [x, w, *rest]
 
 
@@ -72,10 +81,10 @@ def conv(
     """
     x, w, *added = _operands("conv", input, weight, bias)
     n = w.ndim - 2
-    stride, dilation = (
-        per_axis("conv", "stride", stride, n),
-        per_axis("conv", "dilation", dilation, n),
-    )
+    stride = per_axis("conv", "stride", stride, n)
+    dilation = per_axis("conv", "dilation", dilation, n)
+    if isinstance(padding, str):
+        one_of("conv", "a named padding", padding, ("valid", "same"))
     if padding == "same":
         if set(stride) != {1}:
             raise ValueError("conv: padding='same' needs a stride of 1. Give the widths instead.")
@@ -137,11 +146,9 @@ class _Pooling:
                 f"{op}: a kernel of {kernel} does not fit shape {x.shape}. Give a size for each "
                 "pooled dim, or an input of shape (batch, channels, *spatial)."
             )
-        self.kernel, self.dilation = (
-            per_axis(op, "kernel_size", kernel, n),
-            per_axis(op, "dilation", dilation, n),
-        )
-        self.stride = per_axis(op, "stride", stride, n) if stride else self.kernel
+        self.kernel = per_axis(op, "kernel_size", kernel, n)
+        self.dilation = per_axis(op, "dilation", dilation, n)
+        self.stride = self.kernel if stride in (None, (), []) else per_axis(op, "stride", stride, n)
         self.axes: Axes = tuple(range(n))
         self.widths = _widths(op, padding, n)
         self.overhang = []  # what ceil_mode adds at the end
@@ -174,15 +181,26 @@ def max_pool(
     padding: Any = 0,
     dilation: int | Sequence[int] = 1,
     ceil_mode: bool = False,
-) -> Tensor:
+    return_indices: bool = False,
+) -> Any:
     """The greatest of each window. Of equal elements, the first gets the gradient.
 
     A sequence of sizes pools that many last dims; an int pools all dims after the first two.
+    `return_indices` adds each winner's position in the flattened pooled dims.
     """
     x = value_of("max_pool", input)
+    check_kind("max_pool", x, "buif")
     pooling = _Pooling("max_pool", x, kernel_size, stride, padding, dilation, ceil_mode)
     lowest = dtypes.limits(x.dtype)[0]
-    return wrap(first_max(pooling.windows(x, lowest, lowest), axes=pooling.axes))
+    windows = pooling.windows(x, lowest, lowest)
+    out = first_max(windows, axes=pooling.axes)
+    if not return_indices:
+        return wrap(out)
+    pooled, nowhere = x.shape[-len(pooling.axes) :], dtypes.limits(dtypes.int64)[1]
+    places = broadcast_to("max_pool", reshaped(positions((numel(pooled),), 0), pooled), x.shape)
+    wins = eq(windows, restore(out, windows.shape, pooling.axes)) | ne(windows, windows)
+    candidates = select(wins, pooling.windows(places, nowhere, nowhere), nowhere)
+    return wrap(out), wrap(reduce_min(candidates, axes=pooling.axes))
 
 
 @overridable

@@ -29,7 +29,14 @@ def as_extent(op: str, x: Any) -> Extent:
 
 def unpacked(args: Sequence[Any]) -> Sequence[Any]:
     """The items of `f(1, 2)` or of `f((1, 2))`."""
-    return args[0] if len(args) == 1 and isinstance(args[0], tuple | list) else args
+    return args[0] if len(args) == 1 and isinstance(args[0], tuple | list | range) else args
+
+
+def listed(op: str, args: Sequence[Any], keyword: Any) -> Sequence[Any]:
+    """The items of `f(1, 2)`, of `f((1, 2))` or of `f(name=(1, 2))`."""
+    if keyword is not None and args:
+        raise TypeError(f"{op}: got both {tuple(args)} and {keyword}. Give only one of them.")
+    return unpacked(args if keyword is None else [keyword])
 
 
 def as_shape(op: str, sizes: Any) -> Shape:

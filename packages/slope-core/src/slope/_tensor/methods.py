@@ -22,16 +22,25 @@ from slope._ops import (
 )
 from slope._ops import shape as shapes
 from slope._tensor.arguments import as_axis
-from slope._tensor.operands import TensorLike
+from slope._tensor.operands import TensorLike, is_operand
+from slope.errors import ShapeError
 
 if TYPE_CHECKING:
     from slope._base.sizes import Shape
     from slope._tensor.tensor import Tensor
 
 
+# Operands that cannot override an op. Tensor adds itself.
+PLAIN: set[type] = {bool, int, float, complex}
+
+
 def _operator(op: Callable[..., Tensor], swap: bool = False) -> Callable[[Any, Any], Tensor]:
+    direct = getattr(op, "__wrapped__", op)
+
     def method(self: Any, other: Any) -> Any:
-        if other is None or type(other) is str:
+        if type(self) in PLAIN and type(other) in PLAIN:
+            return direct(other, self) if swap else direct(self, other)
+        if not is_operand(other):
             return NotImplemented
         return op(other, self) if swap else op(self, other)
 
@@ -51,10 +60,10 @@ class TensorMethods:
     if TYPE_CHECKING:
 
         @property
-        def shape(self) -> Shape: ...  # noqa: D102
+        def shape(self) -> Shape: ...
 
         @property
-        def dtype(self) -> dtypes.DType: ...  # noqa: D102
+        def dtype(self) -> dtypes.DType: ...
 
     __add__, __radd__ = _operator(elementwise.add), _operator(elementwise.add, True)
     __sub__, __rsub__ = _operator(elementwise.sub), _operator(elementwise.sub, True)
@@ -80,6 +89,9 @@ class TensorMethods:
     __neg__, __pos__ = elementwise.neg, elementwise.clone
     __abs__, __invert__ = elementwise.abs, elementwise.bitwise_not
     __getitem__ = indexing.indexed
+
+    def __divmod__(self, other: TensorLike) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
 
     def __len__(self) -> builtins.int:
         if not self.shape:
@@ -265,6 +277,8 @@ class TensorMethods:
     @property
     def mT(self) -> Tensor:  # noqa: N802
         """The last two dims swapped."""
+        if len(self.shape) < 2:
+            raise ShapeError(f"mT: needs at least 2 dims, but the shape is {self.shape}.")
         return shapes.transpose(self, -2, -1)
 
     @property
@@ -279,6 +293,8 @@ class TensorMethods:
 
     def size(self, dim: builtins.int | None = None) -> Any:
         """The shape, or the size of one dim."""
+        if dim is not None and not self.shape:
+            raise IndexError("size: a 0-d tensor has no dims. Use .numel().")
         return self.shape if dim is None else self.shape[as_axis("size", dim, len(self.shape))]
 
     def dim(self) -> builtins.int:

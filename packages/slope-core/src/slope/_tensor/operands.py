@@ -46,9 +46,16 @@ def weak(x: Any) -> tuple[Any, DType] | None:
         return None if x._exact is None else (x._exact, dtypes.float32)
     if isinstance(x, Size):
         return Size(x.terms), dtypes.int64
-    if hasattr(kind, "item") and not hasattr(kind, "__len__"):  # a NumPy scalar
-        return weak(x.item())
+    if is_array(x) and not hasattr(kind, "__len__"):  # a NumPy scalar
+        number = x.item() if getattr(getattr(x, "dtype", None), "kind", "O") not in "mMO" else None
+        return (number, DEFAULTS[type(number)]) if type(number) in DEFAULTS else None
     return next(((base(x), dtype) for base, dtype in DEFAULTS.items() if isinstance(x, base)), None)
+
+
+def is_operand(x: object) -> bool:
+    """Whether it is of a type that can stand for a tensor."""
+    plain = isinstance(x, handles.Tensor | list | tuple | range)
+    return plain or hasattr(type(x), "__slope_function__") or is_array(x) or weak(x) is not None
 
 
 def _scalar(op: str, x: Any, dtype: DType, wraps: bool = False) -> Value:
@@ -80,6 +87,10 @@ def value_of(op: str, x: TensorLike, dtype: DType | None = None) -> Value:
         return to_dtype(x._value, dtype or x.dtype)
     if _holds_tensor(x):
         rows = promoted(op, *x) if dtype is None else [value_of(op, row, dtype) for row in x]
+        if len(shapes := dict.fromkeys(row.shape for row in rows)) > 1:
+            raise ShapeError(
+                f"{op}: the rows have the shapes {' and '.join(map(str, shapes))}. Pad them."
+            )
         return concatenate(*(reshaped(row, (1, *row.shape)) for row in rows), axis=0)
     if is_array(x) or isinstance(x, list | tuple | range):
         return registry.host().from_data(x, dtype)
@@ -87,6 +98,14 @@ def value_of(op: str, x: TensorLike, dtype: DType | None = None) -> Value:
         f"{op}: expected a tensor, an array or a number, but got {type(x).__name__}. "
         "Convert it with slope.tensor if it holds numbers."
     )
+
+
+def scalar_of(op: str, what: str, x: TensorLike, dtype: DType | None = None) -> Value:
+    """`value_of` for an argument that must be 0-d."""
+    value = value_of(op, x, dtype)
+    if value.shape:
+        raise ShapeError(f"{op}: {what} must be a scalar, but has shape {value.shape}.")
+    return value
 
 
 def floating(op: str, x: TensorLike) -> Value:
@@ -102,7 +121,7 @@ def promoted(op: str, *xs: TensorLike, at_least: str = "b", wraps: bool = False)
     """
     dtype: DType | None = None
     alone = dtypes.float32 if at_least == "f" else dtypes.int64 if at_least == "i" else dtypes.bool_
-    items: list[tuple[Any, bool]] = []
+    items: list[tuple[Any, bool]] = []  # a value or a number, and whether it is weak
     for x in xs:
         scalar = None if type(x) is handles.Tensor else weak(x)
         if scalar is None:
@@ -119,7 +138,15 @@ def promoted(op: str, *xs: TensorLike, at_least: str = "b", wraps: bool = False)
         dtype = alone
     elif RANK[alone.kind] > RANK[dtype.kind]:
         dtype = dtypes.promote_types(dtype, alone)
-    return [_scalar(op, x, dtype, wraps) if is_weak else to_dtype(x, dtype) for x, is_weak in items]
+    values = []
+    for x, (item, is_weak) in zip(xs, items, strict=True):
+        if is_weak:
+            item = _scalar(op, item, dtype, wraps)
+        elif item.dtype is not dtype:
+            # A list is read again, so that its floats do not pass through float32.
+            item = value_of(op, x, dtype) if isinstance(x, list | tuple) else to_dtype(item, dtype)
+        values.append(item)
+    return values
 
 
 def common_shape(op: str, shapes: Sequence[Shape]) -> Shape:
@@ -159,3 +186,19 @@ def aligned(op: str, values: Values) -> Values:
         return values
     shape = common_shape(op, [x.shape for x in values])
     return [broadcast_to(op, x, shape) if x.shape else x for x in values]
+
+
+def paired(
+    op: str, x: TensorLike, y: TensorLike, at_least: str = "b", wraps: bool = False
+) -> Values:
+    """Two operands, `promoted` and `aligned`. Floats that need neither take a short cut."""
+    tensor = handles.Tensor
+    if type(x) is tensor and (a := x._value).dtype.kind == "f":
+        if type(y) is tensor:
+            if (b := y._value).dtype is a.dtype and b.shape == a.shape:
+                return a, b
+        elif type(y) is float or type(y) is int:
+            return a, Literal(y, a.dtype)
+    elif type(y) is tensor and (type(x) is float or type(x) is int) and y._value.dtype.kind == "f":
+        return Literal(x, y._value.dtype), y._value
+    return aligned(op, promoted(op, x, y, at_least=at_least, wraps=wraps))

@@ -12,7 +12,7 @@ from slope._base.sizes import Shape, Size, is_static, numel
 from slope._base.values import Buffer, Value
 from slope._ops.indexing import assigned
 from slope._tensor import override, scalars
-from slope._tensor.methods import TensorMethods
+from slope._tensor.methods import PLAIN, TensorMethods
 from slope._tensor.operands import TensorLike, value_of
 from slope.errors import DTypeError, MutationError, ShapeError, TracedValueError
 
@@ -150,7 +150,8 @@ class Tensor(TensorMethods):
             return f"tensor(<traced: {value.spec}>)"
         if isinstance(found, Buffer) and found.storage is None:
             return f"tensor(<donated: {value.spec}>)"
-        return f"tensor({registry.host().format(found, 'tensor(')}, dtype={value.dtype})"
+        shape = f", shape={value.shape}" if 0 in value.shape and value.ndim > 1 else ""
+        return f"tensor({registry.host().format(found, 'tensor(')}{shape}, dtype={value.dtype})"
 
 
 class PythonFloat(scalars.FloatArithmetic, Tensor):
@@ -167,3 +168,4 @@ class PythonFloat(scalars.FloatArithmetic, Tensor):
 
 
 override.KNOWN.update((Tensor, PythonFloat))
+PLAIN.add(Tensor)

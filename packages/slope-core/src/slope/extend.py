@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from slope._base.dispatch import Primitive
+from slope._base.axes import Axis, use_axes
+from slope._base.dispatch import Primitive, state
 from slope._base.values import Literal, Value
 from slope._ops.indexing import assigned, indexed
 from slope._primitives.elementwise import Elementwise
@@ -11,8 +12,10 @@ from slope._tensor.methods import TensorMethods
 from slope._tensor.operands import TensorLike, value_of, wrap
 from slope._tensor.override import overridable
 from slope._tensor.tensor import Tensor
+from slope._transforms.hidden import map_axes, register_axes_node
 
 __all__ = [
+    "Axis",
     "Bilinear",
     "Elementwise",
     "Linear",
@@ -22,10 +25,14 @@ __all__ = [
     "Value",
     "apply",
     "assigned",
+    "current_trace",
     "indexed",
+    "map_axes",
     "overridable",
+    "register_axes_node",
     "to_tensor",
     "to_value",
+    "use_axes",
 ]
 
 
@@ -37,6 +44,15 @@ def to_value(tensor: TensorLike) -> Value:
 def to_tensor(value: Value) -> Tensor:
     """A tensor with this value."""
     return wrap(value)
+
+
+def current_trace() -> object:
+    """A token for the innermost running transform, or None. Compare tokens with `is`.
+
+    An object that computes a tensor late may keep it only if this is the token that it was made
+    under. Otherwise the tensor may be traced, and would outlive its transform.
+    """
+    return state.traces[-1] if state.traces else None
 
 
 @overridable

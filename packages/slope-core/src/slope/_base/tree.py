@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from slope._base.static import Static
 from slope.errors import TreeError
@@ -35,7 +35,15 @@ class _Nodes(dict[type, Node | None]):
         return node
 
 
+class Hiding(NamedTuple):
+    """What is special about a node whose metadata is the axes that its one child hides."""
+
+    conform: Callable[[Any, Any, str], Any]  # a tree as the child of a node with these axes
+    error: type[Exception]
+
+
 NODES = _Nodes()
+HIDING: dict[type, Hiding] = {}
 
 
 def _split_dict(mapping: dict[Any, Any]) -> tuple[Iterable[Any], Hashable]:
@@ -121,12 +129,46 @@ def count(structure: Structure) -> int:
     return 1 if structure is None else sum(map(count, structure[2]))
 
 
+def hidden_axes(structure: Structure) -> tuple[Any, ...]:
+    """The axes that the root hides."""
+    return cast("tuple[Any, ...]", structure[1]) if structure and structure[0] in HIDING else ()
+
+
+def first_dims(structure: Structure) -> list[int]:
+    """For each leaf, the axis that is its dim 0: the first one that is not hidden."""
+    if structure is None:
+        return [0]
+    hidden = len(hidden_axes(structure))
+    return [hidden + first for part in structure[2] for first in first_dims(part)]
+
+
+def refuse_hidden(structure: Structure, rule: str, remedy: str) -> None:
+    """Raise if any leaf has hidden axes."""
+    for part in structure[2] if structure else ():
+        if structure and structure[0] in HIDING:
+            raise HIDING[structure[0]].error(f"{rule}, but has the dims {structure[1]}. {remedy}")
+        refuse_hidden(part, rule, remedy)
+
+
+def widened(structure: Structure, tree: Any, what: str) -> Structure:
+    """The structure, with the axes added to each leaf that its counterpart in `tree` hides."""
+    own = hidden_axes(structure)
+    if type(tree) in HIDING and (structure is None or (own and structure[2])):
+        other = flatten(tree, [])
+        if count(other):
+            return type(tree), (*own, *(a for a in hidden_axes(other) if a not in own)), (None,)
+    if structure is None or own:
+        return structure
+    pairs = zip(structure[2], children_like(structure, tree, what), strict=True)
+    return *structure[:2], tuple([widened(part, child, what) for part, child in pairs])
+
+
 def labels(structure: Structure) -> list[str]:
     """How each child of the root would be written after the root's name."""
     assert structure is not None
     kind, metadata, parts = structure
     named = _node(kind).labels
-    return list(named(metadata)) if named else [f"[{i}]" for i in range(len(parts))]
+    return list(named(metadata)) if named and parts else [f"[{i}]" for i in range(len(parts))]
 
 
 def statics(structure: Structure) -> str:
@@ -150,6 +192,8 @@ def describe(structure: Structure) -> str:
     kind, _, parts = structure
     if kind is type(None):
         return "None"
+    if kind in HIDING:
+        return f"{kind.__name__}({', '.join(map(repr, hidden_axes(structure)))})"
     names = [f"{label.strip('.[]')}=" for label in labels(structure)]
     if _node(kind).labels is None:
         names = [""] * len(parts)
@@ -161,6 +205,8 @@ def children_like(structure: Structure, tree: Any, what: str) -> list[Any]:
     """The children of `tree`, whose root must match that of `structure`. Dicts match by key."""
     assert structure is not None
     kind, metadata, parts = structure
+    if parts and kind in HIDING:
+        return [HIDING[kind].conform(tree, metadata, what)]
     if type(tree) is kind:
         children, other = _node(kind).split(tree)
         found = list(children)
@@ -188,6 +234,8 @@ def spread(prefix: Any, structure: Structure, what: str) -> list[Any]:
     """One entry per leaf, from a tree that may stop early. None counts as an entry."""
     if prefix is None or NODES[type(prefix)] is None:
         return [prefix] * count(structure)
+    if structure is None and type(prefix) in HIDING:
+        return [prefix]
     if structure is None:
         raise TreeError(f"{what} has the container {prefix!r} in the place of a single tensor.")
     if isinstance(prefix, list | tuple) and structure[0] in (list, tuple):
@@ -237,9 +285,23 @@ def tree_unflatten(treedef: TreeDef, leaves: Sequence[Any]) -> Any:
     return build(treedef._structure, iter(leaves))
 
 
-def tree_map(fn: Callable[..., Any], tree: Any, *rest: Any) -> Any:
-    """A pytree like `tree` that holds `fn` of each leaf and of the matching parts of `rest`."""
+def _flatten_until(tree: Any, leaves: list[Any], is_leaf: Callable[[Any], bool]) -> Structure:
+    node = NODES[type(tree)]
+    if node is None or is_leaf(tree):
+        leaves.append(tree)
+        return None
+    children, metadata = node.split(tree)
+    return type(tree), metadata, tuple([_flatten_until(x, leaves, is_leaf) for x in children])
+
+
+def tree_map(
+    fn: Callable[..., Any], tree: Any, *rest: Any, is_leaf: Callable[[Any], bool] | None = None
+) -> Any:
+    """A pytree like `tree` that holds `fn` of each leaf and of the matching parts of `rest`.
+
+    A container for which `is_leaf` holds is passed to `fn` whole.
+    """
     leaves: list[Any] = []
-    structure = flatten(tree, leaves)
+    structure = flatten(tree, leaves) if is_leaf is None else _flatten_until(tree, leaves, is_leaf)
     others = [leaves_like(structure, other, "tree_map: each tree") for other in rest]
     return build(structure, iter([fn(*group) for group in zip(leaves, *others, strict=True)]))

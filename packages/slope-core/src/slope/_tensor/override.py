@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
 from slope._base.dtypes import DType
@@ -14,17 +14,18 @@ F = TypeVar("F", bound=Callable[..., Any])
 KNOWN: set[type] = {int, float, bool, complex, str, type(None), type(...), DType}
 
 
-def _overriders(items: Iterable[Any]) -> Iterator[Any]:
+def _overriders(items: Iterable[Any], found: list[Any]) -> list[Any]:
     for item in items:
         kind = type(item)
-        if kind in KNOWN:
+        if kind in KNOWN or kind in found:
             continue
-        if hasattr(kind, "__slope_function__"):
-            yield kind
-        elif isinstance(item, tuple | list):
-            yield from _overriders(item)
+        if isinstance(item, (tuple, list)):
+            _overriders(item, found)
         elif kind is slice:
-            yield from _overriders((item.start, item.stop, item.step))
+            _overriders((item.start, item.stop, item.step), found)
+        elif hasattr(kind, "__slope_function__"):
+            found.append(kind)
+    return found
 
 
 def overridable(fn: F) -> F:
@@ -36,7 +37,7 @@ def overridable(fn: F) -> F:
     """
 
     def ask(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        kinds = dict.fromkeys(_overriders((*args, *kwargs.values())))
+        kinds = _overriders((*args, *kwargs.values()) if kwargs else args, [])
         for kind in kinds:
             result = kind.__slope_function__(dispatch, args, kwargs)
             if result is not NotImplemented:

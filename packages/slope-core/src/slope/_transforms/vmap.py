@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from slope._base import tree
 from slope._base.sizes import Extent
+from slope._base.values import Value
 from slope._primitives.shape import move_axis, repeated
 from slope._tensor.arguments import as_int, one_of
 from slope._tensor.operands import is_array, value_of, wrap
@@ -16,14 +18,15 @@ from slope._transforms.boundary import argument, named_like, tensors
 from slope.errors import ShapeError, TransformError
 
 
-def _axis(what: str, dim: Any, ndim: int, name: Callable[[], str]) -> int:
-    axis = as_int("vmap", what, dim)
+def _axis(what: str, dim: Any, x: Value, first: int, name: Callable[[], str]) -> int:
+    """The axis of `x` that is `dim`, where those before `first` are hidden."""
+    axis, ndim = as_int("vmap", what, dim), x.ndim - first
     if not -ndim <= axis < ndim:
         raise ShapeError(
             f"vmap: {what} is {axis} for {name()}, which has {ndim} dim(s). Use None for what is "
             "not mapped."
         )
-    return axis % ndim
+    return first + axis % ndim
 
 
 def vmap(
@@ -45,17 +48,17 @@ def vmap(
         def name(position: int) -> str:
             return tree.paths(structure, "args")[position]
 
-        for i, (leaf, dim) in enumerate(
-            zip(leaves, tree.spread(in_dims, structure, "vmap: in_dims"), strict=True)
-        ):
+        dims, firsts = tree.spread(in_dims, structure, "vmap: in_dims"), tree.first_dims(structure)
+        for i, (leaf, dim) in enumerate(zip(leaves, dims, strict=True)):
             if dim is not None:
                 if not (isinstance(leaf, Tensor) or is_array(leaf)):
                     raise ShapeError(
-                        f"vmap: {name(i)} is a {type(leaf).__name__}, which has no dim to map over. "
-                        "Give it None in in_dims."
+                        f"vmap: {name(i)} is a {type(leaf).__name__}, which has no dim to map "
+                        "over. Give it None in in_dims."
                     )
                 value = value_of("vmap", leaf)
-                wholes[i] = move_axis(value, _axis("in_dims", dim, value.ndim, lambda: name(i)), 0)  # noqa: B023
+                axis = _axis("in_dims", dim, value, firsts[i], partial(name, i))
+                wholes[i] = move_axis(value, axis, 0)
                 sizes.setdefault(wholes[i].shape[0], i)
         if not sizes:
             raise ShapeError(
@@ -78,10 +81,11 @@ def vmap(
             )
         results = []
         dims = tree.spread(out_dims, layout.structure, "vmap: out_dims")
-        for x, batched, dim in zip(*trace.split(values), dims, strict=True):
+        firsts = tree.first_dims(layout.structure)
+        for x, batched, dim, first in zip(*trace.split(values), dims, firsts, strict=True):
             if dim is not None:
                 x = x if batched else repeated(x, size)
-                x = move_axis(x, 0, _axis("out_dims", dim, x.ndim, lambda: "a result"))
+                x = move_axis(x, 0, _axis("out_dims", dim, x, first, lambda: "a result"))
             elif batched:
                 raise TransformError(
                     "vmap: out_dims is None for a result that differs between examples."

@@ -1,0 +1,207 @@
+"""MLIR as text: names, types, constants and sizes."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import slope
+from slope.backend import Extent, Shape, Size, is_static
+from slope.errors import DTypeError
+from slope_numpy import numpy_dtype
+
+
+def element(dtype: slope.DType) -> str:
+    """The MLIR type of a dtype. Integers are signless; the ops on them carry the sign."""
+    if dtype.kind == "c":
+        raise DTypeError(
+            f"the iree backend cannot compile {dtype}. Run that part eagerly, use the numpy "
+            "backend, or work with the real and imaginary parts."
+        )
+    if dtype.kind == "f":
+        return "bf16" if dtype is slope.bfloat16 else f"f{dtype.bits}"
+    return "i1" if dtype.kind == "b" else f"i{dtype.bits}"
+
+
+def tensor_type(shape: Shape, dtype: slope.DType) -> str:
+    """The MLIR type of an array."""
+    sizes = "".join("?x" if isinstance(size, Size) else f"{size}x" for size in shape)
+    return f"tensor<{sizes}{element(dtype)}>"
+
+
+def spelled(number: Any, dtype: slope.DType) -> str:
+    """A number as an MLIR literal that reads back exactly."""
+    if dtype.kind == "b":
+        return "true" if number else "false"
+    if dtype.kind != "f":
+        return str(int(number))
+    if math.isfinite(number):
+        text = np.format_float_scientific(
+            np.array(number, numpy_dtype(dtype))[()] if dtype.bits == 32 else number, trim="0"
+        )
+        return text if np.array(float(text), numpy_dtype(dtype)) == number else f"{number:.17e}"
+    return f"0x{int(np.array(number, numpy_dtype(dtype)).view(f'u{dtype.itemsize}')):X}"
+
+
+class Operand(NamedTuple):
+    """A tensor in the MLIR being written."""
+
+    name: str
+    shape: Shape
+    dtype: slope.DType
+
+    @property
+    def type(self) -> str:
+        """Its MLIR type, such as `tensor<?x3xf32>`."""
+        return tensor_type(self.shape, self.dtype)
+
+    def __str__(self) -> str:
+        return f"{self.name} : {self.type}"
+
+
+def names(operands: Iterable[Operand]) -> str:
+    """The operands' names, with commas."""
+    return ", ".join(x.name for x in operands)
+
+
+def types(operands: Iterable[Any]) -> str:
+    """The MLIR types of operands or variables, with commas."""
+    return ", ".join(tensor_type(x.shape, x.dtype) for x in operands)
+
+
+def listed(items: Iterable[Any]) -> str:
+    """Items in square brackets."""
+    return f"[{', '.join(map(str, items))}]"
+
+
+class Builder:
+    """Collects the lines of one function."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.symbols: dict[str, str] = {}  # the index value of each symbolic size
+        self._depth = 1
+        self._counter = itertools.count()
+
+    def fresh(self) -> str:
+        """A new SSA name."""
+        return f"%{next(self._counter)}"
+
+    def write(self, line: str) -> None:
+        """Add a line."""
+        self.lines.append("  " * self._depth + line)
+
+    def let(self, expression: str) -> str:
+        """Name the result of an op."""
+        self.write(f"{(name := self.fresh())} = {expression}")
+        return name
+
+    def tensor(self, expression: str, shape: Shape, dtype: slope.DType) -> Operand:
+        """Name the result of an op whose text ends with its result's type."""
+        return Operand(self.let(f"{expression} {tensor_type(shape, dtype)}"), shape, dtype)
+
+    def results(self, expression: str, like: Sequence[Any]) -> list[Operand]:
+        """Name the results of an op that has any number of them."""
+        outs = [Operand(self.fresh(), x.shape, x.dtype) for x in like]
+        self.write(f"{names(outs)} = {expression}" if outs else expression)
+        return outs
+
+    @contextmanager
+    def region(self, closing: str = "}") -> Iterator[None]:
+        """Indent a region whose opening brace has been written, and close it."""
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.write(closing)
+
+    def label(self) -> str:
+        """A new name for a block."""
+        return f"^bb{next(self._counter)}"
+
+    def block(self, label: str, like: Sequence[Any] = (), extra: str = "") -> list[Operand]:
+        """Begin a block, and return its tensor arguments. `extra` declares one more at the end."""
+        args = [Operand(self.fresh(), x.shape, x.dtype) for x in like]
+        declared = ", ".join([*(f"{x.name}: {x.type}" for x in args), *[extra] * bool(extra)])
+        self.lines.append(f"{label}({declared}):" if declared else f"{label}:")
+        return args
+
+    def constant(self, number: Any, dtype: slope.DType) -> str:
+        """A scalar constant."""
+        suffix = "" if dtype.kind == "b" else f" : {element(dtype)}"
+        return self.let(f"arith.constant {spelled(number, dtype)}{suffix}")
+
+    def index(self, size: Extent) -> str:
+        """A size as a value of type `index`."""
+        if not isinstance(size, Size):
+            return self.let(f"arith.constant {size} : index")
+        total = ""
+        for symbols, factor in size.terms:
+            factors = [self.symbols[name] for name in symbols]
+            term = factors.pop() if factors and factor == 1 else self.index(factor)
+            for other in factors:
+                term = self.let(f"arith.muli {term}, {other} : index")
+            total = self.let(f"arith.addi {total}, {term} : index") if total else term
+        return total
+
+    def dynamic(self, shape: Shape) -> str:
+        """The values of a shape's symbolic sizes, with commas."""
+        return ", ".join(self.index(size) for size in shape if isinstance(size, Size))
+
+    def mixed(self, sizes: Sequence[Any]) -> str:
+        """A list of offsets or sizes, of which some are constants."""
+        return listed([self.index(size) if isinstance(size, Size) else size for size in sizes])
+
+    def empty(self, shape: Shape, dtype: slope.DType) -> Operand:
+        """An array whose contents are yet to be written."""
+        return self.tensor(f"tensor.empty({self.dynamic(shape)}) :", shape, dtype)
+
+    def full(self, shape: Shape, number: Any, dtype: slope.DType) -> Operand:
+        """One number, repeated."""
+        scalar, target = self.constant(number, dtype), self.empty(shape, dtype)
+        return self.tensor(
+            f"linalg.fill ins({scalar} : {element(dtype)}) outs({target}) ->", shape, dtype
+        )
+
+    def reshape(self, x: Operand, shape: Shape) -> Operand:
+        """The same elements in another shape."""
+        if is_static(x.shape + shape):
+            return self.tensor(f"stablehlo.reshape {x.name} : ({x.type}) ->", shape, x.dtype)
+        # stablehlo.dynamic_reshape does not compile.
+        before, after = (
+            f"{{{dims}}}" if (dims := self.dynamic(s)) else "" for s in (x.shape, shape)
+        )
+        text = f"flow.tensor.reshape {x}{before} -> {tensor_type(shape, x.dtype)}{after}"
+        return Operand(self.let(text), shape, x.dtype)
+
+    @contextmanager
+    def generic(
+        self, shape: Shape, inputs: Sequence[tuple[Operand, Sequence[Any]]], outputs: Sequence[Any]
+    ) -> Iterator[tuple[list[str], list[Operand], list[str]]]:
+        """A parallel loop nest over `shape`. Each input comes with an expression per axis.
+
+        Yields the scalars of the inputs, the results, and a list to put the results' scalars in.
+        """
+        loops = [f"d{axis}" for axis in range(len(shape))]
+        accesses = [*(axes for _, axes in inputs), *[loops] * len(outputs)]
+        maps = listed(f"affine_map<({', '.join(loops)}) -> ({', '.join(a)})>" for a in accesses)
+        ins, outs = [x for x, _ in inputs], [self.empty(shape, x.dtype) for x in outputs]
+        kinds = listed(['"parallel"'] * len(shape))
+        reads = f" ins({names(ins)} : {types(ins)})" if ins else ""
+        results = self.results(
+            f"linalg.generic {{indexing_maps = {maps}, iterator_types = {kinds}}}{reads} "
+            f"outs({names(outs)} : {types(outs)}) {{",
+            outs,
+        )
+        scalars, yielded = [self.fresh() for _ in ins + outs], list[str]()
+        pairs = zip(scalars, ins + outs, strict=True)
+        self.write(f"^bb0({', '.join(f'{name}: {element(x.dtype)}' for name, x in pairs)}):")
+        with self.region(f"}} -> ({types(outs)})"):
+            yield scalars[: len(ins)], results, yielded
+            self.write(
+                f"linalg.yield {', '.join(yielded)} : {', '.join(element(x.dtype) for x in outs)}"
+            )

@@ -1,0 +1,103 @@
+"""Brings primitives into the few forms that the emitter writes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import slope
+from slope import primitives as p
+from slope.backend import (
+    Literal,
+    Params,
+    Primitive,
+    Value,
+    Values,
+    halves_in_float32,
+    numel,
+    sums_in_stages,
+    without_empty_arrays,
+)
+
+
+def _signed_extreme(primitive: Primitive, args: Values, params: Params) -> Any:
+    """StableHLO's `maximum` on signless integers is signed, so flip the top bit of unsigned ones."""
+    (x,), dtype = args, args[0].dtype
+    if dtype.kind == "b":
+        return p.ne(primitive(p.cast(x, dtype=slope.int8), **params), 0)
+    if dtype.kind != "u":
+        return None
+    top, signed = 1 << (dtype.bits - 1), getattr(slope, f"int{dtype.bits}")
+    return p.bitcast(primitive(p.bitcast(x ^ top, dtype=signed), **params), dtype=dtype) ^ top
+
+
+def _scatter_of_rows(primitive: Primitive, args: Values, params: Params) -> Any:
+    """A scatter into the rows of a matrix, at a vector of indices. It moves no data in `x`."""
+    (x, updates, *indices), axes = args, params["axes"]
+    if (x.ndim, axes, indices[0].ndim) == (2, (0,), 1):
+        return None
+    leading, n = x.shape[: axes[-1] + 1], indices[0].ndim
+    between = [axis for axis in range(len(leading)) if axis not in axes]
+    shape = updates.shape[: n + len(between)]
+    row: Value = Literal(0, slope.int64)
+    for axis, size in enumerate(leading):
+        length = p.size_as(size, slope.int64)
+        if axis in axes:
+            at = p.minimum(p.maximum(indices[axes.index(axis)], 0), length - 1)
+            at = p.restore(at, shape, range(n, len(shape)))
+        else:
+            at = p.positions(shape, n + between.index(axis))
+        row = row * length + at if axis else at
+    width, count = numel(x.shape[len(leading) :]), numel(shape)
+    operands = p.reshaped(x, (numel(leading), width)), p.reshaped(updates, (count, width))
+    return p.reshaped(
+        p.scatter(*operands, p.reshaped(row, (count,)), axes=(0,), mode=params["mode"]), x.shape
+    )
+
+
+def _merged(x: Value, roles: list[tuple[int, ...]]) -> tuple[Value, list[int]]:
+    """`x` with one axis for each group of axes, and where each of those axes is."""
+    order = sorted(range(len(roles)), key=lambda role: roles[role][:1])
+    if [axis for role in order for axis in roles[role]] != list(range(x.ndim)):
+        order = list(range(len(roles)))
+    moved = p.permuted(x, [axis for role in order for axis in roles[role]])
+    shape = [numel(x.shape[axis] for axis in roles[role]) for role in order]
+    return p.reshaped(moved, shape), [order.index(role) for role in range(len(roles))]
+
+
+def _matrix_product(primitive: Primitive, args: Values, params: Params) -> Any:
+    """A product of matrices, or of batches of them, whose axes may be in any order."""
+    contract, batch = params["contract"], params["batch"]
+    if args[0].dtype.bits < 32:  # narrow integers compile very slowly, and wrap to the same result
+        wide = (p.cast(x, dtype=slope.int32) for x in args)
+        return p.cast(primitive(*wide, **params), dtype=args[0].dtype)
+    roles = []
+    for side, x in enumerate(args):
+        free = tuple(i for i in range(x.ndim) if i not in contract[side] + batch[side])
+        roles.append([batch[side], free, contract[side]][0 if batch[0] else 1 :])
+        if 1 in (numel(x.shape[i] for i in axes) for axes in (free, contract[side])):
+            # With a vector, nothing is read twice, so packing would only add a pass over memory.
+            assert primitive.decompose is not None
+            return primitive.decompose(*args, **params)
+    if all(len(axes) == 1 for side in roles for axes in side):
+        return None
+    (a, left), (b, right) = map(_merged, args, roles)
+    pairs = ((left[0],), (right[0],)) if batch[0] else ((), ())
+    out = primitive(a, b, contract=((left[-1],), (right[-1],)), batch=pairs)
+    return p.reshaped(out, primitive.infer(*args, **params)[0])
+
+
+_OWN = {
+    p.reduce_max: _signed_extreme,
+    p.reduce_min: _signed_extreme,
+    p.reduce_sum: sums_in_stages,
+    p.scatter: _scatter_of_rows,
+    p.dot_general: _matrix_product,
+}
+
+
+def rewrite(primitive: Primitive, args: Values, params: Params) -> Any:
+    """The replacement for one application, or None."""
+    for rule in (without_empty_arrays, halves_in_float32, _OWN.get(primitive)):
+        if rule and (result := rule(primitive, args, params)) is not None:
+            return result
+    return None

@@ -39,6 +39,8 @@ def either(pred: Value, params: Params, fn: Callable[[Program], Values]) -> Any:
 class Cond(Nested):
     """`cond(pred, *operands, if_true, if_false)`."""
 
+    prunable = True
+
     def infer(self, *args: Value, **params: Any) -> Any:
         results = specs_of(params["if_true"].outputs)
         for side in params.values():

@@ -2,28 +2,47 @@
 
 `body` is a Program, or the Python function itself where nothing is being staged or mapped, which
 lets it use concrete values. `rule` stays a Python function, since it may call the function again.
+The first `closed` operands are what the function closed over, of which the rule says nothing.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import compress
+from itertools import chain, compress
 from typing import Any, TypeAlias
 
-from slope._base.dispatch import Flags, Params, Tangents, Values
+from slope._base.dispatch import Flags, Params, Primitive, Tangents, Values
 from slope._base.values import Value
-from slope._control.nested import Nested
+from slope._control.calls import call, checkpoint
+from slope._control.nested import Nested, while_live
+from slope._primitives.markers import copy, stop_gradient
 from slope._primitives.shape import batch_size, or_zeros, reduce_sum
 from slope._program.staging import specs_of, stage_closed
 from slope._traces.batching import Batching, with_batch
+from slope._traces.forward import closure_error, jvp_values
 from slope._traces.programs import batch_program, pattern, present, refill
-from slope._traces.reverse import vjp_values
+from slope._traces.reverse import Tape, vjp_values
 
 # (operands, tangents) gives the results and their tangents.
 JvpRule: TypeAlias = Callable[[Values, Tangents], tuple[Values, Values]]
-# (operands, wanted) gives the results, the residuals, and (residuals, cotangents) -> cotangents.
+# (residuals, cotangents of the results) gives the cotangents of the operands.
 Backward: TypeAlias = Callable[[Values, Values], Tangents]
-VjpRule: TypeAlias = Callable[[Values, Flags], tuple[Values, Values, Backward]]
+# The operands give the results, the residuals and the backward function.
+VjpRule: TypeAlias = Callable[[Values], tuple[Values, Values, Backward]]
+
+
+class _Transposing(Tape):
+    """A tape over a linear function, which follows what it computes whatever its derivative is.
+
+    The rule of a linear function applies that function to the tangents, so using the rule again
+    would never end.
+    """
+
+    def process(self, primitive: Primitive, args: Values, params: Params) -> Any:
+        hides_one = primitive in (call, checkpoint) and custom_jvp in params["body"].primitives
+        if primitive is custom_jvp or hides_one:
+            return list(params["body"](*args))
+        return super().process(copy if primitive is stop_gradient else primitive, args, params)
 
 
 def _transposed(linear: Callable[[list[Value]], Tangents], at: list[Value], cts: Tangents) -> Any:
@@ -43,8 +62,32 @@ class _Custom(Nested):
     def _rule_for_batch(self, rule: Any, batched: Flags) -> Any:
         raise NotImplementedError
 
-    def _rule_past_first(self, rule: Any) -> Any:
+    def _guarded_rule(self, rule: Any) -> Any:
         raise NotImplementedError
+
+    def _needs_rule(self, active: Flags, params: Params) -> bool:
+        """Whether an argument is differentiated. If only the closure is, the body serves."""
+        closure, own = any(active[: params["closed"]]), any(active[params["closed"] :])
+        if closure and own:
+            raise closure_error(self)
+        return own
+
+    def _jvp_by_rule(self, rule: Any, args: Values, tangents: Tangents) -> tuple[Any, Any]:
+        raise NotImplementedError
+
+    def _vjp_by_rule(self, rule: Any, args: Values, wanted: Flags) -> tuple[Any, Any]:
+        raise NotImplementedError
+
+    def jvp(self, args: Values, tangents: Tangents, params: Params) -> tuple[Any, Any]:
+        if self._needs_rule(pattern(tangents), params):
+            return self._jvp_by_rule(params["rule"], args, tangents)
+        return jvp_values(params["body"], args, tangents)
+
+    def vjp(self, args: Values, wanted: Flags, params: Params) -> tuple[Any, Any]:
+        if self._needs_rule(wanted, params):
+            return self._vjp_by_rule(params["rule"], args, wanted)
+        outs, _, pullback = vjp_values(params["body"], args, wanted)
+        return outs, pullback
 
     def batch(self, args: Values, batched: Flags, params: Params) -> Any:
         size = batch_size(args, batched)
@@ -55,10 +98,11 @@ class _Custom(Nested):
             lambda *xs: with_batch(program(*xs), flags, everything, size), specs_of(args)
         )
         rule = self._rule_for_batch(params["rule"], batched)
-        return self.bind(args, {"body": body, "rule": rule}), everything
+        return self.bind(args, {**params, "body": body, "rule": rule}), everything
 
     def guard(self, live: Value, args: Values, params: Params) -> Any:
-        return super().guard(live, args, {**params, "rule": self._rule_past_first(params["rule"])})
+        changed = {"rule": self._guarded_rule(params["rule"]), "closed": params["closed"] + 1}
+        return super().guard(live, args, {**params, **changed})
 
 
 def _whole(trace: Batching, values: Values) -> list[Value]:
@@ -66,19 +110,19 @@ def _whole(trace: Batching, values: Values) -> list[Value]:
 
 
 class CustomJvp(_Custom):
-    """`custom_jvp(*operands, body, rule)`. Reverse mode transposes the rule."""
+    """`custom_jvp(*operands, closed, body, rule)`. Reverse mode transposes the rule."""
 
-    def jvp(self, args: Values, tangents: Tangents, params: Params) -> tuple[Any, Any]:
-        outs, douts = params["rule"](args, tangents)
+    def _jvp_by_rule(self, rule: JvpRule, args: Values, tangents: Tangents) -> tuple[Any, Any]:
+        outs, douts = rule(args, tangents)
         return list(outs), douts
 
-    def vjp(self, args: Values, wanted: Flags, params: Params) -> tuple[Any, Any]:
+    def _vjp_by_rule(self, rule: JvpRule, args: Values, wanted: Flags) -> tuple[Any, Any]:
         def linear(*tangents: Value) -> Values:
-            outs, douts = params["rule"](args, refill(tangents, wanted))
+            outs, douts = rule(args, refill(tangents, wanted))
             return [*outs, *douts]
 
         zeros = [or_zeros(None, x) for x in compress(args, wanted)]
-        results, _, pullback = vjp_values(linear, zeros, [True] * len(zeros))
+        results, _, pullback = vjp_values(linear, zeros, [True] * len(zeros), _Transposing)
         n = len(results) // 2
         return results[:n], lambda cts: refill(pullback([None] * n + list(cts)), wanted)
 
@@ -92,28 +136,32 @@ class CustomJvp(_Custom):
 
         return mapped
 
-    def _rule_past_first(self, rule: JvpRule) -> JvpRule:
-        return lambda args, tangents: rule(args[1:], tangents[1:])
+    def _guarded_rule(self, rule: JvpRule) -> JvpRule:
+        def guarded(args: Values, tangents: Tangents) -> tuple[Values, Values]:
+            both = while_live(args[0], lambda: [*chain(*rule(args[1:], tangents[1:]))])
+            return both[: len(both) // 2], both[len(both) // 2 :]
+
+        return guarded
 
 
 class CustomVjp(_Custom):
-    """`custom_vjp(*operands, body, rule)`. Forward mode transposes the backward function."""
+    """`custom_vjp(*operands, closed, body, rule)`. Forward mode transposes the backward pass."""
 
-    def vjp(self, args: Values, wanted: Flags, params: Params) -> tuple[Any, Any]:
-        outs, residuals, backward = params["rule"](args, wanted)
+    def _vjp_by_rule(self, rule: VjpRule, args: Values, wanted: Flags) -> tuple[Any, Any]:
+        outs, residuals, backward = rule(args)
         specs = specs_of(outs)
         return list(outs), lambda cts: backward(residuals, list(map(or_zeros, cts, specs)))
 
-    def jvp(self, args: Values, tangents: Tangents, params: Params) -> tuple[Any, Any]:
-        outs, residuals, backward = params["rule"](args, pattern(tangents))
+    def _jvp_by_rule(self, rule: VjpRule, args: Values, tangents: Tangents) -> tuple[Any, Any]:
+        outs, residuals, backward = rule(args)
         zeros = [or_zeros(None, out) for out in outs]
         return list(outs), _transposed(lambda cts: backward(residuals, cts), zeros, tangents)
 
     def _rule_for_batch(self, rule: VjpRule, batched: Flags) -> VjpRule:
-        def mapped(args: Values, wanted: Flags) -> tuple[Values, Values, Backward]:
+        def mapped(args: Values) -> tuple[Values, Values, Backward]:
             size = batch_size(args, batched)
             with Batching(size) as trace:
-                outs, residuals, backward = rule(list(map(trace.join, args, batched)), wanted)
+                outs, residuals, backward = rule(list(map(trace.join, args, batched)))
                 outs, (residuals, has) = _whole(trace, outs), trace.split(residuals)
 
             def mapped_backward(residuals: Values, cts: Values) -> Tangents:
@@ -129,12 +177,31 @@ class CustomVjp(_Custom):
 
         return mapped
 
-    def _rule_past_first(self, rule: VjpRule) -> VjpRule:
-        def shorter(args: Values, wanted: Flags) -> tuple[Values, Values, Backward]:
-            outs, residuals, backward = rule(args[1:], wanted[1:])
-            return outs, residuals, lambda *given: [None, *backward(*given)]
+    def _guarded_rule(self, rule: VjpRule) -> VjpRule:
+        def guarded(args: Values) -> tuple[Values, Values, Backward]:
+            found: list[tuple[int, Backward]] = []
 
-        return shorter
+            def forward() -> Values:
+                outs, residuals, backward = rule(args[1:])
+                found.append((len(outs), backward))
+                return [*outs, *residuals]
+
+            results = while_live(args[0], forward)
+            ((n, backward),) = found
+
+            def guarded_backward(residuals: Values, cts: Values) -> Tangents:
+                nonzero: list[bool] = []
+
+                def run() -> Values:
+                    grads = backward(residuals[1:], cts)
+                    nonzero.extend(pattern(grads))
+                    return present(grads)
+
+                return [None, *refill(while_live(residuals[0], run), nonzero)]
+
+            return results[:n], [args[0], *results[n:]], guarded_backward
+
+        return guarded
 
 
 custom_jvp = CustomJvp("custom_jvp")

@@ -86,8 +86,16 @@ def _settled(flags: Flags, start: int, n: int, follow: Callable[[Flags], Flags])
         flags[start : start + n] = grown
 
 
+def _with_tangents(nonzero: Flags, params: Params) -> list[bool]:
+    """Which inputs of the body have a tangent at some step."""
+    body, start, n = params["body"], params["consts"], params["carries"]
+    return _settled(nonzero, start, n, lambda flags: jvp_program(body, flags).flags)
+
+
 class Loop(Nested):
     """The rules that both loops share."""
+
+    prunable = True
 
     def rebuild(
         self, step: Step, init: Values, xs: Values, params: Params
@@ -112,13 +120,9 @@ class Loop(Nested):
 
     def jvp(self, args: Values, tangents: Tangents, params: Params) -> tuple[Any, Any]:
         body, n = params["body"], params["carries"]
-        flags = _settled(
-            pattern(tangents), params["consts"], n, lambda f: jvp_program(body, f).flags
-        )
-        (consts, init, xs), (dconsts, dinit, dxs) = (
-            sections(args, params),
-            sections(tangents, params),
-        )
+        flags = _with_tangents(pattern(tangents), params)
+        consts, init, xs = sections(args, params)
+        dconsts, dinit, dxs = sections(tangents, params)
         moving, outputs = sections(flags, params)[1], jvp_program(body, flags).flags
 
         def with_tangents(carry: Values, dcarry: Tangents) -> Values:
@@ -137,10 +141,8 @@ class Loop(Nested):
     def batch(self, args: Values, batched: Flags, params: Params) -> Any:
         body, n, size = params["body"], params["carries"], batch_size(args, batched)
         flags = _settled(batched, params["consts"], n, lambda f: batch_program(body, size, f).flags)
-        (consts, init, xs), (fixed, started, rowwise) = (
-            sections(args, params),
-            sections(batched, params),
-        )
+        consts, init, xs = sections(args, params)
+        fixed, started, rowwise = sections(batched, params)
         carried = sections(flags, params)[1]
         if self is while_loop and carried[0]:
             init = with_batch(init, started, [True] * n, size)
@@ -200,8 +202,12 @@ class While(Loop):
         specs = specs_of(compress(args, wanted))
 
         def pullback(cts: Tangents) -> Tangents:
-            ct = present(cts)[0]
-            return refill([_irreversible(ct, shape=s.shape, dtype=s.dtype) for s in specs], wanted)
+            # A carry may depend on the wanted operands only through the number of steps.
+            flags = _with_tangents(wanted, params)
+            lost = present(compress(cts, sections(flags, params)[1]))
+            if not lost:
+                return [None] * len(wanted)
+            return refill([_irreversible(lost[0], **spec._asdict()) for spec in specs], wanted)
 
         return self.bind(args, params), pullback
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from slope._base import dtypes
@@ -10,7 +10,7 @@ from slope._base.dispatch import Params, Primitive, Values
 from slope._base.values import TensorSpec, Value
 from slope._primitives.markers import check
 from slope._program.ir import Equation, Program
-from slope._program.staging import specs_of, stage_closed
+from slope._program.staging import specs_of, stage, stage_closed
 from slope.errors import ShapeError
 
 FLAG = TensorSpec((), dtypes.bool_)
@@ -21,6 +21,7 @@ class Nested(Primitive):
 
     multiple = True
     may_not_end = False
+    prunable = False  # whether a result can be dropped by dropping it from each sub-program
 
     def expect(self, what: str, got: Sequence[TensorSpec], expected: Sequence[TensorSpec]) -> None:
         """Raise unless the types agree."""
@@ -72,3 +73,9 @@ def guarded(program: Program) -> Program:
         return program.evaluate(args, apply)
 
     return program.derived("guarded", lambda: stage_closed(fn, [FLAG, *specs_of(program.inputs)]))
+
+
+def while_live(live: Value, fn: Callable[[], Values]) -> list[Value]:
+    """`guarded` for a closure."""
+    program, captured = stage("cond", fn, [])
+    return guarded(program)(live, *captured)

@@ -8,7 +8,7 @@ from slope.errors import ProgramError, SlopeError
 
 
 def check_program(program: Program) -> None:
-    """Raise `ProgramError` unless each variable is defined once, before use, with the right type."""
+    """Raise `ProgramError` unless each variable is defined once, before use, and well typed."""
     defined: set[Var] = set()
 
     def define(variables: tuple[Var, ...], where: str) -> None:

@@ -60,7 +60,7 @@ def needed_for(program: Program, outputs: Iterable[Atom], effects: bool = False)
 
 def _fewer_outputs(equation: Equation, used: list[bool]) -> Equation:
     """Stop a branch or a loop from computing results that nothing reads, other than a carry."""
-    if not equation.programs:
+    if not getattr(equation.primitive, "prunable", False):
         return equation
     carries = equation.params.get("carries", 0)
     keep = [True] * carries + used[carries:]

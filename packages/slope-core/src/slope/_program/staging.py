@@ -66,7 +66,7 @@ class Staging(Trace):
         if isinstance(value, Literal):
             return value
         if value not in self.captured:
-            if value.trace is not None and not value.trace.active:
+            if value.trace is not None and not value.trace.active and not _is_listed(value):
                 raise value.trace.leak()
             self.captured[value] = Var(value.shape, value.dtype)
         return self.captured[value]
@@ -90,6 +90,11 @@ class Staging(Trace):
         atoms = [self.atom(value) for value in outputs]
         program = Program([*self.captured.values(), *self._inputs], self._equations, atoms)
         return program, list(self.captured)
+
+
+def _is_listed(value: Value) -> bool:
+    """Whether a Program that is being recorded has an input for `value`."""
+    return any(isinstance(trace, Staging) and value in trace.captured for trace in state.traces)
 
 
 def stage(

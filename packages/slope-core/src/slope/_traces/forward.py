@@ -14,7 +14,8 @@ def closure_error(primitive: Primitive) -> TransformError:
     """The error for a custom rule that would miss part of the derivative."""
     return TransformError(
         f"{primitive}: the function or its rule closes over a tensor that is being differentiated "
-        "or mapped, which the rule cannot account for. Pass that tensor as an argument."
+        "along with its arguments, which the rule cannot account for. Pass that tensor as an "
+        "argument."
     )
 
 

@@ -112,9 +112,11 @@ class Tape(Trace):
         return [sums.get(slot) for slot in inputs]
 
 
-def vjp_values(fn: Function, primals: Values, wanted: Flags) -> tuple[list[Value], Flags, Pullback]:
+def vjp_values(
+    fn: Function, primals: Values, wanted: Flags, kind: type[Tape] = Tape
+) -> tuple[list[Value], Flags, Pullback]:
     """The results of `fn`, which of them depend on a wanted operand, and the pullback."""
-    with Tape("vjp") as tape:
+    with kind("vjp") as tape:
         args = [Recorded(tape, x) if want else x for x, want in zip(primals, wanted, strict=True)]
         outs, outputs = tape.split(fn(*args))
     inputs = tape.split(args)[1]

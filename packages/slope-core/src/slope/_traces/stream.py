@@ -116,7 +116,9 @@ class Traced(NamedTuple):
         return [hidden.get(value, value) for value in self.captured]
 
 
-def trace_function(name: str, fn: Function, specs: Sequence[TensorSpec]) -> Traced:
-    """Record a function that may draw random numbers."""
-    with _Drawing(name) as trace:
+def trace_function(
+    name: str, fn: Function, specs: Sequence[TensorSpec], captured: Values = ()
+) -> Traced:
+    """Like `stage`, for a function that may draw random numbers."""
+    with _Drawing(name, captured) as trace:
         return Traced(*trace.finish(fn(*map(trace.new_input, specs))), trace.draws)

@@ -10,7 +10,8 @@ from slope._base import tree
 from slope._base.dispatch import Params, Primitive, Trace, Values
 from slope._base.values import Literal, Value
 from slope._primitives.shape import or_zeros
-from slope._program.passes import remove_dead_code
+from slope._program.ir import Program
+from slope._program.passes import needed_for
 from slope._program.staging import Staging, specs_of
 from slope._traces.forward import Forward
 from slope._traces.programs import pattern, present, refill
@@ -53,7 +54,8 @@ def _run(
     trace: Any, fn: Function, args: Any, has_aux: bool
 ) -> tuple[list[Value], Any, Layout, tuple[Any, ...]]:
     """Call `fn` and split its result: primals, the trace's part, the layout, and any aux."""
-    out, extra = fn(*args), ()
+    out = fn(*args)
+    extra: tuple[Any, ...] = ()
     if has_aux:
         if not isinstance(out, tuple | list) or len(out) != 2:
             raise TransformError(
@@ -61,9 +63,10 @@ def _run(
                 f"but it returned {type(out).__name__}."
             )
         out, (aux, aux_layout) = out[0], split(out[1])
-        extra = (aux_layout.build(trace.split(aux)[0]),)  # type: ignore[assignment]
+        extra = (aux_layout.build(trace.split(aux)[0]),)
     values, layout = tensors(f"{trace.name}: the result", out)
-    return *trace.split(values), layout, extra
+    primals, parts = trace.split(values)
+    return primals, parts, layout, extra
 
 
 def jvp(
@@ -112,7 +115,8 @@ def linearize(fn: Function, *primals: Any, has_aux: bool = False) -> Any:
         args = layout.build(map(trace.join, values, inputs), argument)
         outs, douts, out_layout, aux = _run(trace, fn, args, has_aux)
         program, residuals = staging.finish(present(douts))
-    program, nonzero = remove_dead_code(program), pattern(douts)
+    program = Program(program.inputs, needed_for(program, program.outputs), program.outputs)
+    nonzero = pattern(douts)
 
     def push(*tangents: Any) -> Any:
         given = map(or_zeros, matching("linearize: tangents", tangents, layout, values), specs)
@@ -186,9 +190,8 @@ def value_and_grad(
                 "Reduce it with .sum() or .mean(), or use vjp or jacrev."
             )
         grads, value = run.pull([Literal(1, out.dtype)], once=True), run.layout.build(run.outs)
-        return (value, *run.aux) if has_aux else value, grads[0] if isinstance(
-            argnums, int
-        ) else grads
+        chosen = grads[0] if isinstance(argnums, int) else grads
+        return ((value, *run.aux) if has_aux else value), chosen
 
     return named_like(evaluate, fn)
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from slope._base import tree
 from slope._base.dispatch import Tangents
 from slope._base.values import TensorSpec, Value
+from slope._primitives.markers import alias
 from slope._primitives.shape import or_zeros
 from slope._tensor.operands import is_array, value_of, weak, wrap
 from slope._tensor.tensor import ARGUMENT, PythonFloat, Tensor
@@ -48,6 +49,10 @@ class Layout(NamedTuple):
         ]
         return tree.build(self.structure, iter(leaves))
 
+    def results(self, values: Iterable[Value]) -> Any:
+        """`build`, such that donating one leaf spares any other tensor that has the same value."""
+        return self.build(map(alias, values))
+
     def paths(self, root: str) -> list[str]:
         """A name for each value, for messages."""
         pairs = zip(tree.paths(self.structure, root), self.slots, strict=True)
@@ -59,6 +64,11 @@ class Layout(NamedTuple):
         return [leaf for leaf, slot in pairs if isinstance(slot, str)]
 
 
+def is_float(leaf: Any) -> bool:
+    """Whether it is a float of Python's or a scalar one of NumPy's, which ops treat alike."""
+    return isinstance(leaf, float) or bool((scalar := weak(leaf)) and type(scalar[0]) is float)
+
+
 def split(pytree: Any) -> tuple[list[Value], Layout]:
     """The values of the tensors and arrays in a pytree. Other leaves stay in the layout."""
     leaves: list[Any] = []
@@ -67,6 +77,8 @@ def split(pytree: Any) -> tuple[list[Value], Layout]:
         if isinstance(leaf, Tensor):
             values.append(leaf._exact or leaf._value)
             slots.append(TENSOR if leaf._exact is None else FLOAT)
+        elif is_float(leaf):
+            slots.append((float(leaf),))
         elif is_array(leaf):
             values.append(value_of("a transform", leaf))
             slots.append(TENSOR)
@@ -82,8 +94,8 @@ def numeric_leaves(what: str, pytree: Any) -> tuple[list[Any], Layout]:
     for position, leaf in enumerate(leaves):
         if not (isinstance(leaf, Tensor) or is_array(leaf) or weak(leaf)):
             raise TransformError(
-                f"{tree.paths(structure, what)[position]} is a {type(leaf).__name__}, but must be a "
-                "tensor or a number. If it is a container of tensors, declare it with "
+                f"{tree.paths(structure, what)[position]} is a {type(leaf).__name__}, but must be "
+                "a tensor or a number. If it is a container of tensors, declare it with "
                 "slope.register_node."
             )
     return leaves, Layout(structure, (TENSOR,) * len(leaves))
@@ -98,11 +110,12 @@ def tensors(what: str, pytree: Any) -> tuple[list[Value], Layout]:
 def matching(what: str, given: Any, layout: Layout, like: Iterable[Any]) -> list[Value | None]:
     """The tangents or cotangents in `given`, checked against the values that they belong to.
 
-    The entry is None for a value that is not a float, and for a leaf that is None.
+    The entry is None for a value that is not a float tensor, and for a leaf that is None.
     """
     found: list[Value | None] = []
+    slots = [slot for slot in layout.slots if isinstance(slot, str)]
     for position, (leaf, x) in enumerate(zip(layout.leaves_of(given, what), like, strict=True)):
-        if leaf is None or x.dtype.kind not in "fc":
+        if leaf is None or x.dtype.kind not in "fc" or slots[position] is FLOAT:
             found.append(None)
             continue
         value = value_of(what, leaf, x.dtype if weak(leaf) else None)
@@ -118,7 +131,7 @@ def matching(what: str, given: Any, layout: Layout, like: Iterable[Any]) -> list
 
 def densely(tangents: Tangents, like: Iterable[Any], layout: Layout) -> Any:
     """A pytree of tangents, with zeros for those that are symbolic."""
-    return layout.build(map(or_zeros, tangents, like))
+    return layout.results(map(or_zeros, tangents, like))
 
 
 def named_like(wrapper: F, fn: Callable[..., Any]) -> F:

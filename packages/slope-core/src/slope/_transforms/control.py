@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from slope._base import dtypes
+from slope._base import dtypes, tree
 from slope._base.dispatch import Values
 from slope._base.values import Literal, TensorSpec, Value
 from slope._control import calls
@@ -17,7 +17,7 @@ from slope._tensor.arguments import as_shape
 from slope._tensor.operands import value_of, weak
 from slope._traces.stream import Traced, next_seed, reserve, trace_function
 from slope._transforms.boundary import Layout, argument, named_like, numeric_leaves, split, tensors
-from slope.errors import ShapeError, TransformError
+from slope.errors import ShapeError, TransformError, TreeError
 
 Function = Callable[..., Any]
 
@@ -42,6 +42,17 @@ def _adopting(what: str, leaves: Sequence[Any], like: Sequence[Any] | None) -> l
     return values
 
 
+def _leaves(what: str, pytree: Any, layout: Layout) -> list[Any]:
+    """The leaves of a pytree that must have the structure of `layout`, in that order."""
+    leaves = layout.leaves_of(pytree, what)
+    if any(tree.NODES[type(leaf)] for leaf in leaves):
+        raise TreeError(
+            f"{what} must have the structure {tree.describe(layout.structure)}, but has "
+            f"{tree.describe(tree.flatten(pytree, []))}. Use the same containers, keys and lengths."
+        )
+    return leaves
+
+
 def _agree(rule: str, names: list[str], first: Sequence[Any], second: Sequence[Any]) -> None:
     for name, a, b in zip(names, first, second, strict=True):
         if a.spec != b.spec:
@@ -62,7 +73,7 @@ def cond(pred: Any, if_true: Function, if_false: Function, *operands: Any) -> An
         def fn() -> Values:
             out = side(*in_layout.build(values, argument))
             layouts.append(numeric_leaves("cond: the result", out)[1])
-            leaves = layouts[0].leaves_of(out, "cond: the result of each branch")
+            leaves = _leaves("cond: the result of each branch", out, layouts[0])
             return _adopting("cond", leaves, other.program.outputs if other else None)
 
         return trace_function("cond", fn, [])
@@ -79,7 +90,7 @@ def cond(pred: Any, if_true: Function, if_false: Function, *operands: Any) -> An
         lambda: first.program(*first.leading(stream)),
         lambda: second.program(*second.leading(stream)),
     )
-    return layouts[0].build(outs)
+    return layouts[0].results(outs)
 
 
 class _Body:
@@ -97,7 +108,7 @@ class _Body:
 
         def fn(*args: Value) -> Values:
             carry, rest = step(self.layout.build(args[:n], argument), args[n:])
-            parts = self.layout.leaves_of(carry, f"{name}: the carry that the body returns")
+            parts = _leaves(f"{name}: the carry that the body returns", carry, self.layout)
             return [*_adopting(name, parts, args), *rest]
 
         self.init = _adopting(name, leaves, None)
@@ -142,20 +153,20 @@ def while_loop(keep_going: Function, body: Function, init: Any) -> Any:
         return [*condition.program(*condition.captured, *carry[:n]), *carry]
 
     final = repeat_while(lambda _, *carry: flagged(loop(carry, [])[0]), flagged(loop.init))
-    return loop.layout.build(final[1:])
+    return loop.layout.results(final[1:])
 
 
 def scan(
     body: Function, init: Any, xs: Any = None, length: int | None = None, reverse: bool = False
 ) -> tuple[Any, Any]:
-    """Run `carry, y = body(carry, x)` for each row `x` of `xs`; return the carry and the stacked `y`.
+    """Run `carry, y = body(carry, x)` for each row `x` of `xs`; return the carry and every `y`.
 
     `xs` is a pytree of tensors of one length, or None if `length` is given.
     """
     sequences, xs_layout = tensors("scan: xs", xs)
-    lengths = [x.shape[:1] for x in sequences] + (
-        [] if length is None else [as_shape("scan", length)]
-    )
+    lengths = [x.shape[:1] for x in sequences]
+    if length is not None:
+        lengths.append(as_shape("scan", length))
     if len(set(lengths)) != 1 or not lengths[0]:
         raise ShapeError(
             f"scan: xs has the shapes {[x.shape for x in sequences]} and length is {length}. They "
@@ -173,7 +184,7 @@ def scan(
 
     loop = _Body("scan", init, row_specs(sequences), step)
     carry, ys = scan_over(loop, loop.init, sequences, lengths[0][0], bool(reverse))
-    return loop.layout.build(carry), layouts[-1].build(ys)
+    return loop.layout.results(carry), layouts[-1].build(ys)
 
 
 def checkpoint(fn: Function) -> Function:
@@ -188,6 +199,6 @@ def checkpoint(fn: Function) -> Function:
             return outs
 
         traced = trace_function("checkpoint", run, [])
-        return layouts[0].build(calls.checkpoint.bind(traced.leading(), {"body": traced.program}))
+        return layouts[0].results(calls.checkpoint.bind(traced.leading(), {"body": traced.program}))
 
     return named_like(checkpointed, fn)

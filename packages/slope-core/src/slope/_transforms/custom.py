@@ -6,13 +6,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from slope._base import tree
-from slope._base.dispatch import Flags, Primitive, Tangents, Values, state
+from slope._base.dispatch import Primitive, Tangents, Values, state
 from slope._base.values import Value
 from slope._control import custom
+from slope._primitives.markers import stop_gradient
 from slope._primitives.shape import or_zeros
 from slope._program.staging import Function as Flat
 from slope._program.staging import specs_of, stage
-from slope._traces.forward import Forward, closure_error
+from slope._tensor.tensor import Tensor
+from slope._traces.forward import Forward
 from slope._traces.programs import pattern, present, refill
 from slope._traces.reverse import Tape
 from slope._traces.stream import trace_function
@@ -31,6 +33,19 @@ from slope.errors import TransformError
 Function = Callable[..., Any]
 
 
+def _tracers(pytree: Any) -> list[Value]:
+    """The traced values in a pytree that may hold any object."""
+    found = (leaf for leaf in tree.tree_flatten(pytree)[0] if isinstance(leaf, Tensor))
+    return [x for leaf in found for x in (leaf._value, leaf._exact) if x and x.trace]
+
+
+def _detached(arg: Any) -> Any:
+    if not _tracers(arg):
+        return arg
+    values, layout = split(arg)
+    return layout.build(map(stop_gradient, values), argument)
+
+
 class _Application:
     """One call of a function with a custom rule, as an application of `primitive`."""
 
@@ -39,12 +54,13 @@ class _Application:
         self._positions = positions_of(
             f"{primitive}: nondiff_argnums", owner.nondiff_argnums, len(args)
         )
-        self.fixed = [args[i] for i in sorted(self._positions)]
+        self.fixed = [_detached(args[i]) for i in sorted(self._positions)]
         self.values, self.layout = split(
             tuple(a for i, a in enumerate(args) if i not in self._positions)
         )
         self._fn = owner.fn
         self._captured: list[Value] = []
+        self._draws = 0
         self._results: tuple[Layout, Any] | None = None
 
     def arguments(self, values: Values) -> list[Any]:
@@ -59,10 +75,12 @@ class _Application:
         values, layout = tensors(f"{self.name}: the result", out)
         self._results = self._results or (layout, specs_of(values))
         if self._results != (layout, specs_of(values)):
+            got, expected = (
+                f"{', '.join(map(str, specs))} in {tree.describe(where.structure)}"
+                for where, specs in ((layout, specs_of(values)), self._results)
+            )
             raise TransformError(
-                f"{self.name}: the rule returns {', '.join(map(str, specs_of(values)))} in "
-                f"{tree.describe(layout.structure)}, but the function returns "
-                f"{', '.join(map(str, self._results[1]))} in {tree.describe(self._results[0].structure)}."
+                f"{self.name}: the rule returns {got}, but the function returns {expected}."
             )
         return values, layout
 
@@ -72,10 +90,9 @@ class _Application:
             raise TransformError(f"{self.name}: the rule must return a pair (result, {second}).")
         return out
 
-    def own_part(self, active: Flags) -> int:
+    @property
+    def closed(self) -> int:
         """Where the arguments begin among the operands, after what the function closed over."""
-        if any(active[: len(self._captured)]):
-            raise closure_error(self.primitive)
         return len(self._captured)
 
     def reopened(self, fn: Flat, leading: Values, args: Values) -> Values:
@@ -88,6 +105,18 @@ class _Application:
         program, captured = stage(self.name, fn, specs_of(args), self._captured)
         return program(*leading, *captured[len(leading) :], *args)
 
+    def instead(self, fn: Flat, leading: Values, args: Values) -> Values:
+        """`reopened`, for a rule that stands in for the function and so repeats its draws."""
+        if not self._draws:
+            return self.reopened(fn, leading, args)
+        program, captured, draws = trace_function(self.name, fn, specs_of(args), self._captured)
+        if draws > self._draws:
+            raise TransformError(
+                f"{self.name}: the rule draws more random numbers than the function. Draw them "
+                "outside and pass them as an argument."
+            )
+        return program(*leading, *captured[len(leading) :], *args)
+
     def apply(self, rule: Any) -> Any:
         """Bind the primitive."""
         leading: Values = []
@@ -95,14 +124,12 @@ class _Application:
         def body(*values: Value) -> Values:
             return self.results(self._fn(*self.arguments(values)))[0]
 
-        params = {"body": body, "rule": rule}
+        params = {"closed": 0, "body": body, "rule": rule}
         if not all(isinstance(trace, Tape | Forward) for trace in state.traces):
-            traced = trace_function(self.name, body, specs_of(self.values))
-            self._captured, leading, params["body"] = (
-                traced.captured,
-                traced.leading(),
-                traced.program,
-            )
+            # The rule may use a fixed argument that the function itself ignores.
+            traced = trace_function(self.name, body, specs_of(self.values), _tracers(self.fixed))
+            self._captured, self._draws, leading = traced.captured, traced.draws, traced.leading()
+            params.update(closed=self.closed, body=traced.program)
         outs = self.primitive.bind([*leading, *self.values], params)
         assert self._results is not None
         return self._results[0].build(outs)
@@ -156,15 +183,13 @@ class custom_jvp(_WithRule):  # noqa: N801
             tangents = call.layout._replace(slots=zeroed).build(values[n:], argument)
             out, tangent = call.pair(self._rules[0](*call.fixed, primals, tangents), "tangent")
             outs, layout = call.results(out)
-            return [
-                *outs,
-                *map(or_zeros, matching(f"{call.name}: the tangent", tangent, layout, outs), outs),
-            ]
+            douts = matching(f"{call.name}: the tangent", tangent, layout, outs)
+            return [*outs, *map(or_zeros, douts, outs)]
 
         def rule(operands: Values, tangents: Tangents) -> tuple[Values, Values]:
-            k = call.own_part(pattern(tangents))
+            k = call.closed
             own = [*operands[k:], *map(or_zeros, tangents[k:], operands[k:])]
-            results = call.reopened(flat, operands[:k], own)
+            results = call.instead(flat, operands[:k], own)
             return results[: len(results) // 2], results[len(results) // 2 :]
 
         return call.apply(rule)
@@ -188,8 +213,8 @@ class custom_vjp(_WithRule):  # noqa: N801
         call = _Application(custom.custom_vjp, self, args)
         forward, backward = self._rules
 
-        def rule(operands: Values, wanted: Flags) -> tuple[Values, Values, custom.Backward]:
-            k, layouts = call.own_part(wanted), list[Layout]()
+        def rule(operands: Values) -> tuple[Values, Values, custom.Backward]:
+            k, layouts = call.closed, list[Layout]()
 
             def flat_forward(*values: Value) -> Values:
                 out, saved = call.pair(forward(*call.arguments(values)), "residuals")
@@ -197,14 +222,12 @@ class custom_vjp(_WithRule):  # noqa: N801
                 layouts[:] = out_layout, saved_layout
                 return [*outs, *residuals]
 
-            results = call.reopened(flat_forward, operands[:k], operands[k:])
+            results = call.instead(flat_forward, operands[:k], operands[k:])
             n, nonzero = len(layouts[0].slots), list[bool]()
 
             def flat_backward(*values: Value) -> Values:
-                saved, ct = (
-                    layouts[1].build(values[n:], argument),
-                    layouts[0].build(values[:n], argument),
-                )
+                saved = layouts[1].build(values[n:], argument)
+                ct = layouts[0].build(values[:n], argument)
                 grads = _cotangents(call, backward(*call.fixed, saved, ct))
                 nonzero[:] = pattern(grads)
                 return present(grads)

@@ -15,7 +15,7 @@ def _has_nan(value: Value) -> bool:
     if value.dtype.kind not in "fc":
         return False
     array = registry.host().to_array(value)
-    return bool((array != array).any())  # noqa: PLR0124
+    return bool((array != array).any())
 
 
 def _watch(primitive: Primitive, args: Values, out: Value) -> None:

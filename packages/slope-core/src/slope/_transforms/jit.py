@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter
 from types import MethodType
 from typing import Any, NamedTuple, overload
 
@@ -17,6 +18,7 @@ from slope._base.sizes import Size
 from slope._base.static import Static
 from slope._base.values import Value
 from slope._control.calls import call
+from slope._control.custom import custom_jvp, custom_vjp
 from slope._primitives.markers import alias
 from slope._program.ir import Program
 from slope._program.passes import simplify, symbol_values, tidy
@@ -27,6 +29,7 @@ from slope._transforms.signature import Parameters, Signature
 from slope.errors import TransformError
 
 _MOST_TRACES = 1024  # per function; the oldest is dropped
+_trace_of = attrgetter("trace")
 
 
 class _Entry(NamedTuple):
@@ -98,7 +101,7 @@ class Jitted:
         program, results = entry.traced.program, entry.results
         operands = entry.traced.leading() + values
         try:
-            traced = bool(state.traces) or any([x.trace for x in operands])
+            traced = bool(state.traces) or any(map(_trace_of, operands))
         except AttributeError:
             raise TransformError(
                 "jit: a TensorSpec has no contents. Pass it to .lower only."
@@ -126,7 +129,11 @@ class Jitted:
             flat = tuple(self._pinned(*pair) for pair in zip(names, flat, strict=True))
         signature, values = signatures.read(flat, keywords, self._parameters)
         if self._dynamic and state.staging is None:  # inside another trace, its sizes hold
-            signature = signatures.generalised(signature, self._dynamic, self._parameters)
+            general = signatures.generalised(signature, self._dynamic, self._parameters)
+            entry = self._entries.get(general) or self._trace(general, len(args))
+            # A custom rule is Python code, so its sizes cannot be filled in for a transform.
+            if not (state.traces and entry.traced.program.primitives & {custom_jvp, custom_vjp}):
+                return entry, values
         return self._entries.get(signature) or self._trace(signature, len(args)), values
 
     def _pinned(self, name: str, arg: Any) -> Any:
@@ -144,7 +151,7 @@ class Jitted:
             args = signature.layout.build(values, argument)
             kwargs = dict(zip(signature.keywords, args[positional:], strict=True))
             outs, layout = split(self._fn(*args[:positional], **kwargs))
-            _check_results(layout)
+            _check_results(layout, signature)
             layouts.append(layout)
             return outs
 
@@ -179,9 +186,11 @@ class Jitted:
         log.write(f"compiling {name_of(self._fn)} {reason}")
 
 
-def _check_results(layout: Layout) -> None:
+def _check_results(layout: Layout, signature: Signature) -> None:
+    static = [entry.value for entry in signature.entries if isinstance(entry, Static)]
+    given = set(map(id, tree.tree_flatten(static)[0]))
     for path, slot in zip(tree.paths(layout.structure, "the result"), layout.slots, strict=True):
-        plain = isinstance(slot[0], (float, *signatures.STATIC_TYPES))
+        plain = id(slot[0]) in given or isinstance(slot[0], (float, *signatures.STATIC_TYPES))
         if not plain and not (callable(slot[0]) and not getattr(slot[0], "__closure__", None)):
             raise TransformError(
                 f"jit: {path} is a {type(slot[0]).__name__}, which may hide traced tensors. Return "

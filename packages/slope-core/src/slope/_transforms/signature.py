@@ -14,7 +14,7 @@ from slope._base.values import Literal, TensorSpec, Value
 from slope._tensor.arguments import as_shape
 from slope._tensor.operands import is_array, value_of
 from slope._tensor.tensor import Tensor
-from slope._transforms.boundary import FLOAT, TENSOR, Layout
+from slope._transforms.boundary import FLOAT, TENSOR, Layout, is_float
 from slope.errors import ShapeError, TransformError
 
 STATIC_TYPES = (int, complex, str, bytes, range, slice, enum.Enum, dtypes.DType, Size, type(...))
@@ -95,7 +95,8 @@ class Parameters:
         for name in names:
             if known is not None and name not in known:
                 raise TransformError(
-                    f"jit: {what} names {name!r}, but the parameters are: {', '.join(sorted(known))}."
+                    f"jit: {what} names {name!r}, but the parameters are: "
+                    f"{', '.join(sorted(known))}."
                 )
 
 
@@ -112,7 +113,7 @@ def read(
             values.append(leaf._exact or leaf._value)
             entries.append(FLOAT if leaf._exact else (leaf._value.shape, leaf.dtype))
             continue
-        elif isinstance(leaf, float):
+        elif is_float(leaf):
             values.append(Literal(leaf, dtypes.float64))
             entries.append(FLOAT)
             continue
@@ -156,7 +157,8 @@ def generalised(
             for dim, symbol in dynamic[name].items():
                 if not -len(shape) <= dim < len(shape):
                     raise ShapeError(
-                        f"jit: dynamic_dims names dim {dim} of {name}, which is {TensorSpec(*entries[i])}."
+                        f"jit: dynamic_dims names dim {dim} of {name}, which is "
+                        f"{TensorSpec(*entries[i])}."
                     )
                 size = signature.entries[i][0][dim]
                 first, owner = sizes.setdefault(symbol, (size, name))

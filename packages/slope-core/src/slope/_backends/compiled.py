@@ -60,7 +60,17 @@ class Compiled:
         def make() -> Callable[[Values], list[Value]]:
             if backend.dynamic_shapes or not program.symbols:
                 return cls(program, backend, donated)
-            return lambda args: cls.of(for_sizes(program, args), backend, donated)(args)
+            return lambda args: specialised(args)(args)
+
+        def specialised(args: Values) -> Callable[[Values], list[Value]]:
+            sizes = symbol_values(program, args)
+
+            def anew() -> Callable[[Values], list[Value]]:
+                if log.enabled("compile"):
+                    log.write(f"compiling for {sizes}: {backend.name} has no dynamic shapes")
+                return cls(for_sizes(program, args), backend, donated)
+
+            return program.derived((backend, donated, *sizes.values()), anew)
 
         return program.derived((backend, donated), make)
 

@@ -106,6 +106,9 @@ class Size:
     def __mod__(self, other: Any) -> Extent:
         return self - self // other * other
 
+    def __rmod__(self, other: int) -> Extent:
+        return other - other // self * self
+
     def _at_least(self, small: Extent, large: Extent, question: str) -> bool:
         if surely_at_most(small, large):
             return True

@@ -50,6 +50,8 @@ def static_key(value: Any) -> Hashable:
         return kind, static_key((value.start, value.stop, value.step))
     if hasattr(kind, "__dataclass_fields__"):
         return kind, static_key([getattr(value, name) for name in kind.__dataclass_fields__])
+    if hasattr(kind, "__slope_static__"):  # a tensor-like type that says what identifies it
+        return kind, value.__slope_static__()
     if kind.__hash__ is None:
         raise TypeError(
             f"a {kind.__name__} cannot be static, because it is not hashable. If it holds numbers, "

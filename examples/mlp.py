@@ -1,0 +1,109 @@
+"""Train a classifier on handwritten digits, or on any data set in MNIST's format.
+
+The default data is "Optical Recognition of Handwritten Digits" by E. Alpaydin and C. Kaynak (UCI
+Machine Learning Repository), as bundled with scikit-learn. Fashion-MNIST, which works with --data,
+is by Han Xiao, Kashif Rasul and Roland Vollgraf of Zalando Research.
+"""
+
+from __future__ import annotations
+
+import argparse
+import math
+import statistics
+import time
+
+import idx
+import numpy as np
+from tqdm import tqdm
+
+import slope
+from slope import Tensor, nn, optim
+from slope.backend import get_backend
+
+
+@slope.jit(donate_argnums=(0, 1))
+def train_step(
+    model: nn.Module, opt: optim.Adam, x: Tensor, y: Tensor
+) -> tuple[nn.Module, optim.Adam, Tensor]:
+    loss, grads = slope.value_and_grad(lambda m: nn.functional.cross_entropy(m(x), y))(model)
+    model, opt = opt(model, grads)
+    return model, opt, loss
+
+
+@slope.jit
+def accuracy(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
+    return (model(x).argmax(1) == y).float().mean()
+
+
+def digits() -> tuple[np.ndarray, ...]:
+    from sklearn.datasets import load_digits
+
+    print("Data: handwritten digits by E. Alpaydin and C. Kaynak (UCI), from scikit-learn")
+    images, labels = load_digits(return_X_y=True)
+    test = np.arange(len(labels)) % 5 == 0
+    return images[~test], labels[~test], images[test], labels[test]
+
+
+def train(data: tuple[np.ndarray, ...], epochs: int | None, batch: int) -> None:
+    scale = max(float(data[0].max()), 1.0)
+    x, test_x = (slope.tensor(images, slope.float32).flatten(1) / scale for images in data[::2])
+    y, test_y = (slope.tensor(labels, slope.int64) for labels in data[1::2])
+    model = nn.Sequential(
+        nn.Linear(x.shape[1], 512),
+        nn.ReLU(),
+        nn.Linear(512, 512),
+        nn.ReLU(),
+        nn.Linear(512, int(y.max()) + 1),
+    )
+    opt = optim.Adam(model)
+
+    batch = min(batch, len(x))
+    per_epoch = len(x) // batch
+    steps = per_epoch * (epochs or max(4, min(40, math.ceil(400 / per_epoch))))
+    times = []
+    with tqdm(range(steps), desc=f"Training on {get_backend().name}", unit="step") as bar:
+        for step in bar:
+            if step % per_epoch == 0:
+                order = slope.randperm(len(x))
+            rows = order[step % per_epoch * batch :][:batch]
+            images, labels = x[rows], y[rows]
+            opt.lr = 2e-3 * (1 - step / steps)  # a float is traced, so this does not recompile
+            start = time.perf_counter()
+            model, opt, loss = train_step(model, opt, images, labels)
+            times.append(time.perf_counter() - start)
+            bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
+    print(f"Test accuracy: {accuracy(model, test_x, test_y):.2%}")
+    print(
+        f"Step time: {1e3 * statistics.median(times):.2f} ms (the first, which compiles: {times[0]:.2f} s)"
+    )
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be at least 1, not {text}")
+    return int(text)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--data", metavar="DIR", help="a folder with four IDX files, gzipped or not"
+    )
+    parser.add_argument(
+        "--backend", choices=slope.backends(), help="default: the fastest installed"
+    )
+    parser.add_argument("--epochs", type=positive)
+    parser.add_argument("--batch-size", type=positive, default=128)
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    try:
+        data = idx.load(args.data) if args.data else digits()
+    except (OSError, ValueError) as error:
+        parser.exit(1, f"error: {error}\n")
+    slope.set_backend(args.backend)
+    slope.manual_seed(args.seed)
+    train(data, args.epochs, args.batch_size)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,5 +1,7 @@
 """The Program: its checker, its printer and the passes over it."""
 
+import gc
+
 import pytest
 
 import slope
@@ -122,6 +124,18 @@ def test_a_rewrite_reaches_sub_programs_and_its_own_results():
 
     program = traced(lambda x: slope.cond(x.any(), slope.tan, slope.exp, x))
     assert names(b.rewrite(program, rule))[-6:] == ["cond", "sin", "add", "sin", "div", "exp"]
+
+
+def test_a_pass_leaves_the_garbage_collector_as_it_was():
+    with pytest.raises(ZeroDivisionError):
+        b.rewrite(traced(slope.sin), lambda *_: 1 / 0)
+    assert gc.isenabled()
+    gc.disable()
+    try:
+        b.simplify(traced(slope.sin))
+        assert not gc.isenabled()
+    finally:
+        gc.enable()
 
 
 def test_specialising_symbols():

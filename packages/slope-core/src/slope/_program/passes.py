@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+import gc
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import compress
 from typing import Any
 
@@ -14,6 +16,19 @@ from slope._program.ir import Atom, Equation, Program, Var
 from slope._program.staging import Rule, specs_of, stage_closed
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Pause the cycle collector, which would go over a long Program again and again as it grows."""
+    if not gc.isenabled():  # whoever paused it resumes it
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
 def _inside(equation: Equation, fn: Callable[[Program], Program]) -> Equation:
     """The equation with `fn` applied to each of its sub-programs."""
     if not equation.primitive.multiple:
@@ -22,6 +37,7 @@ def _inside(equation: Equation, fn: Callable[[Program], Program]) -> Equation:
     return equation._replace(params={**equation.params, **inner})
 
 
+@_uncollected()
 def rewrite(program: Program, rule: Rule) -> Program:
     """Offer every application to `rule(primitive, operands, params)`, in sub-programs too.
 
@@ -76,6 +92,7 @@ def remove_dead_code(program: Program) -> Program:
     return Program(program.inputs, [_inside(eq, remove_dead_code) for eq in kept], program.outputs)
 
 
+@_uncollected()
 def merge_duplicates(program: Program) -> Program:
     """Compute each common subexpression once."""
     renamed: dict[Atom, Atom] = {}
@@ -92,11 +109,13 @@ def merge_duplicates(program: Program) -> Program:
     return Program(program.inputs, seen.values(), [renamed.get(a, a) for a in program.outputs])
 
 
+@_uncollected()
 def tidy(program: Program) -> Program:
     """`merge_duplicates`, then `remove_dead_code`."""
     return remove_dead_code(merge_duplicates(program))
 
 
+@_uncollected()
 def specialise(program: Program, sizes: Mapping[str, Extent]) -> Program:
     """Replace symbols by the given sizes."""
     renamed: dict[Var, Var] = {}

@@ -62,8 +62,14 @@ class Tape(Trace):
     def process(self, primitive: Primitive, args: Values, params: Params) -> Any:
         if primitive.decompose and type(primitive).vjp is Primitive.vjp:
             return primitive.decompose(*args, **params)
-        primals, slots = self.split(args)
-        out, pullback = primitive.vjp(primals, [slot != 0 for slot in slots], params)
+        primals, slots, wanted = [], [], []
+        x: Any
+        for x in args:  # `split`, written out because this runs for every op
+            mine = x.trace is self
+            primals.append(x.primal if mine else x)
+            slots.append(x.slot if mine else 0)
+            wanted.append(mine)
+        out, pullback = primitive.vjp(primals, wanted, params)
         if pullback is None:
             return out
         # Finding the line is only worth its time where something will report it.
@@ -72,7 +78,7 @@ class Tape(Trace):
             outs = [Recorded(self, x) if is_differentiable(self, primitive, x) else x for x in out]
             self._entries.append((pullback, slots, self.split(outs)[1], source))
             return outs
-        if not is_differentiable(self, primitive, out):
+        if (out.trace or out.dtype.kind != "f") and not is_differentiable(self, primitive, out):
             return out
         result = Recorded(self, out)
         self._entries.append((pullback, slots, result.slot, source))
@@ -85,8 +91,8 @@ class Tape(Trace):
         sums: dict[int, Value] = {}
 
         def accumulate(slots: Sequence[int], grads: Tangents) -> None:
-            for slot, grad in zip(slots, grads, strict=True):
-                if slot and grad is not None:
+            for i, slot in enumerate(slots):  # a strict zip costs as much as the rest
+                if slot and (grad := grads[i]) is not None:
                     sums[slot] = sums[slot] + grad if slot in sums else grad
 
         accumulate(outputs, cts)

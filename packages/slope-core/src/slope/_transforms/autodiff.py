@@ -179,6 +179,9 @@ def value_and_grad(
     def evaluate(*args: Any, **kwargs: Any) -> Any:
         run = _Recording("grad", *of_chosen("grad", fn, argnums, args, kwargs), has_aux, each=True)
         if run.layout.structure is not None:
+            if tree.hidden_axes(run.layout.structure):
+                remedy = "Reduce over them with .sum(dims) or .mean(dims)."
+                tree.refuse_hidden(run.layout.structure, "grad: the loss must be a scalar", remedy)
             raise TransformError(
                 f"grad: the function must return a scalar, but returned "
                 f"{tree.describe(run.layout.structure)}. To return more, use has_aux=True."

@@ -12,6 +12,7 @@ from slope._control import calls
 from slope._control.branch import branch
 from slope._control.loops import repeat_while, row_specs, scan_over
 from slope._primitives.elementwise import to_dtype
+from slope._primitives.shape import move_axis
 from slope._program.staging import specs_of
 from slope._tensor.arguments import as_shape
 from slope._tensor.operands import value_of, weak
@@ -53,6 +54,11 @@ def _leaves(what: str, pytree: Any, layout: Layout) -> list[Any]:
     return leaves
 
 
+def _widened(layout: Layout, other: Any, what: str) -> Layout:
+    """The layout, with the hidden axes that `other` has and it lacks."""
+    return layout._replace(structure=tree.widened(layout.structure, other, what))
+
+
 def _agree(rule: str, names: list[str], first: Sequence[Any], second: Sequence[Any]) -> None:
     for name, a, b in zip(names, first, second, strict=True):
         if a.spec != b.spec:
@@ -73,7 +79,9 @@ def cond(pred: Any, if_true: Function, if_false: Function, *operands: Any) -> An
         def fn() -> Values:
             out = side(*in_layout.build(values, argument))
             layouts.append(numeric_leaves("cond: the result", out)[1])
-            leaves = _leaves("cond: the result of each branch", out, layouts[0])
+            what = "cond: the result of each branch"
+            layouts[0] = _widened(layouts[0], out, what)
+            leaves = _leaves(what, out, layouts[0])
             return _adopting("cond", leaves, other.program.outputs if other else None)
 
         return trace_function("cond", fn, [])
@@ -105,14 +113,21 @@ class _Body:
     ) -> None:
         leaves, self.layout = numeric_leaves(f"{name}: the carry", init)
         n = self._carries = len(leaves)
+        what, returned = f"{name}: the carry that the body returns", [self.layout]
 
         def fn(*args: Value) -> Values:
             carry, rest = step(self.layout.build(args[:n], argument), args[n:])
-            parts = _leaves(f"{name}: the carry that the body returns", carry, self.layout)
+            returned[0] = _widened(self.layout, carry, what)
+            parts = _leaves(what, carry, returned[0])
             return [*_adopting(name, parts, args), *rest]
 
         self.init = _adopting(name, leaves, None)
         self._traced = trace_function(name, fn, specs_of(self.init) + rows)
+        while returned[0] != self.layout:  # the carry gains hidden axes, so it starts with them
+            start = self.layout.build(_adopting(name, leaves, self._traced.program.outputs))
+            self.layout, leaves = returned[0], returned[0].leaves_of(start, what)
+            self.init = _adopting(name, leaves, None)
+            self._traced = trace_function(name, fn, specs_of(self.init) + rows)
         settled = _adopting(name, leaves, self._traced.program.outputs)
         if specs_of(settled) != specs_of(self.init):
             self.init, self._traced = settled, trace_function(name, fn, specs_of(settled) + rows)
@@ -156,6 +171,15 @@ def while_loop(keep_going: Function, body: Function, init: Any) -> Any:
     return loop.layout.results(final[1:])
 
 
+def _no_rows(x: Value) -> Value:
+    if x.shape:
+        raise ShapeError(
+            "scan: a tensor in xs has no positional dim to scan over. Make one of its dims "
+            "positional first."
+        )
+    return x
+
+
 def scan(
     body: Function, init: Any, xs: Any = None, length: int | None = None, reverse: bool = False
 ) -> tuple[Any, Any]:
@@ -164,6 +188,8 @@ def scan(
     `xs` is a pytree of tensors of one length, or None if `length` is given.
     """
     sequences, xs_layout = tensors("scan: xs", xs)
+    firsts = zip(sequences, tree.first_dims(xs_layout.structure), strict=True)
+    sequences = [move_axis(x, first, 0) if first < x.ndim else _no_rows(x) for x, first in firsts]
     lengths = [x.shape[:1] for x in sequences]
     if length is not None:
         lengths.append(as_shape("scan", length))
@@ -184,6 +210,8 @@ def scan(
 
     loop = _Body("scan", init, row_specs(sequences), step)
     carry, ys = scan_over(loop, loop.init, sequences, lengths[0][0], bool(reverse))
+    stacked = zip(ys, tree.first_dims(layouts[-1].structure), strict=True)
+    ys = [move_axis(y, 0, first) for y, first in stacked]
     return loop.layout.results(carry), layouts[-1].build(ys)
 
 

@@ -12,6 +12,7 @@ from slope._base.sizes import numel
 from slope._base.values import Value
 from slope._primitives.elementwise import eq, size_as, to_dtype
 from slope._primitives.shape import move_axis, narrow, positions, reshaped
+from slope._tensor.operands import wrap
 from slope._transforms.autodiff import Function, differentiable, jvp, of_chosen, vjp
 from slope._transforms.boundary import Layout, named_like, tensors
 from slope._transforms.vmap import vmap
@@ -45,6 +46,8 @@ def _jacobian(
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         partial, primals = of_chosen(name, fn, argnums, args, kwargs)
         values, layout = differentiable(name, primals, each=True)
+        remedy = "Make them positional, and bind them inside the function."
+        tree.refuse_hidden(layout.structure, f"{name}: each argument must be plain", remedy)
         rows, out_layout, aux = compute(partial, values, layout, has_aux)
         trees = [layout.build(row) for row in rows]
         leaves = (parts[0] if isinstance(argnums, int) else parts for parts in trees)
@@ -58,12 +61,13 @@ def _by_columns(fn: Function, values: Values, layout: Layout, has_aux: bool) -> 
     def push(tangents: Any) -> Any:
         _, tangent, *aux = jvp(fn, layout.build(values), tangents, has_aux)
         extra.extend(aux)  # it does not depend on the tangents, so it is not batched
-        return tangent
+        outs, out_layout = tensors("jacfwd: the result", tangent)
+        layouts.append(out_layout)
+        return list(map(wrap, outs))
 
-    extra: list[Any] = []
+    extra, layouts = list[Any](), list[Layout]()
     columns = vmap(push, randomness="same")(layout.build(_basis(values)))
-    outs, out_layout = tensors("jacfwd: the result", columns)
-    return [_blocks(out, values, last=True) for out in outs], out_layout, extra
+    return [_blocks(out._value, values, last=True) for out in columns], layouts[0], extra
 
 
 def _by_rows(fn: Function, values: Values, layout: Layout, has_aux: bool) -> Any:
@@ -73,7 +77,8 @@ def _by_rows(fn: Function, values: Values, layout: Layout, has_aux: bool) -> Any
         raise DTypeError(
             "jacrev: the function must return floats. Return the rest with has_aux=True."
         )
-    grads = tensors("jacrev", vmap(pullback)(out_layout.build(_basis(outs))))[0]
+    pull = vmap(lambda *rows: pullback(out_layout.build(row._value for row in rows)))
+    grads = tensors("jacrev", pull(*map(wrap, _basis(outs))))[0]
     per_input = [_blocks(stacked, outs, last=False) for stacked in grads]
     return [[blocks[i] for blocks in per_input] for i in range(len(outs))], out_layout, aux
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
 from types import MethodType
@@ -13,6 +14,7 @@ from slope._backends import log, registry
 from slope._backends.compiled import Compiled, consume, for_sizes
 from slope._backends.protocol import Backend
 from slope._base import tree
+from slope._base.axes import Axis
 from slope._base.dispatch import Values, state
 from slope._base.sizes import Size
 from slope._base.static import Static
@@ -25,6 +27,7 @@ from slope._program.passes import simplify, symbol_values, tidy
 from slope._traces.stream import Traced, trace_function
 from slope._transforms import signature as signatures
 from slope._transforms.boundary import Layout, argument, name_of, named_like, positions_of, split
+from slope._transforms.roles import Roles, Usage
 from slope._transforms.signature import Parameters, Signature
 from slope.errors import TransformError
 
@@ -36,6 +39,7 @@ class _Entry(NamedTuple):
     traced: Traced
     results: Layout
     donated: tuple[int, ...]
+    axes: Usage | None
 
 
 class Lowered:
@@ -90,6 +94,7 @@ class Jitted:
                     '{"x": {0: "batch"}}.'
                 )
         self._entries: dict[Signature, _Entry] = {}
+        self._closed_over = weakref.WeakSet[Axis]()
         self._lock = threading.Lock()
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -130,11 +135,22 @@ class Jitted:
         signature, values = signatures.read(flat, keywords, self._parameters)
         if self._dynamic and state.staging is None:  # inside another trace, its sizes hold
             general = signatures.generalised(signature, self._dynamic, self._parameters)
-            entry = self._entries.get(general) or self._trace(general, len(args))
+            entry = self._find(general, len(args))
             # A custom rule is Python code, so its sizes cannot be filled in for a transform.
             if not (state.traces and entry.traced.program.primitives & {custom_jvp, custom_vjp}):
                 return entry, values
-        return self._entries.get(signature) or self._trace(signature, len(args)), values
+        return self._find(signature, len(args)), values
+
+    def _find(self, signature: Signature, positional: int) -> _Entry:
+        entry = self._entries.get(signature)
+        if entry is not None and entry.axes is None:
+            return entry
+        while True:  # once more for each hidden axis that the function turns out to close over
+            with Roles(signature.structure, self._closed_over) as roles:
+                key = signature._replace(structure=roles.key)
+                entry = self._entries.get(key) or self._trace(key, positional, roles)
+                (results,) = roles.returned(entry.axes, entry.results)
+                return entry._replace(results=results)
 
     def _pinned(self, name: str, arg: Any) -> Any:
         try:
@@ -142,13 +158,13 @@ class Jitted:
         except TypeError as error:
             raise TransformError(f"jit: static_argnames has {name!r}, but {error}") from None
 
-    def _trace(self, signature: Signature, positional: int) -> _Entry:
+    def _trace(self, signature: Signature, positional: int, roles: Roles) -> _Entry:
         if log.enabled("compile"):
             self._explain(signature)
         layouts: list[Layout] = []
 
         def run(*values: Value) -> Values:
-            args = signature.layout.build(values, argument)
+            args = roles.begin(signature.layout).build(values, argument)
             kwargs = dict(zip(signature.keywords, args[positional:], strict=True))
             outs, layout = split(self._fn(*args[:positional], **kwargs))
             _check_results(layout, signature)
@@ -168,7 +184,7 @@ class Jitted:
             for position, i in enumerate(leaves, len(traced.captured))
             if i in given and type(signature.entries[i]) is tuple
         )
-        entry = _Entry(traced, layouts[0], donated)
+        entry = _Entry(traced, layouts[0], donated, roles.end(layouts[0]))
         # A tracer that the function closed over belongs to this one call of the outer transform.
         if all(value.trace is None for value in traced.captured):
             with self._lock:

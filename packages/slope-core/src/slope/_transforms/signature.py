@@ -151,16 +151,18 @@ def generalised(
 ) -> Signature:
     """The signature with symbols for the dynamic dims. A size of 0 stays, as symbols are not 0."""
     entries, sizes = list(signature.entries), dict[str, tuple[int, str]]()
+    firsts = tree.first_dims(signature.structure)
     for name, (_, leaves) in zip(signature.names(parameters), signature.parts, strict=True):
         for i in (i for i in leaves if name in dynamic and type(entries[i]) is tuple):
-            shape = list(signature.entries[i][0])
+            whole = signature.entries[i][0]
+            hidden, shape = whole[: firsts[i]], list(whole[firsts[i] :])
             for dim, symbol in dynamic[name].items():
                 if not -len(shape) <= dim < len(shape):
                     raise ShapeError(
                         f"jit: dynamic_dims names dim {dim} of {name}, which is "
                         f"{TensorSpec(*entries[i])}."
                     )
-                size = signature.entries[i][0][dim]
+                size = whole[firsts[i] :][dim]
                 first, owner = sizes.setdefault(symbol, (size, name))
                 if size != first:
                     raise ShapeError(
@@ -168,7 +170,7 @@ def generalised(
                         f"{name}. Give dims that may differ different names."
                     )
                 shape[dim] = Size.symbol(symbol) if size else 0
-            entries[i] = tuple(shape), entries[i][1]
+            entries[i] = (*hidden, *shape), entries[i][1]
     return signature._replace(entries=tuple(entries))
 
 

@@ -50,8 +50,6 @@ def _binary(
 
 def _scaled(op: str, x: TensorLike, y: TensorLike, alpha: TensorLike) -> Values:
     """`x` and `alpha * y`, in the dtype that the three have in common."""
-    if alpha is None:
-        return paired(op, x, y, "b", True)
     first, second, scale = map(wrap, promoted(op, x, y, alpha, wraps=True))
     return paired(op, first, mul(second, scale))
 
@@ -91,13 +89,18 @@ def _sign_bit(x: Value) -> Value:
 @overridable
 def add(input: TensorLike, other: TensorLike, *, alpha: TensorLike = None) -> Tensor:
     """`input + alpha * other`; for bools, their logical or."""
-    values = _scaled("add", input, other, alpha)
+    if alpha is None:
+        values = paired("add", input, other, "b", True)
+    else:
+        values = _scaled("add", input, other, alpha)
     return wrap((p.bit_or if values[0].dtype.kind == "b" else p.add).bind(values, {}))
 
 
 @overridable
 def sub(input: TensorLike, other: TensorLike, *, alpha: TensorLike = None) -> Tensor:
     """`input - alpha * other`."""
+    if alpha is None:
+        return _apply("sub", p.sub, paired("sub", input, other, "b", True))
     return _apply("sub", p.sub, _scaled("sub", input, other, alpha))
 
 

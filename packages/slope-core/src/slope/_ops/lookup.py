@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from slope._base import dtypes
 from slope._base.dispatch import Values
 from slope._base.dtypes import int64
-from slope._base.sizes import Extent, numel
+from slope._base.sizes import Extent, Shape, numel
 from slope._base.values import Value
 from slope._primitives import indexing as p
 from slope._primitives.elementwise import clamped, eq, minimum, select, size_as, to_dtype
@@ -140,6 +140,16 @@ def scatter_add(input: TensorLike, dim: int, index: TensorLike, src: TensorLike)
     return _scatter("scatter_add", input, dim, index, src, "add")
 
 
+def unravelled(flat: Value, shape: Shape) -> list[Value]:
+    """The coordinates of row-major positions in a shape, one value per dim."""
+    coordinates = []
+    for size in reversed(shape[1:]):
+        rest = flat / size_as(size, int64)
+        coordinates.append(flat - rest * size_as(size, int64))
+        flat = rest
+    return [flat, *reversed(coordinates)]
+
+
 def rows_at(x: Value, at: Value, axis: int) -> Value:
     """Index one axis, and put the index's axes in its place."""
     out, n = p.gather(x, at, axes=(axis,)), at.ndim
@@ -162,21 +172,28 @@ def take(
     """
     one_of("take", "mode", mode, ("raise", "clip", "fill"))
     x, at = value_of("take", input), as_index("take", index)
-    axis = 0 if dim is None else as_axis("take", dim, x.ndim)
-    x = reshaped(x, (numel(x.shape),)) if dim is None or not x.shape else x
-    size = size_as(x.shape[axis], int64)
+    axis, x = 0 if dim is None else as_axis("take", dim, x.ndim), reshaped(x, x.shape or (1,))
+    sizes = (numel(x.shape),) if dim is None else x.shape
+    size = size_as(sizes[axis], int64)
+
+    def read(at: Value) -> Value:
+        if dim is not None:
+            return rows_at(x, at, axis)
+        # Flattening `x` instead would copy all of it, if it is a transpose or a slice.
+        return p.gather(x, *unravelled(at, x.shape), axes=tuple(range(x.ndim)))
+
     if mode == "raise":
-        return wrap(rows_at(x, checked("take", at, x.shape[axis], negative=True), axis))
+        return wrap(read(checked("take", at, sizes[axis], negative=True)))
     if mode == "clip":
-        return wrap(rows_at(x, clamped(at, 0, size - 1), axis))
+        return wrap(read(clamped(at, 0, size - 1)))
     fill = scalar_of("take", "fill_value", fill_value, x.dtype)
-    shape = (*x.shape[:axis], *at.shape, *x.shape[axis + 1 :])
-    if x.shape[axis] == 0:
+    shape = (*sizes[:axis], *at.shape, *sizes[axis + 1 :])
+    if sizes[axis] == 0:
         return wrap(broadcast_to("take", fill, shape))
     inside = broadcast(
         (at >= -size) & (at < size), shape=shape, axes=tuple(range(axis, axis + at.ndim))
     )
-    return wrap(select(inside, rows_at(x, select(at < 0, at + size, at), axis), fill))
+    return wrap(select(inside, read(select(at < 0, at + size, at)), fill))
 
 
 @overridable

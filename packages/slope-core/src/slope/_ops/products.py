@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from slope._base.sizes import Extent, numel
@@ -78,7 +78,7 @@ _UNKNOWN = 128  # what a dynamic size counts as
 
 @functools.lru_cache(maxsize=256)
 def _best_order(inputs: tuple[Labels, ...], output: Labels, sizes: Any) -> Any:
-    """Nested pairs of operand numbers that need the fewest multiplications."""
+    """Nested pairs of operand numbers that need the fewest multiplications, or for many, few."""
     size = {label: n if isinstance(n, int) else _UNKNOWN for label, n in sizes}
 
     @functools.cache
@@ -102,12 +102,28 @@ def _best_order(inputs: tuple[Labels, ...], output: Labels, sizes: Any) -> Any:
 
     if len(inputs) <= _EXHAUSTIVE:
         return best(frozenset(range(len(inputs))))[1]
-    groups: dict[frozenset[int], Any] = {frozenset([i]): i for i in range(len(inputs))}
-    while len(groups) > 1:
-        pairs = itertools.combinations(groups, 2)
-        a, b = min(pairs, key=lambda ab: (kept(ab[0]).isdisjoint(kept(ab[1])), cost(*ab)))
-        groups[a | b] = groups.pop(a), groups.pop(b)
-    return groups.popitem()[1]
+
+    def elements(group: frozenset[int]) -> Any:
+        return numel(size[label] for label in kept(group))
+
+    def greedy(score: Callable[[frozenset[int], frozenset[int]], Any]) -> tuple[int, Any]:
+        groups: dict[frozenset[int], Any] = {frozenset([i]): i for i in range(len(inputs))}
+        total = 0
+        while len(groups) > 1:
+            pairs = list(itertools.combinations(groups, 2))
+            linked = [(a, b) for a, b in pairs if not kept(a).isdisjoint(kept(b))]
+            a, b = min(linked or pairs, key=lambda pair: score(*pair))
+            groups[a | b], total = (groups.pop(a), groups.pop(b)), total + cost(a, b)
+        return total, groups.popitem()[1]
+
+    # No one greedy rule is good everywhere: try the cheapest step, the smallest result, and the
+    # step that frees the most memory.
+    rules = (
+        cost,
+        lambda a, b: elements(a | b),
+        lambda a, b: elements(a | b) - elements(a) - elements(b),
+    )
+    return min(map(greedy, rules), key=lambda option: option[0])[1]
 
 
 def _contract(op: str, terms: list[_Term], output: Labels) -> Value:

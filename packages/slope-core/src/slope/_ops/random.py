@@ -39,6 +39,25 @@ def _fraction(bits: Value, dtype: DType) -> Value:
     return to_dtype(to_dtype(whole, dtypes.promote_types(dtype, float32)) * 2.0**-kept, dtype)
 
 
+def _high_half(x: Value, factor: int) -> Value:
+    """The top 64 bits of a 128-bit product."""
+    (a, b), (c, d) = (x >> 32, x & 0xFFFFFFFF), divmod(factor, 2**32)
+    middle = a * d + (b * d >> 32)
+    return a * c + (middle >> 32) + (b * c + (middle & 0xFFFFFFFF) >> 32)
+
+
+def _below(shape: Shape, span: Extent) -> Value:
+    """Uniform uint64 numbers below `span`."""
+    bits = _bits(shape)
+    if span == 2**64:
+        return bits
+    if not isinstance(span, int) or span <= 2**32:
+        return p.remainder(bits, value_of("randint", span, uint64))
+    # The remainder of 64 bits would favour the start of so wide a range. Scale a 128-bit fraction.
+    low = bits * span
+    return _high_half(bits, span) + to_dtype(low + _high_half(_bits(shape), span) < low, uint64)
+
+
 def _float_dtype(op: str, dtype: Any, device: str | None) -> DType:
     result: DType = chosen(op, dtype, device, float32)
     if result.kind != "f":
@@ -94,9 +113,7 @@ def randint(
     if high <= low:
         raise ValueError(f"randint: the range [{low}, {high}) is empty. Make high exceed low.")
     _check_range("randint", low, high, dtype)
-    bits = _bits(as_shape("randint", size))
-    if high - low != 2**64:
-        bits = p.remainder(bits, value_of("randint", high - low, uint64))
+    bits = _below(as_shape("randint", size), high - low)
     whole = uint64 if dtype is uint64 else int64
     return wrap(to_dtype(to_dtype(bits, whole) + value_of("randint", low, whole), dtype))
 

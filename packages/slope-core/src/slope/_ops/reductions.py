@@ -40,9 +40,9 @@ def _axes(op: str, dim: Dims, x: Value) -> Axes:
     return tuple(sorted(as_axes(op, dim, x.ndim))) or tuple(range(x.ndim))
 
 
-def _kept(out: Value, x: Value, axes: Axes, keepdim: bool) -> Tensor:
+def _kept(op: str, out: Value, x: Value, axes: Axes, keepdim: bool) -> Tensor:
     if type(keepdim) is int:  # as in x.sum(0, 1)
-        raise TypeError(f"keepdim must be a bool, not {keepdim}. Give several dims as a tuple.")
+        raise TypeError(f"{op}: keepdim must be a bool, not {keepdim}. Give dims as a tuple.")
     if keepdim:
         out = reshaped(out, [1 if axis in axes else size for axis, size in enumerate(x.shape)])
     return wrap(out)
@@ -50,7 +50,7 @@ def _kept(out: Value, x: Value, axes: Axes, keepdim: bool) -> Tensor:
 
 def _reduce(op: str, primitive: Primitive, x: Value, dim: Dims, keepdim: bool) -> Tensor:
     axes = _axes(op, dim, x)
-    return _kept(primitive(x, axes=axes) if axes else x, x, axes, keepdim)
+    return _kept(op, primitive(x, axes=axes) if axes else x, x, axes, keepdim)
 
 
 def _accumulated(op: str, input: TensorLike, dtype: Any) -> Value:
@@ -91,7 +91,9 @@ def mean(
     """The mean of floats over `dim`, or of everything."""
     x, result = _wide("mean", input, dtype, "fc")
     axes = _axes("mean", dim, x)
-    return _kept(to_dtype(reduce_sum(x, axes=axes) / _count(x, axes), result), x, axes, keepdim)
+    return _kept(
+        "mean", to_dtype(reduce_sum(x, axes=axes) / _count(x, axes), result), x, axes, keepdim
+    )
 
 
 def _squares(x: Value) -> Value:
@@ -119,7 +121,7 @@ def _spread(
     freedom = p.maximum(_count(squares, axes) - value_of(op, correction, squares.dtype), 0)
     out = reduce_sum(squares, axes=axes) / freedom
     out = _root(out) if op == "std" else out
-    return _kept(to_dtype(out, dtypes.real_part(result)), x, axes, keepdim)
+    return _kept(op, to_dtype(out, dtypes.real_part(result)), x, axes, keepdim)
 
 
 @overridable
@@ -192,13 +194,11 @@ def min(input: TensorLike, dim: Any = None, keepdim: bool = False) -> Tensor:
 
 
 def _position(primitive: Primitive, input: TensorLike, dim: int | None, keepdim: bool) -> Tensor:
-    x = value_of(primitive.name, input)
-    axes = as_axes(
-        primitive.name, None if dim is None else as_axis(primitive.name, dim, x.ndim), x.ndim
-    )
+    op, x = primitive.name, value_of(primitive.name, input)
+    axes = as_axes(op, None if dim is None else [dim], x.ndim)
     if len(axes) == 1:
-        return _kept(primitive(x, axis=axes[0]), x, axes, keepdim)
-    return _kept(primitive(reshaped(x, (numel(x.shape),)), axis=0), x, axes, keepdim)
+        return _kept(op, primitive(x, axis=axes[0]), x, axes, keepdim)
+    return _kept(op, primitive(reshaped(x, (numel(x.shape),)), axis=0), x, axes, keepdim)
 
 
 @overridable
@@ -218,8 +218,8 @@ def _truth(op: str, primitive: Primitive, input: TensorLike, dim: Dims, keepdim:
     axes = tuple(sorted(as_axes(op, dim, x.ndim)))
     if 0 in x.shape:
         shape = tuple(x.shape[axis] for axis in others(axes, x.ndim))
-        return _kept(full(shape, op == "all", x.dtype), x, axes, keepdim)
-    return _kept(primitive(x, axes=axes) if axes else x, x, axes, keepdim)
+        return _kept(op, full(shape, op == "all", x.dtype), x, axes, keepdim)
+    return _kept(op, primitive(x, axes=axes) if axes else x, x, axes, keepdim)
 
 
 @overridable
@@ -261,7 +261,9 @@ def norm(
         raise ValueError(f"norm: p must be a number or 'fro', not {order!r}.")
     x, result = _wide("norm", input, dtype, "fc")
     axes = _axes("norm", dim, x)
-    return _kept(to_dtype(_norm(x, order, axes), dtypes.real_part(result)), x, axes, keepdim)
+    return _kept(
+        "norm", to_dtype(_norm(x, order, axes), dtypes.real_part(result)), x, axes, keepdim
+    )
 
 
 def _norm(x: Value, order: float, axes: Axes) -> Value:
@@ -292,7 +294,7 @@ def logsumexp(input: TensorLike, dim: Dims = None, keepdim: bool = False) -> Ten
     peak = _peak(x, axes)
     peak = select(abs(peak) < math.inf, peak, 0)
     out = p.log(reduce_sum(p.exp(x - restore(peak, x.shape, axes)), axes=axes)) + peak
-    return _kept(to_dtype(out, result), x, axes, keepdim)
+    return _kept("logsumexp", to_dtype(out, result), x, axes, keepdim)
 
 
 @overridable

@@ -10,8 +10,9 @@ from slope._base.dispatch import concrete
 from slope._base.sizes import numel
 from slope._base.values import Value
 from slope._ops.elementwise import as_mask
+from slope._ops.lookup import unravelled
 from slope._ops.shape import cat, flatten, stack
-from slope._primitives.elementwise import remainder, to_dtype
+from slope._primitives.elementwise import to_dtype
 from slope._primitives.shape import full, positions
 from slope._tensor.arguments import as_axis
 from slope._tensor.operands import TensorLike, broadcast_to, common_shape, value_of, wrap
@@ -23,11 +24,7 @@ if TYPE_CHECKING:
 
 def true_coordinates(need: str, mask: Value, remedy: str) -> list[Value]:
     """For each dim of a mask, the coordinates of its true elements."""
-    flat = registry.host().true_positions(concrete(mask, need, remedy))
-    if mask.ndim <= 1:
-        return [flat]
-    sizes = mask.shape
-    return [remainder(flat / numel(sizes[i + 1 :]), size) for i, size in enumerate(sizes)]
+    return unravelled(registry.host().true_positions(concrete(mask, need, remedy)), mask.shape)
 
 
 @overridable

@@ -118,6 +118,11 @@ def conv_transpose(
     n = w.ndim - 2
     stride, dilation = per_axis(op, "stride", stride, n), per_axis(op, "dilation", dilation, n)
     extra = per_axis(op, "output_padding", output_padding, n)
+    if min(as_int(op, "groups", groups), *stride, *dilation) < 1 or w.shape[0] % groups:
+        raise ShapeError(
+            f"{op}: the stride {stride}, dilation {dilation} and groups {groups} must be positive, "
+            f"and groups must divide the first dim of the weights {w.shape}."
+        )
     if not all(0 <= e < max(s, d) for e, s, d in zip(extra, stride, dilation, strict=True)):
         raise ValueError(f"{op}: output_padding {extra} must be below the stride or the dilation.")
     widths = tuple((lo, hi - e) for (lo, hi), e in zip(_widths(op, padding, n), extra, strict=True))

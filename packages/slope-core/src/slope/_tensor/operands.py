@@ -110,7 +110,7 @@ def scalar_of(op: str, what: str, x: TensorLike, dtype: DType | None = None) -> 
 
 def floating(op: str, x: TensorLike) -> Value:
     """The value of `x`, with bools and integers made float32."""
-    value = value_of(op, x)
+    value = x._value if type(x) is handles.Tensor else value_of(op, x)
     return value if value.dtype.kind in "fc" else to_dtype(value, dtypes.float32)
 
 

@@ -93,6 +93,13 @@ class Tensor(TensorMethods):
     def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> Any:
         return self.numpy().__array__(dtype, copy=copy)
 
+    def __dlpack__(self, **options: Any) -> Any:
+        """A DLPack capsule. It holds a copy, unless the consumer asks for `copy=False`."""
+        return registry.host().to_dlpack(self.numpy(), **options)
+
+    def __dlpack_device__(self) -> tuple[builtins.int, builtins.int]:
+        return 1, 0  # the first CPU
+
     def __bool__(self) -> builtins.bool:
         remedy = "Use slope.where or slope.cond, or make what it depends on a static argument."
         return bool(self._only_element("Python's `if`, `while` or bool()", remedy))

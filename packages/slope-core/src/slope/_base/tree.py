@@ -212,7 +212,7 @@ def children_like(structure: Structure, tree: Any, what: str) -> list[Any]:
         found = list(children)
         if other == metadata and len(found) == len(parts):
             return found
-        if kind is dict and tree.keys() == set(_keys(metadata)):
+        if type(tree) is dict and tree.keys() == set(_keys(metadata)):
             return [tree[key] for key in _keys(metadata)]
     expected, got = describe(structure), describe(flatten(tree, []))
     detail = f" with the static fields {statics(structure)}" if expected == got else ""

@@ -1,0 +1,71 @@
+"""The first rule: an op is batched over the dims of its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import slope
+from slope import DType, Tensor
+from slope.errors import ShapeError
+from slope.extend import map_axes
+from slope_dims._types import Axes, DimList, HasDims, Parts, arranged, attach, parts, union
+
+Func: TypeAlias = Callable[..., Any]
+
+_NO_SHAPE = frozenset({int, float, bool, complex, str, type(None), DType})
+
+
+def mapped(fn: Callable[[Any], Any], x: Any) -> Any:
+    """`x` with `fn` applied to each Dim and DimTensor, wherever the hook looks for them."""
+    if isinstance(x, HasDims):
+        return fn(x)
+    if isinstance(x, list):
+        return [mapped(fn, item) for item in x]
+    if isinstance(x, tuple | DimList):
+        return tuple([mapped(fn, item) for item in x])
+    if isinstance(x, slice):
+        return slice(*mapped(fn, (x.start, x.stop, x.step)))
+    return x
+
+
+def batched(func: Func, args: tuple[Any, ...], kwargs: dict[str, Any], extra: Axes = ()) -> Any:
+    """Any op, for each point of the dims of its arguments and of `extra`."""
+    operands: list[Parts] = []
+    given = (args, tuple(kwargs.values()))
+    mapped(lambda x: operands.append(parts(x)), given)
+    axes = union([extra, *[own for _, own in operands]])
+
+    def for_one_point(*tensors: Tensor) -> Any:
+        source = iter(tensors)
+        positional, named = mapped(lambda _: next(source), given)
+        return func(*positional, **dict(zip(kwargs, named, strict=True)))
+
+    out = map_axes(for_one_point, axes, operands)
+    if isinstance(out, Tensor):
+        return attach(out, axes)
+    return slope.tree_map(lambda x: attach(x, axes) if isinstance(x, Tensor) else x, out)
+
+
+def elementwise(func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`batched` for an op that broadcasts, which needs only its operands lined up."""
+    if kwargs and not _NO_SHAPE.issuperset(map(type, kwargs.values())):
+        return batched(func, args, kwargs)
+    found: dict[int, Parts] = {}
+    rank = 0
+    for position, x in enumerate(args):
+        if isinstance(x, HasDims):
+            data, own = found[position] = parts(x)
+            rank = max(rank, data.ndim - len(own))
+        elif isinstance(x, Tensor):
+            rank = max(rank, x.ndim)
+        elif type(x) not in _NO_SHAPE:
+            return batched(func, args, kwargs)
+    axes, operands = union([own for _, own in found.values()]), list(args)
+    for position, (data, own) in found.items():
+        operands[position] = arranged(data, own, axes, rank)
+    try:
+        out = func(*operands, **kwargs)
+    except ShapeError:
+        out = None  # `batched` fails too, but speaks of the positional shapes
+    return attach(out, axes) if isinstance(out, Tensor) else batched(func, args, kwargs)

@@ -1,0 +1,65 @@
+"""Where each op goes when one of its arguments is a Dim, a DimList or a DimTensor.
+
+`along` takes any op, including those that did not exist when this was written. The table holds the
+ops that mean more with dims than the three rules say, and those that have a faster way.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import slope
+from slope import extend
+from slope_dims import _arranging, _indexing, _products, _ranges
+from slope_dims._along import along, reduction, running
+from slope_dims._batching import Func, elementwise
+from slope_dims._types import parts
+
+Handler = Callable[[Func, tuple[Any, ...], dict[str, Any]], Any]
+
+_ELEMENTWISE = """
+    abs acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_left_shift bitwise_not bitwise_or
+    bitwise_right_shift bitwise_xor cast ceil clamp clone conj copysign cos cosh detach div erf exp
+    exp2 expm1 floor floor_divide fmod ge gt hypot imag isclose isfinite isinf isnan le log log10
+    log1p log2 logaddexp logical_and logical_not logical_or logical_xor lt masked_fill maximum
+    minimum nan_to_num pow real reciprocal relu remainder round rsqrt sigmoid sign signbit sin sinh
+    sqrt square tan tanh trunc where
+"""
+_REDUCTIONS = "all amax amin any argmax argmin logsumexp max min prod std var"
+_RUNNING = "cumprod cumsum log_softmax softmax"
+
+
+def _calling(replacement: Func) -> Handler:
+    return lambda _, args, kwargs: replacement(*args, **kwargs)
+
+
+def _allclose(*args: Any, **kwargs: Any) -> bool:
+    return bool(parts(slope.isclose(*args, **kwargs))[0].all())
+
+
+_HANDLERS: dict[Func, Handler] = {
+    **{getattr(slope, name): elementwise for name in _ELEMENTWISE.split()},
+    **{getattr(slope, name): reduction for name in _REDUCTIONS.split()},
+    **{getattr(slope, name): running for name in _RUNNING.split()},
+    slope.add: _ranges.arithmetic,
+    slope.sub: _ranges.arithmetic,
+    slope.neg: _ranges.arithmetic,
+    slope.eq: _ranges.comparison,
+    slope.ne: _ranges.comparison,
+    slope.mul: _products.multiply,
+    slope.sum: _products.total,
+    slope.mean: _products.total,
+    slope.expand: _arranging.expand,
+    slope.allclose: _calling(_allclose),
+    slope.split: _calling(_arranging.split),
+    slope.stack: _calling(_arranging.stack_either),
+    slope.tensordot: _calling(_arranging.tensordot),
+    extend.indexed: _calling(_indexing.read),
+    extend.assigned: _calling(_indexing.write),
+}
+
+
+def dispatch(func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`func(*args, **kwargs)`, for arguments that involve dims."""
+    return _HANDLERS.get(func, along)(func, args, kwargs)

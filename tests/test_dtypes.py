@@ -65,6 +65,16 @@ def test_python_numbers_keep_all_their_bits(mode):
     assert [x.item() for x in results] == [0.1, 0.1, 0.1, 2**62 + 2, 0.5]
 
 
+@pytest.mark.parametrize("exponent", [0.5, 2.0, -1.0])
+def test_a_float_exponent_gives_one_answer_whether_traced_or_not(exponent, mode):
+    x = np.array([-math.inf, -2, -0.0, 0, 4, math.inf], np.float32)
+    got = mode(slope.pow)(x, exponent).numpy()
+    with np.errstate(all="ignore"):
+        want = x**exponent
+    np.testing.assert_allclose(got, want, 1e-6)
+    assert np.signbit(got[2]) == np.signbit(want[2])
+
+
 def test_a_0d_tensor_promotes_like_any_other(mode):
     out = mode(operator.add)(slope.tensor([200], slope.uint8), slope.tensor(100, slope.int32))
     assert (out.dtype, out.tolist()) == (slope.int32, [300])

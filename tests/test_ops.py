@@ -13,6 +13,7 @@ from op_table.references import function_in, reference
 from op_table.rows import numpy_dtype
 
 import slope
+from slope.errors import ShapeError, TracedValueError
 
 # torch warns about edge shapes, and about its own use of TorchScript in forward mode.
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore:`torch.jit.script`")
@@ -258,6 +259,34 @@ def test_compiled_under_transforms(rows, backend):
 def test_compiled_in_other_dtypes(dtype, backend):
     for group in groups(row for row in ROWS if row.quick and KINDS[dtype] in row.kinds):
         check_compiled([Case(row, dtype) for row in group.values[0]], "value")
+
+
+def test_a_dynamic_first_size_gives_the_same_answer_or_is_refused():
+    answered = refused = 0
+    for row in ROWS:
+        case = Case(row, dtypes_of(row)[0])
+        first = case.arrays[0].shape[:1] if case.arrays else ()
+        if not (row.quick and row.traceable and first > (1,)) or row.kinds == "c":
+            continue
+
+        def run(a, b=None, c=None, d=None, case=case):
+            return case.ours(*(a, b, c, d)[: len(case.arrays)])
+
+        named = dict(zip("abcd", case.arrays, strict=False))
+        shared = {
+            name: [i for i, n in enumerate(x.shape) if (n,) == first] for name, x in named.items()
+        }
+        dynamic = {name: dict.fromkeys(axes, "n") for name, axes in shared.items() if axes}
+        try:
+            results = slope.jit(run, backend="numpy", dynamic_dims=dynamic)(
+                *map(slope.tensor, case.arrays)
+            )
+        except (TracedValueError, ShapeError):  # the row also gives that size as a number
+            refused += 1
+        else:
+            case.compare("with a dynamic size", results, case.expected(case.arrays))
+            answered += 1
+    assert answered > 10 * refused
 
 
 def raising(entry, mode):

@@ -119,6 +119,19 @@ def test_a_conversion_that_would_lose_a_derivative_raises(convert):
     assert slope.grad(lambda x: x * convert(x.detach()))(0.0).item() == 0
 
 
+def test_arguments_that_must_be_static_say_so():
+    x = slope.ones(2)
+    with pytest.raises(TracedValueError, match="static_argnames"):
+        slope.jit(x.norm, backend="numpy")(3.0)
+    for fn in (x.norm, lambda start: slope.arange(start, 5).sum()):
+        with pytest.raises(TracedValueError, match="would lose the derivative"):
+            slope.grad(fn)(3.0)
+
+
+def test_a_traced_float_compares_with_other_types_like_a_float():
+    assert slope.jit(lambda p: p * (p not in (None, "auto")), backend="numpy")(3.0).item() == 3
+
+
 def test_the_sequence_protocol():
     x = slope.tensor(GRID)
     assert (len(x), x.size(), x.size(-1), x.dim(), x.numel()) == (3, (3, 4), 4, 2, 12)

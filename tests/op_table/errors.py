@@ -179,6 +179,7 @@ ERRORS = [
     *raises(
         OverflowError,
         row("maximum", T(3, dtype="uint8"), 256),
+        row("triu", T(3, 3), 2**64),
         row("full", (2,), -1, dtype=Named("uint8")),
     ),
     *raises(BackendError, row("zeros", 2, device="cuda"), row("to", T(2), "cuda")),

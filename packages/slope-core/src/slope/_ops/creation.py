@@ -101,9 +101,11 @@ def arange(
         raise TypeError("arange: give at least the end.")
     given = (0, start, step) if end is None else (0 if start is None else start, end, step)
     remedy = "Its length must be static: write start + slope.arange(n) with a Python int n."
-    numbers = [
-        x._only_element("arange", remedy) if isinstance(x, handles.Tensor) else x for x in given
-    ]
+    numbers = list(given)
+    for i, x in enumerate(given):
+        if isinstance(x, handles.Tensor):
+            x._undifferentiated("arange")
+            numbers[i] = x._only_element("arange", remedy)
     whole = all(isinstance(x, Size) or hasattr(x, "__index__") for x in numbers)
     first, last, stride = (as_extent("arange", x) if whole else float(x) for x in numbers)
     if stride == 0 or not (whole or all(map(math.isfinite, (first, last, stride)))):

@@ -146,6 +146,10 @@ def pow(input: TensorLike, exponent: TensorLike) -> Tensor:
             return wrap(x * x * x)
         if y.number == 0.5:
             return wrap(p.sqrt(x))
+    elif weak(exponent) and x.dtype.kind == "f":
+        # A float that jit traces may turn out to be 0.5, where sqrt differs at -0 and -inf.
+        odd = select(p.eq(x, 0), Literal(-1, x.dtype), math.nan)
+        return wrap(p.power(x, y) * select(p.eq(y, 0.5) & _sign_bit(x), odd, 1))
     return wrap(p.power(x, y))
 
 

@@ -256,6 +256,9 @@ def norm(
     dtype: Any = None,
 ) -> Tensor:
     """The vector `p`-norm over `dim`, or of everything. Its gradient at the origin is 0."""
+    if isinstance(p, handles.Tensor):
+        p._undifferentiated("norm: reading p")
+        p = p._only_element("norm: p", "Name it in static_argnames, or pass an int.")
     order = 2 if p is None or p == "fro" else p
     if isinstance(order, str):
         raise ValueError(f"norm: p must be a number or 'fro', not {order!r}.")

@@ -268,7 +268,7 @@ def roll(input: TensorLike, shifts: Any, dims: Dims = None) -> Tensor:
 def _triangle(op: str, input: TensorLike, diagonal: int) -> Tensor:
     x = _needs_dims(op, value_of(op, input), 2)
     offset = positions(x.shape[-2:], 1) - positions(x.shape[-2:], 0)
-    limit = size_as(as_extent(op, diagonal), offset.dtype)
+    limit = scalar_of(op, "the diagonal", as_extent(op, diagonal), offset.dtype)
     keep = offset >= limit if op == "triu" else offset <= limit
     return wrap(select(broadcast_to(op, keep, x.shape), x, 0))
 

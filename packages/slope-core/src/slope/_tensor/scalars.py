@@ -11,7 +11,7 @@ from slope._base.values import Literal, Value
 from slope._ops import elementwise as ops
 from slope._primitives.elementwise import to_dtype
 from slope._tensor import tensor as handles
-from slope._tensor.operands import value_of, weak, wrap
+from slope._tensor.operands import is_operand, value_of, weak, wrap
 
 
 def as_float32(exact: Value) -> Value:
@@ -24,6 +24,8 @@ def as_float32(exact: Value) -> Value:
 def _like_python(op: Callable[..., Any], swap: bool = False) -> Callable[..., Any]:
     def method(*operands: Any) -> Any:
         operands = operands[::-1] if swap else operands
+        if not all(map(is_operand, operands)):
+            return NotImplemented
         if not all((scalar := weak(x)) and scalar[1].kind != "c" for x in operands):
             return op(*operands)
         result = op(*(wrap(value_of(op.__name__, x, float64)) for x in operands))

@@ -211,6 +211,21 @@ def test_known_values(mode):
     assert (last.tolist(), gradient.tolist(), added.tolist()) == ([7, 0], [0, 1], [12, 0])
 
 
+@pytest.mark.parametrize("shape", [(3,), (3, 2)])
+def test_an_update_leaves_its_input_alone(shape, mode):
+    x, at = slope.tensor(np.ones(shape)), slope.tensor([0, 2, 0])
+    for name in ("set", "add"):
+        assert mode(lambda x, at, name=name: update(at, name)(x, 5))(x, at).max() >= 5
+        assert (x.numpy() == 1).all()
+
+
+def test_a_constant_index_is_checked_only_where_it_runs(mode):
+    fn = mode(lambda x: slope.cond(x[0] > 0, lambda x: x[[0, 3]], lambda x: x[[0, -1]], x))
+    assert fn(slope.arange(3)).tolist() == [0, 2]
+    with pytest.raises(IndexError, match="index 3 is out of range"):
+        fn(slope.arange(3) + 1)
+
+
 def test_an_index_out_of_range_raises_and_the_function_stays_usable(mode):
     read, write = mode(lambda x, at: x[at]), mode(lambda x, at: x.at[at].set(9))
     x = slope.arange(3)

@@ -207,10 +207,11 @@ def check_compiled(cases, *names):
     def program(all_args):
         return [fn(*args) for (_, _, (fn, _, _)), args in zip(checks, all_args, strict=True)]
 
-    results = slope.jit(program)([list(map(slope.tensor, args)) for _, _, (_, args, _) in checks])
-    failures = []
-    for (case, label, (_, _, expected)), result in zip(checks, results, strict=True):
+    inputs = [list(map(slope.tensor, args)) for _, _, (_, args, _) in checks]
+    outcomes, failures = zip(inputs, slope.jit(program)(inputs), strict=True), []
+    for (case, label, (_, args, expected)), (given, result) in zip(checks, outcomes, strict=True):
         try:
+            case.compare(f"the inputs after {label}", given, args)
             case.compare(label, result, expected)
         except AssertionError as failure:
             failures.append(str(failure))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from slope._backends import registry
 from slope._base import dtypes
 from slope._base.dispatch import Values
 from slope._base.dtypes import int64
@@ -46,8 +47,13 @@ def checked(op: str, index: Value, size: Extent, *, negative: bool = False) -> V
 
     With `negative`, indices may count from the end, and the result has them counted from 0.
     """
+    if index.trace is None and isinstance(size, int) and 0 not in index.shape:
+        # Constant indices that need no work leave nothing in a Program, and are quicker eagerly.
+        known = registry.host().to_array(index)
+        if known.min() >= 0 and known.max() < size:
+            return index
     limit = size_as(size, int64)
-    bad = (index >= limit) | (index < (-limit if negative else 0))
+    bad = (index >= limit) | (index < size_as(-size if negative else 0, int64))
     message = f"{op}: the index {{}} is out of range for a size of {size}."
     check.bind([bad, index], {"error": IndexError, "message": message})
     return select(index < 0, index + limit, index) if negative else index

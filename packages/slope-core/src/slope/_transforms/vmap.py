@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from slope._base import tree
@@ -14,8 +15,9 @@ from slope._tensor.arguments import as_int, one_of
 from slope._tensor.operands import is_array, value_of, wrap
 from slope._tensor.tensor import Tensor
 from slope._traces.batching import Batched, Batching
-from slope._transforms.boundary import argument, named_like, tensors
-from slope.errors import ShapeError, TransformError
+from slope._transforms.boundary import argument, named_like, split, tensors
+from slope._transforms.state import Assignments
+from slope.errors import MutationError, ShapeError, TransformError
 
 
 def _axis(what: str, dim: Any, x: Value, first: int, name: Callable[[], str]) -> int:
@@ -27,6 +29,24 @@ def _axis(what: str, dim: Any, x: Value, first: int, name: Callable[[], str]) ->
             "not mapped."
         )
     return first + axis % ndim
+
+
+def _assigned(made: Assignments, trace: Batching, places: Mapping[Any, int]) -> list[Value]:
+    """What modules' fields were assigned, with the examples along the axis that each had them."""
+    found, new = [], iter(zip(*trace.split(made.values), strict=True))
+    fields = made.writes.layout.build(made.values)
+    for (_, name), old, field in zip(made.writes.fields, made.replaced, fields, strict=True):
+        axis = next((places[x] for x in split(old)[0] if x in places), None)
+        for x, batched in islice(new, len(split(field)[0])):
+            if axis is None and batched:
+                raise MutationError(
+                    f"vmap: each example assigned its own tensor to a module's {name}, but that "
+                    "field is not mapped, so there is one for all. Map over the module too, or "
+                    "call .eval() on it to stop its statistics updating."
+                )
+            x = x if batched or axis is None else repeated(x, trace.size)
+            found.append(x if axis is None else move_axis(x, 0, min(axis, x.ndim - 1)))
+    return found
 
 
 def vmap(
@@ -43,7 +63,7 @@ def vmap(
     def mapped(*args: Any, **kwargs: Any) -> Any:
         leaves: list[Any] = []
         structure = tree.flatten(args, leaves)
-        wholes, sizes = {}, dict[Extent, int]()
+        wholes, axes, sizes = {}, {}, dict[Extent, int]()
 
         def name(position: int) -> str:
             return tree.paths(structure, "args")[position]
@@ -57,8 +77,8 @@ def vmap(
                         "over. Give it None in in_dims."
                     )
                 value = value_of("vmap", leaf)
-                axis = _axis("in_dims", dim, value, firsts[i], partial(name, i))
-                wholes[i] = move_axis(value, axis, 0)
+                axes[i] = _axis("in_dims", dim, value, firsts[i], partial(name, i))
+                wholes[i] = move_axis(value, axes[i], 0)
                 sizes.setdefault(wholes[i].shape[0], i)
         if not sizes:
             raise ShapeError(
@@ -72,13 +92,14 @@ def vmap(
 
         (size,) = sizes
         with Batching(size, randomness) as trace:
-            examples = (
-                argument(Batched(trace, wholes[i])) if i in wholes else x
-                for i, x in enumerate(leaves)
-            )
-            values, layout = tensors(
-                "vmap: the result", fn(*tree.build(structure, examples), **kwargs)
-            )
+            tracers = {i: Batched(trace, whole) for i, whole in wholes.items()}
+            examples = (argument(tracers[i]) if i in wholes else x for i, x in enumerate(leaves))
+            copies = tree.build(structure, examples)
+            with Assignments(copies) as made:
+                values, layout = tensors("vmap: the result", fn(*copies, **kwargs))
+        if made.writes.fields:
+            places = {tracers[i]: axes[i] for i in wholes}
+            made.writes.apply(args, _assigned(made, trace, places))
         results = []
         dims = tree.spread(out_dims, layout.structure, "vmap: out_dims")
         firsts = tree.first_dims(layout.structure)

@@ -6,6 +6,7 @@ from slope._base.axes import Axis, use_axes
 from slope._base.dispatch import Primitive, state
 from slope._base.values import Literal, Value
 from slope._ops.indexing import assigned, indexed
+from slope._primitives import markers
 from slope._primitives.elementwise import Elementwise
 from slope._primitives.families import Bilinear, Linear
 from slope._tensor.methods import TensorMethods
@@ -23,6 +24,7 @@ __all__ = [
     "Primitive",
     "TensorMethods",
     "Value",
+    "alias",
     "apply",
     "assigned",
     "current_trace",
@@ -44,6 +46,11 @@ def to_value(tensor: TensorLike) -> Value:
 def to_tensor(value: Value) -> Tensor:
     """A tensor with this value."""
     return wrap(value)
+
+
+def alias(tensor: Tensor) -> Tensor:
+    """A handle on the same elements that outlives an assignment into `tensor`, or its donation."""
+    return wrap(markers.alias(tensor._value))
 
 
 def current_trace() -> object:

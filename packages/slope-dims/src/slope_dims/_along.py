@@ -53,7 +53,7 @@ def _signature(func: Func) -> inspect.Signature | None:
 
 def dims_in(spec: Any) -> list[Any]:
     """The Dims and ints in an argument that names one dim or several."""
-    if isinstance(spec, list | tuple | DimList):
+    if isinstance(spec, (list, tuple, DimList)):
         return [dim for item in spec for dim in dims_in(item)]
     return [spec]
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import slope
-from slope.extend import Axis
+from slope.extend import Axis, alias
 from slope_dims._batching import Func, batched
 from slope_dims._errors import DimensionBindError, DimensionMismatchError
 from slope_dims._types import (
@@ -24,7 +24,6 @@ from slope_dims._types import (
     place_of,
     positional,
     size_of,
-    snapshot,
     spliced,
     union,
 )
@@ -59,7 +58,7 @@ def _ordered(op: str, input: Any, dims: Sequence[Any]) -> Any:
         shape = data.shape
         merged = [math.prod(shape[place] for place in group) for group in groups]
         out = out.reshape([*(shape[i] for i in hidden), *merged, *(shape[i] for i in rest)])
-    return attach(snapshot(data) if out is data else out, tuple([axes[i] for i in hidden]))
+    return attach(alias(data) if out is data else out, tuple([axes[i] for i in hidden]))
 
 
 def order(input: Any, *dims: Any) -> Any:
@@ -168,7 +167,7 @@ def cat(tensors: Sequence[Any], dim: Any, new_dim: Dim) -> Any:
         )
     rows = [_ordered("cat", x, [own]) for x, own in zip(tensors, dims, strict=True)]
     data, axes = parts(slope.cat(rows)[new_dim])
-    return attach(snapshot(data), axes)
+    return attach(alias(data), axes)
 
 
 def _shares(pieces: Sequence[Axis], total: Any, dim: Any) -> list[Any]:

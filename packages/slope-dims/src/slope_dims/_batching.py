@@ -14,15 +14,18 @@ from slope_dims._types import Axes, DimList, HasDims, Parts, arranged, attach, p
 Func: TypeAlias = Callable[..., Any]
 
 _NO_SHAPE = frozenset({int, float, bool, complex, str, type(None), DType})
+_NO_DIMS = _NO_SHAPE | {Tensor}
 
 
 def mapped(fn: Callable[[Any], Any], x: Any) -> Any:
     """`x` with `fn` applied to each Dim and DimTensor, wherever the hook looks for them."""
+    if type(x) in _NO_DIMS:
+        return x
     if isinstance(x, HasDims):
         return fn(x)
     if isinstance(x, list):
         return [mapped(fn, item) for item in x]
-    if isinstance(x, tuple | DimList):
+    if isinstance(x, (tuple, DimList)):
         return tuple([mapped(fn, item) for item in x])
     if isinstance(x, slice):
         return slice(*mapped(fn, (x.start, x.stop, x.step)))
@@ -32,14 +35,14 @@ def mapped(fn: Callable[[Any], Any], x: Any) -> Any:
 def batched(func: Func, args: tuple[Any, ...], kwargs: dict[str, Any], extra: Axes = ()) -> Any:
     """Any op, for each point of the dims of its arguments and of `extra`."""
     operands: list[Parts] = []
-    given = (args, tuple(kwargs.values()))
+    given = (*args, *kwargs.values())
     mapped(lambda x: operands.append(parts(x)), given)
-    axes = union([extra, *[own for _, own in operands]])
+    axes = union([own for _, own in operands] + [extra])
 
     def for_one_point(*tensors: Tensor) -> Any:
         source = iter(tensors)
-        positional, named = mapped(lambda _: next(source), given)
-        return func(*positional, **dict(zip(kwargs, named, strict=True)))
+        plain, n = mapped(lambda _: next(source), given), len(args)
+        return func(*plain[:n], **dict(zip(kwargs, plain[n:], strict=True)))
 
     out = map_axes(for_one_point, axes, operands)
     if isinstance(out, Tensor):
@@ -69,3 +72,24 @@ def elementwise(func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     except ShapeError:
         out = None  # `batched` fails too, but speaks of the positional shapes
     return attach(out, axes) if isinstance(out, Tensor) else batched(func, args, kwargs)
+
+
+def trailing(needed: Callable[..., int | None]) -> Callable[..., Any]:
+    """`batched` for an op that takes any leading dims of its first operand as a batch.
+
+    `needed` says, from the other arguments, how many dims the op works on, or None if it is unsure.
+    """
+
+    def handler(func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        others: list[Any] = []
+        mapped(others.append, args[1:])
+        count = None if others or kwargs else needed(*args[1:])
+        if count is not None and isinstance(args[0], HasDims) and count <= args[0].ndim:
+            data, axes = parts(args[0])
+            try:
+                return attach(func(data, *args[1:]), axes)
+            except ShapeError:
+                pass  # `batched` fails too, but speaks of the positional shapes
+        return batched(func, args, kwargs)
+
+    return handler

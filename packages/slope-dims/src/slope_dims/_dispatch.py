@@ -11,9 +11,10 @@ from typing import Any
 
 import slope
 from slope import extend
+from slope.nn import functional as F
 from slope_dims import _arranging, _indexing, _products, _ranges
 from slope_dims._along import along, reduction, running
-from slope_dims._batching import Func, elementwise
+from slope_dims._batching import Func, elementwise, trailing
 from slope_dims._types import parts
 
 Handler = Callable[[Func, tuple[Any, ...], dict[str, Any]], Any]
@@ -25,6 +26,10 @@ _ELEMENTWISE = """
     log1p log2 logaddexp logical_and logical_not logical_or logical_xor lt masked_fill maximum
     minimum nan_to_num pow real reciprocal relu remainder round rsqrt sigmoid sign signbit sin sinh
     sqrt square tan tanh trunc where
+"""
+_ACTIVATIONS = """
+    celu elu gelu hardsigmoid hardswish hardtanh leaky_relu logsigmoid mish relu relu6 selu silu
+    softplus softsign
 """
 _REDUCTIONS = "all amax amin any argmax argmin logsumexp max min prod std var"
 _RUNNING = "cumprod cumsum log_softmax softmax"
@@ -38,10 +43,30 @@ def _allclose(*args: Any, **kwargs: Any) -> bool:
     return bool(parts(slope.isclose(*args, **kwargs))[0].all())
 
 
+def _matmul_dims(other: Any = None, *_: Any) -> int | None:
+    return 1 if getattr(other, "ndim", None) in (1, 2) else None
+
+
+def _linear_dims(weight: Any = None, bias: Any = None, *_: Any) -> int | None:
+    """Any other bias could broadcast against the hidden axes."""
+    usual = bias is None or getattr(bias, "ndim", None) == 1
+    return 1 if usual and getattr(weight, "ndim", None) == 2 else None
+
+
+def _normalized_dims(shape: Any = None, *_: Any) -> int:
+    return len(shape) if isinstance(shape, tuple | list) else 1
+
+
 _HANDLERS: dict[Func, Handler] = {
     **{getattr(slope, name): elementwise for name in _ELEMENTWISE.split()},
     **{getattr(slope, name): reduction for name in _REDUCTIONS.split()},
     **{getattr(slope, name): running for name in _RUNNING.split()},
+    **{getattr(F, name): elementwise for name in _ACTIVATIONS.split()},
+    F.embedding: trailing(lambda *_: 0),
+    F.linear: trailing(_linear_dims),
+    F.layer_norm: trailing(_normalized_dims),
+    F.rms_norm: trailing(_normalized_dims),
+    slope.matmul: trailing(_matmul_dims),
     slope.add: _ranges.arithmetic,
     slope.sub: _ranges.arithmetic,
     slope.neg: _ranges.arithmetic,

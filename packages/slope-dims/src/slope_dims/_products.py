@@ -10,7 +10,8 @@ from typing import Any
 import slope
 from slope import DType, Tensor
 from slope.errors import TracedValueError
-from slope.extend import use_axes
+from slope.extend import alias, to_tensor, to_value, use_axes
+from slope.primitives import dot_general
 from slope_dims._along import dims_in, reduction, refuse_keepdim
 from slope_dims._batching import Func, elementwise
 from slope_dims._ranges import ramp_of
@@ -27,10 +28,10 @@ from slope_dims._types import (
     parts,
     place_of,
     positional,
-    snapshot,
     union,
 )
 
+_FACTORS = (DimTensor, Dim, Tensor)  # exactly: a traced Python float is a kind of Tensor
 _MANY = 8  # factors; a longer product, as a loop makes, is shortened where that costs no memory
 
 
@@ -68,6 +69,8 @@ def _product_of(x: Any) -> Product | None:
 
 def _common_shape(shapes: Sequence[tuple[Any, ...]]) -> tuple[Any, ...] | None:
     """The shape that these broadcast to, or None if they do not, or if only core can tell."""
+    if not any(shapes):
+        return ()
     result = [1] * max(map(len, shapes))
     try:
         for shape in shapes:
@@ -107,7 +110,7 @@ def _factors(x: Any, dtype: DType) -> list[Parts]:
     if product and product.dtype is dtype:
         return product.factors
     data, axes = parts(x)
-    return [(snapshot(data) if data.dtype is dtype else data.to(dtype), axes)]
+    return [(alias(data) if data.dtype is dtype else data.to(dtype), axes)]
 
 
 def multiply(func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -117,7 +120,7 @@ def multiply(func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if (ramp := ramp_of(func, args)) is not None:
         return ramp
     a, b = args
-    if not all(isinstance(x, HasDims) or type(x) is Tensor for x in args):
+    if type(a) not in _FACTORS or type(b) not in _FACTORS:
         x, other = (a, b) if isinstance(a, HasDims) else (b, a)
         if getattr(other, "ndim", 0) and isinstance(x, HasDims):
             other = slope.tensor(other)
@@ -133,9 +136,25 @@ def multiply(func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return _deferred(_factors(a, dtype) + _factors(b, dtype), shape)
 
 
+def _dot(a: Parts, b: Parts, gone: Axes) -> Parts:
+    """The commonest contraction, which has no order to choose."""
+    left, right = a[1], b[1]
+    shared = [axis for axis in left if axis in right]
+    batch = [axis for axis in shared if axis not in gone]
+    out = dot_general(
+        to_value(a[0]),
+        to_value(b[0]),
+        contract=(tuple(map(left.index, gone)), tuple(map(right.index, gone))),
+        batch=(tuple(map(left.index, batch)), tuple(map(right.index, batch))),
+    )
+    return to_tensor(out), (*batch, *[axis for axis in left + right if axis not in shared])
+
+
 def _contracted(factors: list[Parts], gone: Axes, summed: list[int]) -> Parts:
     """The sum of a product over the axes `gone` and the positional dims `summed`."""
     rank = max(map(_rank, factors))
+    if len(factors) == 2 and not rank and set(gone) <= set(factors[0][1]) & set(factors[1][1]):
+        return _dot(factors[0], factors[1], gone)
     every = [axis for _, own in factors for axis in own]
     label = {axis: rank + i for i, axis in enumerate(every)}
     # Shared axes come first, as in the result of a dot, which then needs no transpose.
@@ -193,7 +212,7 @@ def _total(func: Func, x: Any, dim: Any = None, keepdim: bool = False, *, dtype:
     summed = [positional(op, d, rank) for d in named if not isinstance(d, Dim)]
     summed = sorted(summed) if named else list(range(rank))
     sizes = [axis.size for axis in gone] + [product.shape[i] for i in summed]
-    empty = any(data.numel() == 0 for data, _ in product.factors)
+    empty = any(0 in to_value(data).shape for data, _ in product.factors)
     if not sizes or empty or len({*gone, *summed}) < len(sizes):
         return None
 

@@ -10,9 +10,20 @@ from typing import Any
 
 import slope
 from slope import Tensor
+from slope.errors import TracedValueError
 from slope.extend import Axis
 from slope_dims._batching import Func, elementwise
-from slope_dims._types import Axes, Deferred, Dim, DimTensor, attach, axes_of, axis_of, size_of
+from slope_dims._types import (
+    Axes,
+    Deferred,
+    Dim,
+    DimTensor,
+    HasDims,
+    attach,
+    axes_of,
+    axis_of,
+    size_of,
+)
 
 _LIMIT = 2**31  # beyond this, plain int64 arithmetic takes over, which wraps round
 
@@ -41,6 +52,31 @@ def as_ramp(x: Any) -> tuple[Axis, int, int] | None:
     return None
 
 
+def as_slices(axis: Axis, step: int, start: int, size: Any) -> list[slice] | None:
+    """A ramp's indices as a slice, or as two if they cross from negative to positive or back."""
+    count = axis.size
+    last = start + step * (count - 1)
+    try:
+        if count < 1:
+            return [slice(0, 0)]
+        low, high = (start, last) if step > 0 else (last, start)
+        if low < -size or high >= size:
+            raise IndexError(
+                f"indexing: for the dim {axis}, the index runs from {start} to {last}, which is "
+                f"out of range for a size of {size}. Give the dim a smaller size, or pad."
+            )
+        runs = [(start, last)]
+        if low < 0 <= high:
+            turn = start + step * ((-start - 1) // step + 1 if step > 0 else start // -step + 1)
+            runs = [(start, turn - step), (turn, last)]
+        runs = [(a + size, b + size) if a < 0 else (a, b) for a, b in runs]
+        if step > 0:
+            return [slice(a, b + 1, step) for a, b in runs]
+        return [slice(a, b - 1 if b > 0 else None, step) for a, b in runs]
+    except TracedValueError:  # dynamic sizes leave it open
+        return None
+
+
 def arithmetic(func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`add`, `sub`, `neg` or `mul`. Of a ramp and an int, it is a ramp."""
     ramp = None if kwargs else ramp_of(func, args)
@@ -53,7 +89,7 @@ def ramp_of(func: Func, args: tuple[Any, ...]) -> Any:
         func, args = slope.mul, (*args, -1)
     if len(args) != 2:
         return None
-    swapped = not isinstance(args[0], Dim | DimTensor)
+    swapped = not isinstance(args[0], HasDims)
     x, number = args[::-1] if swapped else args
     if not (found := as_ramp(x)) or not isinstance(number, Integral) or isinstance(number, bool):
         return None

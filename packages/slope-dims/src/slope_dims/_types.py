@@ -21,8 +21,11 @@ from slope.extend import (
     assigned,
     current_trace,
     register_axes_node,
+    to_tensor,
+    to_value,
     use_axes,
 )
+from slope.primitives import reshape, transpose
 from slope_dims._errors import DimensionBindError, DimensionMismatchError
 
 Axes: TypeAlias = tuple[Axis, ...]
@@ -399,11 +402,6 @@ def parts(x: Any) -> Parts:
     return x if isinstance(x, Tensor) else slope.tensor(x), ()
 
 
-def snapshot(data: Tensor) -> Tensor:
-    """A handle on the same elements that outlives an assignment into `data`, or its donation."""
-    return Tensor(data) if current_trace() else data.clone()
-
-
 def place_of(op: str, axis: Axis, axes: Axes) -> int:
     """Where an axis is among a tensor's."""
     if axis not in axes:
@@ -428,17 +426,18 @@ def positional(op: str, dim: Any, rank: int) -> int:
 
 def union(groups: Sequence[Axes]) -> Axes:
     """All the axes, in the order of a group that has them all or else as they first appear."""
-    if len(groups) == 1:
+    if groups.count(groups[0]) == len(groups):
         return groups[0]
     every = tuple(dict.fromkeys([axis for group in groups for axis in group]))
     return next((group for group in groups if len(group) == len(every)), every)
 
 
-def permuted(data: Tensor, order: Sequence[int]) -> Tensor:
+def permuted(data: Tensor, order: list[int]) -> Tensor:
     """`permute` of the first axes, skipped if it would change nothing."""
-    if list(order) == list(range(len(order))):
+    if order == sorted(order):
         return data
-    return data.permute(*order, *range(len(order), data.ndim))
+    x = to_value(data)
+    return to_tensor(transpose(x, order=(*order, *range(len(order), len(x.shape)))))
 
 
 def arranged(data: Tensor, own: Axes, axes: Axes, rank: int = 0) -> Tensor:
@@ -446,11 +445,13 @@ def arranged(data: Tensor, own: Axes, axes: Axes, rank: int = 0) -> Tensor:
     missing = max(rank + len(own) - data.ndim, 0)
     if own == axes and not missing:
         return data
-    shape = data.shape[len(own) :]
     data = permuted(data, [own.index(axis) for axis in axes if axis in own])
     if len(own) == len(axes) and not missing:
         return data
-    return data.reshape(*[a.size if a in own else 1 for a in axes], *[1] * missing, *shape)
+    x = to_value(data)
+    sizes = iter(x.shape)
+    hidden = [next(sizes) if axis in own else 1 for axis in axes]
+    return to_tensor(reshape(x, shape=(*hidden, *[1] * missing, *sizes)))
 
 
 def _restored(data: Tensor, dims: tuple[Dim, ...]) -> Any:

@@ -21,6 +21,8 @@ Axes = tuple[Axis, ...]
 
 def _arranged(x: Value, own: Axes, wanted: Axes) -> Value:
     """`x`, whose first axes are `own`, reordered and repeated so that they are `wanted`."""
+    if own == wanted:
+        return x
     n, rest = len(wanted), x.shape[len(own) :]
     x = permuted(x, [*(own.index(a) for a in wanted if a in own), *range(len(own), x.ndim)])
     if len(own) == n:
@@ -72,7 +74,6 @@ def map_axes(fn: Callable[..., Any], axes: Axes, operands: Sequence[tuple[Tensor
     Each operand comes with those of `axes` that are its first ones. Each tensor in the result has
     all of `axes` first. Random draws differ from point to point.
     """
-    name = f"an op over the dims {axes}"
     values = [
         _arranged(x._value, own, tuple([axis for axis in axes if axis in own]))
         for x, own in operands
@@ -84,8 +85,8 @@ def map_axes(fn: Callable[..., Any], axes: Axes, operands: Sequence[tuple[Tensor
             structure = tree.flatten(fn(*map(wrap, values)), leaves)
             return [x._value if isinstance(x, Tensor) else x for x in leaves], structure
         axis = axes[level]
-        with Batching(as_extent(name, axis.size), "different") as trace:
-            trace.name = name
+        with Batching(as_extent("map_axes", axis.size), "different") as trace:
+            trace.name = f"an op over the dim {axis}"
             pairs = zip(values, operands, strict=True)
             leaves, structure = over(
                 level + 1, [Batched(trace, x) if axis in own else x for x, (_, own) in pairs]
@@ -93,7 +94,7 @@ def map_axes(fn: Callable[..., Any], axes: Axes, operands: Sequence[tuple[Tensor
         return [_whole(x, trace) for x in leaves], structure
 
     leaves, structure = over(0, values)
-    return tree.build(structure, (wrap(x) if isinstance(x, Value) else x for x in leaves))
+    return tree.build(structure, iter([wrap(x) if isinstance(x, Value) else x for x in leaves]))
 
 
 def _whole(x: Any, trace: Batching) -> Any:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import warnings
 from importlib.util import find_spec
 from typing import Any
 
-import numpy as np
-
 from slope.backend import Backend, Emitted, Executable, Options, Params, Primitive, Program, Values
+from slope.errors import BackendError
 from slope_iree import _emit, _rewrites
 from slope_iree._compiler import compile_module
-from slope_numpy import numpy_dtype
+from slope_iree._in_place import safe_donations
 
 
 class IreeBackend(Backend):
@@ -37,14 +37,22 @@ class IreeBackend(Backend):
 
     def emit(self, program: Program, options: Options) -> Emitted:
         """Write the MLIR."""
-        if not _emit.filled(program.outputs):
-            empties = [np.empty((0,), numpy_dtype(var.dtype)) for var in program.outputs]
-            return Emitted("// Every result is empty.\n", lambda: lambda *_: empties)
-        source = _emit.emit(program, options.donations)
+        in_place = safe_donations(program, options.donations)
+        source = _emit.emit(program, in_place) if _emit.filled(program.outputs) else ""
 
         def load() -> Executable:
             from slope_iree._runtime import Module
 
-            return Module(compile_module(source), program, options.donations)
+            try:
+                bytecode = compile_module(source) if source else b""
+            except BackendError:
+                bytecode = compile_module(_emit.emit(program, in_place, cautious=True))
+                warnings.warn(
+                    "IREE failed on this program until its fusion was switched off, so the program "
+                    "may run more slowly than usual. Its results are the same.",
+                    RuntimeWarning,
+                    stacklevel=1,
+                )
+            return Module(bytecode, program, in_place)
 
-        return Emitted(source, load)
+        return Emitted(source or "// Every result is empty.\n", load)

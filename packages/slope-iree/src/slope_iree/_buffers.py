@@ -40,9 +40,7 @@ def config(driver: str) -> Any:
 
 
 def _element_type(dtype: slope.DType) -> Any:
-    family = (
-        "BFLOAT" if dtype is slope.bfloat16 else {"f": "FLOAT", "b": "BOOL"}.get(dtype.kind, "INT")
-    )
+    family = "BFLOAT" if dtype is slope.bfloat16 else "FLOAT" if dtype.kind == "f" else "INT"
     return getattr(rt.HalElementType, f"{family}_{dtype.bits}")
 
 

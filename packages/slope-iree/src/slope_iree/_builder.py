@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from slope_numpy import numpy_dtype
 
 
 def element(dtype: slope.DType) -> str:
-    """The MLIR type of a dtype. Integers are signless; the ops on them carry the sign."""
+    """The MLIR type of a dtype. Integers are signless, and a bool is a byte that is 0 or 1."""
     if dtype.kind == "c":
         raise DTypeError(
             f"the iree backend cannot compile {dtype}. Run that part eagerly, use the numpy "
@@ -25,7 +25,7 @@ def element(dtype: slope.DType) -> str:
         )
     if dtype.kind == "f":
         return "bf16" if dtype is slope.bfloat16 else f"f{dtype.bits}"
-    return "i1" if dtype.kind == "b" else f"i{dtype.bits}"
+    return f"i{dtype.bits}"
 
 
 def tensor_type(shape: Shape, dtype: slope.DType) -> str:
@@ -36,8 +36,6 @@ def tensor_type(shape: Shape, dtype: slope.DType) -> str:
 
 def spelled(number: Any, dtype: slope.DType) -> str:
     """A number as an MLIR literal that reads back exactly."""
-    if dtype.kind == "b":
-        return "true" if number else "false"
     if dtype.kind != "f":
         return str(int(number))
     if math.isfinite(number):
@@ -119,6 +117,21 @@ class Builder:
         self._depth -= 1
         self.write(closing)
 
+    def kernel(self, like: Sequence[Any], body: Callable[[], Sequence[Operand]]) -> list[Operand]:
+        """What `body` writes, as a kernel into which IREE fuses nothing else."""
+        outs = self.results(
+            f"flow.dispatch.region -> ({', '.join(map(self.sized, like))}) {{", like
+        )
+        with self.region():
+            results = body()
+            self.write(f"flow.return {names(results)} : {types(results)}")
+        return outs
+
+    def sized(self, x: Any) -> str:
+        """A type followed by its dynamic sizes, as the flow dialect wants it."""
+        sizes = self.dynamic(x.shape)
+        return types([x]) + (f"{{{sizes}}}" if sizes else "")
+
     def label(self) -> str:
         """A new name for a block."""
         return f"^bb{next(self._counter)}"
@@ -132,8 +145,7 @@ class Builder:
 
     def constant(self, number: Any, dtype: slope.DType) -> str:
         """A scalar constant."""
-        suffix = "" if dtype.kind == "b" else f" : {element(dtype)}"
-        return self.let(f"arith.constant {spelled(number, dtype)}{suffix}")
+        return self.let(f"arith.constant {spelled(number, dtype)} : {element(dtype)}")
 
     def index(self, size: Extent) -> str:
         """A size as a value of type `index`."""
@@ -169,25 +181,25 @@ class Builder:
 
     def reshape(self, x: Operand, shape: Shape) -> Operand:
         """The same elements in another shape."""
+        if x.shape == shape:
+            return x
         if is_static(x.shape + shape):
             return self.tensor(f"stablehlo.reshape {x.name} : ({x.type}) ->", shape, x.dtype)
         # stablehlo.dynamic_reshape does not compile.
-        before, after = (
-            f"{{{dims}}}" if (dims := self.dynamic(s)) else "" for s in (x.shape, shape)
-        )
-        text = f"flow.tensor.reshape {x}{before} -> {tensor_type(shape, x.dtype)}{after}"
+        result = self.sized(slope.TensorSpec(shape, x.dtype))
+        text = f"flow.tensor.reshape {x.name} : {self.sized(x)} -> {result}"
         return Operand(self.let(text), shape, x.dtype)
 
     @contextmanager
     def generic(
         self, shape: Shape, inputs: Sequence[tuple[Operand, Sequence[Any]]], outputs: Sequence[Any]
     ) -> Iterator[tuple[list[str], list[Operand], list[str]]]:
-        """A parallel loop nest over `shape`. Each input comes with an expression per axis.
+        """A parallel loop nest over `shape`. Each input comes with the loop that each axis follows.
 
         Yields the scalars of the inputs, the results, and a list to put the results' scalars in.
         """
         loops = [f"d{axis}" for axis in range(len(shape))]
-        accesses = [*(axes for _, axes in inputs), *[loops] * len(outputs)]
+        accesses = [*([f"d{axis}" for axis in axes] for _, axes in inputs), *[loops] * len(outputs)]
         maps = listed(f"affine_map<({', '.join(loops)}) -> ({', '.join(a)})>" for a in accesses)
         ins, outs = [x for x, _ in inputs], [self.empty(shape, x.dtype) for x in outputs]
         kinds = listed(['"parallel"'] * len(shape))

@@ -14,6 +14,7 @@ FLAGS = (
     "--iree-llvmcpu-target-cpu=host",
     "--iree-llvmcpu-enable-ukernels=none",  # they have no kernel for our tiles, and a slow fallback
     "--iree-input-demote-f64-to-f32=false",
+    "--iree-global-opt-propagate-transposes=false",  # it breaks loops with several results
     "--iree-opt-const-eval=false",  # it would compile and run a second module
     "--iree-opt-const-expr-hoisting=false",  # it would keep masks and the like in memory for good
     "--iree-llvmcpu-debug-symbols=false",

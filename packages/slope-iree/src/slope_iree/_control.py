@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from slope.backend import Params, Program, Var
+from slope.backend import Params, Var
 from slope_iree._builder import Builder, Operand, listed, names, types
+from slope_iree._scalars import truth
 
-# Writes a sub-program for these operands, and returns its results.
-Inner = Callable[[Program, Sequence[Operand]], list[Operand]]
+# Writes a loop's body for a carry and rows, and returns its results.
+Step = Callable[[list[Operand]], list[Operand]]
 
 
 def _test(b: Builder, flag: Operand) -> str:
-    return b.let(f"tensor.extract {flag.name}[] : {flag.type}")
+    return truth(b, b.let(f"tensor.extract {flag.name}[] : {flag.type}"))
 
 
 def _jump(b: Builder, label: str, args: Sequence[Operand], index: str = "") -> None:
@@ -21,39 +22,36 @@ def _jump(b: Builder, label: str, args: Sequence[Operand], index: str = "") -> N
 
 
 def cond(
-    b: Builder, inner: Inner, params: Params, flag: Operand, args: list[Operand], like: list[Var]
+    b: Builder, flag: Operand, write: Callable[[str], list[Operand]], like: list[Var]
 ) -> list[Operand]:
     """Write a `cond`."""
     sides, end = {side: b.label() for side in ("if_true", "if_false")}, b.label()
     b.write(f"cf.cond_br {_test(b, flag)}, {', '.join(sides.values())}")
     for side, label in sides.items():
         b.block(label)
-        _jump(b, end, inner(params[side], args))
+        _jump(b, end, write(side))
     return b.block(end, like)
 
 
-def while_loop(
-    b: Builder, inner: Inner, params: Params, consts: list[Operand], init: list[Operand]
-) -> list[Operand]:
+def while_loop(b: Builder, step: Step, init: list[Operand]) -> list[Operand]:
     """Write a `while`."""
     head, body, end = b.label(), b.label(), b.label()
     _jump(b, head, init)
     carry = b.block(head, init)
     b.write(f"cf.cond_br {_test(b, carry[0])}, {body}, {end}")
     b.block(body)
-    _jump(b, head, inner(params["body"], consts + carry))
+    _jump(b, head, step(carry))
     b.block(end)
     return carry
 
 
 def scan(
     b: Builder,
-    inner: Inner,
-    params: Params,
-    consts: list[Operand],
+    step: Step,
     init: list[Operand],
     xs: list[Operand],
     stacks: list[Var],
+    params: Params,
 ) -> list[Operand]:
     """Write a `scan`. Its counter lives on the host, so no step waits to read a flag back."""
     head, body, end, count, n = b.label(), b.label(), b.label(), b.fresh(), len(init)
@@ -74,7 +72,7 @@ def scan(
     rows = [
         b.tensor(f"tensor.extract_slice {row(x)} : {x.type} to", x.shape[1:], x.dtype) for x in xs
     ]
-    results = inner(params["body"], consts + carry[:n] + rows)
+    results = step(carry[:n] + rows)
     results[n:] = [
         b.tensor(f"tensor.insert_slice {y.name} into {row(ys)} : {y.type} into", ys.shape, ys.dtype)
         for y, ys in zip(results[n:], carry[n:], strict=True)

@@ -24,29 +24,45 @@ def fuse(program: Program) -> list[Equation | Loop]:
     """The Program's steps, in order.
 
     A loop runs where its last equation stood. Going backwards, an equation joins the loop that
-    needs its result first, unless something else needs the result earlier still.
+    needs its result first, unless something else needs it earlier still. If a later loop needs the
+    result too, and the first can wait for it, the two become one.
     """
-    end = len(program.equations)
-    needed_at: dict[Atom, set[int]] = defaultdict(set)
-    for atom in program.outputs:
-        needed_at[atom].add(end)
-    steps: dict[int, Equation | Loop] = {}
+    equations, end = program.equations, len(program.equations)
+    users: dict[Atom, list[int]] = defaultdict(list, {atom: [end] for atom in program.outputs})
+    moved_to: dict[int, int] = {}
+    members: dict[int, list[int]] = {}  # by the position of each loop
+    readers: dict[int, set[int]] = {}  # of a loop's results
+
+    def place(position: int) -> int:
+        while position in moved_to:
+            position = moved_to[position]
+        return position
+
     for position in reversed(range(end)):
-        equation = program.equations[position]
-        if equation.primitive in SUPPORTED:
-            (var,) = equation.outputs
-            first = min(needed_at[var])
-            loop = steps.get(first)
-            if isinstance(loop, Loop) and loop.outputs[0].shape == var.shape:
-                position = first
-            else:
-                loop = steps[position] = Loop([], [])
-            loop.equations.append(equation)
-            if needed_at[var] != {position}:
-                loop.outputs.append(var)
-        else:
-            steps[position] = equation
+        equation = equations[position]
         for atom in equation.inputs:
-            needed_at[atom].add(position)
-    ordered = (steps[position] for position in sorted(steps))
-    return [Loop(s.equations[::-1], s.outputs[::-1]) if isinstance(s, Loop) else s for s in ordered]
+            users[atom].append(position)
+        if equation.primitive not in SUPPORTED:
+            continue
+        (var,) = equation.outputs
+        members[position], readers[position] = [position], set(users[var])
+        loop = position
+        for later in sorted(set(map(place, users[var]))):
+            readers[loop] = set(map(place, readers[loop])) - {loop}
+            if later in members and equations[later].outputs[0].shape == var.shape:
+                if later > min(readers[loop]):
+                    break
+                moved_to[loop] = later
+                members[later] += members.pop(loop)
+                readers[later] |= readers.pop(loop)
+                loop = later
+
+    steps: list[Equation | Loop] = []
+    for position, equation in enumerate(equations):
+        if position in members:
+            fused = [equations[i] for i in sorted(members[position])]
+            made = (member.outputs[0] for member in fused)
+            steps.append(Loop(fused, [v for v in made if set(map(place, users[v])) != {position}]))
+        elif position not in moved_to:
+            steps.append(equation)
+    return steps

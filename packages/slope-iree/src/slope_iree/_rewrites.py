@@ -22,8 +22,6 @@ from slope.backend import (
 def _signed_extreme(primitive: Primitive, args: Values, params: Params) -> Any:
     """StableHLO's `maximum` on signless integers is signed, so flip the top bit of unsigned ones."""
     (x,), dtype = args, args[0].dtype
-    if dtype.kind == "b":
-        return p.ne(primitive(p.cast(x, dtype=slope.int8), **params), 0)
     if dtype.kind != "u":
         return None
     top, signed = 1 << (dtype.bits - 1), getattr(slope, f"int{dtype.bits}")
@@ -86,7 +84,24 @@ def _matrix_product(primitive: Primitive, args: Values, params: Params) -> Any:
     return p.reshaped(out, primitive.infer(*args, **params)[0])
 
 
+def _exact_windows(primitive: Primitive, args: Values, params: Params) -> Any:
+    """IREE infers an operand's size from how it is read, so the windows must reach its end."""
+    (x,), axis, size = args, params["axis"], params["size"]
+    shape = primitive.infer(x, **params)[0]
+    count, step, dilation = shape[axis + 1], params["step"], params["dilation"]
+    if size == 1:
+        return p.reshaped(p.narrow(x, axis, 0, count, step), shape)
+    if count == 1:
+        taps = p.reshaped(
+            p.narrow(x, axis, 0, size, dilation), (*shape[1 : axis + 1], size, *shape[axis + 1 :])
+        )
+        return p.permuted(taps, [axis, *range(axis), *range(axis + 1, taps.ndim)])
+    span = (count - 1) * step + (size - 1) * dilation + 1
+    return None if span == x.shape[axis] else primitive(p.narrow(x, axis, 0, span), **params)
+
+
 _OWN = {
+    p.unfold: _exact_windows,
     p.reduce_max: _signed_extreme,
     p.reduce_min: _signed_extreme,
     p.reduce_sum: sums_in_stages,

@@ -88,6 +88,8 @@ class Module:
             else:
                 results.append(storage := allocate(key))
                 push(storage.block.buffer)
+        if not self._bytecode:  # every result is empty
+            return results
         driver = self.driver(sizes)
         try:
             context, function = self._idle[driver].pop()

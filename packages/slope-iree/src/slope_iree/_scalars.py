@@ -35,6 +35,11 @@ _DIRECT: dict[Primitive, tuple[str, str, str]] = {
 SUPPORTED = {*_DIRECT, p.bit_not, p.shift_left, p.shift_right, p.select, p.cast, p.bitcast}
 
 
+def truth(builder: Builder, flag: str) -> str:
+    """A bool as the i1 that MLIR chooses by."""
+    return builder.let(f"arith.trunci {flag} : i8 to i1")
+
+
 class Scalars:
     """Writes ops on scalars of one dtype."""
 
@@ -42,7 +47,8 @@ class Scalars:
         self._b, self._dtype, self._type = builder, dtype, element(dtype)
 
     def _op(self, op: str, *args: str) -> str:
-        return self._b.let(f"{op} {', '.join(args)} : {self._type}")
+        result = self._b.let(f"{op} {', '.join(args)} : {self._type}")
+        return self._b.let(f"arith.extui {result} : i1 to i8") if "cmp" in op else result
 
     def _number(self, number: float) -> str:
         return self._b.constant(number, self._dtype)
@@ -53,13 +59,13 @@ class Scalars:
         if primitive in _DIRECT and (op := _DIRECT[primitive][{"f": 0, "i": 1}.get(kind, 2)]):
             return self._op(op, *args)
         if primitive is p.select:
-            return self._op("arith.select", *args)
+            return self._op("arith.select", truth(self._b, args[0]), *args[1:])
         if primitive is p.absolute:
             return args[0]
         if primitive is p.neg:
             return self.apply(p.sub, self._number(0), *args)
         if primitive is p.bit_not:
-            return self.apply(p.bit_xor, *args, self._number(-1))
+            return self.apply(p.bit_xor, *args, self._number(1 if kind == "b" else -1))
         if primitive is p.div:
             return self._divide(*args)
         if primitive in (p.shift_left, p.shift_right):

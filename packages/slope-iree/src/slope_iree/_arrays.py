@@ -1,0 +1,94 @@
+"""The primitives that are one op on whole tensors."""
+
+from __future__ import annotations
+
+from slope import primitives as p
+from slope.backend import Equation, Var, limits
+from slope_iree._builder import Builder, Operand, element, listed, names, spelled, types
+from slope_iree._loops import clamped
+from slope_iree._matmul import matmul
+from slope_iree._scalars import Scalars
+
+_REDUCERS = {
+    p.reduce_sum: "add",
+    p.reduce_prod: "multiply",
+    p.reduce_max: "maximum",
+    p.reduce_min: "minimum",
+}
+_COMBINERS = {"add": p.add, "mul": p.mul, "min": p.minimum, "max": p.maximum}
+SUPPORTED = {
+    *_REDUCERS,
+    *(p.reshape, p.transpose, p.flip, p.concatenate, p.strided_slice, p.pad, p.unfold),
+    *(p.scatter, p.dot_general),
+}
+
+
+def array_op(b: Builder, equation: Equation, x: Operand, *rest: Operand) -> Operand:
+    """Write one of the `SUPPORTED` primitives."""
+    primitive, params, (out,) = equation.primitive, equation.params, equation.outputs
+    if primitive is p.reshape:
+        return b.reshape(x, out.shape)
+    if primitive is p.dot_general:
+        return matmul(b, x, rest[0], params, out.shape)
+    if primitive is p.scatter:
+        return _scatter(b, x, rest[0], rest[1], params["mode"])
+    if primitive in (p.strided_slice, p.pad):
+        return _window(b, equation, x, out)
+    if primitive is p.unfold:
+        axes: list[object] = list(range(1, len(out.shape)))
+        axes[params["axis"]] = (
+            f"{params['axis'] + 1} * {params['step']} + d0 * {params['dilation']}"
+        )
+        with b.generic(out.shape, [(x, axes)], [out]) as (elements, results, yielded):
+            yielded += elements
+        return results[0]
+    if primitive is p.transpose:
+        text = f"stablehlo.transpose {x.name}, dims = {listed(params['order'])} : ({x.type}) ->"
+    elif primitive is p.flip:
+        text = f"stablehlo.reverse {x.name}, dims = {listed(params['axes'])} :"
+    elif primitive is p.concatenate:
+        parts = [x, *rest]
+        text = f"stablehlo.concatenate {names(parts)}, dim = {params['axis']} : ({types(parts)}) ->"
+    else:
+        low, high = limits(x.dtype)
+        identity = {p.reduce_sum: 0, p.reduce_prod: 1, p.reduce_max: low, p.reduce_min: high}
+        init = b.tensor(
+            f"stablehlo.constant dense<{spelled(identity[primitive], x.dtype)}> :", (), x.dtype
+        )
+        text = (
+            f"stablehlo.reduce({x.name} init: {init.name}) applies stablehlo.{_REDUCERS[primitive]} "
+            f"across dimensions = {listed(params['axes'])} : ({x.type}, {init.type}) ->"
+        )
+    return b.tensor(text, out.shape, out.dtype)
+
+
+def _window(b: Builder, equation: Equation, x: Operand, out: Var) -> Operand:
+    params, pads = equation.params, equation.primitive is p.pad
+    sizes = b.mixed(x.shape if pads else out.shape)
+    window = f"{b.mixed(params['starts'])} {sizes} {listed(params['steps'])} : {x.type}"
+    if pads:
+        target = b.full(out.shape, params["fill"], out.dtype)
+        text = f"tensor.insert_slice {x.name} into {target.name}{window} into"
+    else:
+        text = f"tensor.extract_slice {x.name}{window} to"
+        if set(params["steps"]) == {1}:
+            return b.tensor(text, out.shape, out.dtype)
+    # IREE fails when it moves a reshape past a pad, or fuses a stepped slice into a gather.
+    return b.kernel([out], lambda: [b.tensor(text, out.shape, out.dtype)])[0]
+
+
+def _scatter(b: Builder, x: Operand, updates: Operand, rows: Operand, mode: str) -> Operand:
+    with b.generic(rows.shape, [(rows, [0])], [rows]) as (elements, results, yielded):
+        yielded.append(clamped(b, elements[0], x.shape[0]))
+    ins, kind = [updates, results[0]], element(x.dtype)
+    (out,) = b.results(
+        "iree_linalg_ext.scatter dimension_map = [0] unique_indices(false) "
+        f"ins({names(ins)} : {types(ins)}) outs({x}) {{",
+        [x],
+    )
+    new, old = b.fresh(), b.fresh()
+    b.write(f"^bb0({new}: {kind}, {old}: {kind}):")
+    with b.region(f"}} -> {x.type}"):
+        value = new if mode == "set" else Scalars(b, x.dtype).apply(_COMBINERS[mode], old, new)
+        b.write(f"iree_linalg_ext.yield {value} : {kind}")
+    return out

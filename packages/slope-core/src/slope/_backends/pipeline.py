@@ -6,14 +6,16 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from slope._backends.protocol import Backend
+from slope._base import dtypes
 from slope._base.dispatch import Params, Primitive, Values
 from slope._base.values import Literal, TensorSpec, Value
 from slope._control.status import with_status
 from slope._primitives.elementwise import eq, select
+from slope._primitives.indexing import gather, scatter
 from slope._primitives.markers import check
 from slope._program.checker import check_program
-from slope._program.ir import Atom, Program
-from slope._program.passes import rewrite, simplify, tidy
+from slope._program.ir import Atom, Equation, Program
+from slope._program.passes import needed_for, rewrite, simplify, tidy
 from slope._program.staging import specs_of, stage_closed
 
 
@@ -83,13 +85,42 @@ def _pair(program: Program, donated: Collection[int]) -> dict[int, int]:
 
 
 def _restoring(program: Program, pairs: dict[int, int]) -> Program:
-    """Make a failed call write the donated values back, so that the caller loses nothing."""
+    """Make a failed call write the donated values back, so that the caller loses nothing.
+
+    An assignment into a donated input is made to rewrite the old elements, if the status can be
+    known before it. That spares a pass over an array of which it changes little, such as a cache.
+    """
+    status = program.outputs[-2]
+    early = {var for equation in needed_for(program, [status]) for var in equation.outputs}
+    first = [equation for equation in program.equations if not early.isdisjoint(equation.outputs)]
+    rest = [equation for equation in program.equations if early.isdisjoint(equation.outputs)]
+    homes = {program.outputs[o]: program.inputs[i] for i, o in pairs.items()}
+    writes = {
+        equation.outputs[0]
+        for equation in rest
+        if equation.primitive is scatter
+        and equation.params["mode"] == "set"
+        and homes.get(equation.outputs[0]) is equation.inputs[0]
+    }
 
     def fn(*args: Value) -> Values:
-        outs = program.evaluate(args)
-        passed = eq(outs[-2], 0)
+        passed: Value = Literal(True, dtypes.bool_)
+
+        def apply(equation: Equation, values: list[Value]) -> Any:
+            nonlocal passed
+            if not writes.isdisjoint(equation.outputs):
+                old = gather(values[0], *values[2:], axes=equation.params["axes"])
+                values[1] = select(passed, values[1], old)
+            result = equation.primitive.bind(values, equation.params)
+            if status in equation.outputs:
+                results = result if equation.primitive.multiple else [result]
+                passed = eq(results[equation.outputs.index(status)], 0)
+            return result
+
+        outs = Program(program.inputs, first + rest, program.outputs).evaluate(args, apply)
         for position, output in pairs.items():
-            outs[output] = select(passed, outs[output], args[position])
+            if program.outputs[output] not in writes:
+                outs[output] = select(passed, outs[output], args[position])
         return outs
 
     return stage_closed(fn, specs_of(program.inputs))

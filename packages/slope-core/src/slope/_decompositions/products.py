@@ -92,7 +92,6 @@ def conv_weight(x: Value, y: Value, *, size: Shape, **geometry: Any) -> Value:
     return reshaped(move_axis(out, n + 2, 2), (y.shape[1], out.shape[-1], *size))
 
 
-@widened
 def conv_input(
     w: Value, y: Value, *, size: Shape, stride: Axes, padding: Any, dilation: Axes, groups: Extent
 ) -> Value:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from slope._backends import registry
 from slope._base import dtypes
-from slope._base.dispatch import Flags, Params, Primitive, Tangents, Values
+from slope._base.dispatch import Flags, Params, Primitive, Tangents, Values, state
 from slope._base.dtypes import DType
 from slope._base.sizes import Extent, Shape
-from slope._base.values import Literal, Value
+from slope._base.values import Buffer, Literal, Value
 from slope._primitives.families import check_kind, check_same_dtype, recipe, total
 from slope._primitives.shape import (
     batch_size,
@@ -26,6 +29,7 @@ from slope.errors import DTypeError, ShapeError
 # (t, result, *operands) gives t times the partial derivative. The Jacobian is diagonal, so the
 # same function maps a tangent forwards and a cotangent backwards.
 Partial: TypeAlias = Callable[..., Value]
+_SHAPE = operator.attrgetter("shape")
 
 
 class Elementwise(Primitive):
@@ -42,6 +46,7 @@ class Elementwise(Primitive):
     ) -> None:
         super().__init__(name, decompose)
         self.kinds, self._partials, self._result = kinds, partials, result
+        self._plain_kinds = kinds if type(self) is Elementwise and result is None else ""
         self._linear = linear  # the partials ignore the operands, so the tape need not keep them
 
     def __call__(self, *args: Value | float, **params: Any) -> Value:
@@ -60,6 +65,20 @@ class Elementwise(Primitive):
                     raise ShapeError(f"{self}: the shapes {shape} and {x.shape} differ.")
                 shape = x.shape
         return shape
+
+    def run(self, args: Values, params: Params) -> Any:
+        # Most eager ops are one kernel on operands whose types plainly agree, and need no `infer`.
+        a, b, host = args[0], args[-1], registry.loaded_host
+        if (
+            host
+            and a.dtype is b.dtype
+            and a.dtype.kind in self._plain_kinds
+            and (a.shape == b.shape or not a.shape or not b.shape)
+            and state.watch is None
+            and (storage := host.run(self, args, params)) is not None
+        ):
+            return Buffer(a.shape or b.shape, a.dtype, storage)
+        return super().run(args, params)
 
     def infer(self, *args: Value) -> Any:
         first, last = args[0], args[-1]
@@ -81,18 +100,16 @@ class Elementwise(Primitive):
         if not self._partials:
             return out, None
         saved = (None,) * (len(args) + 1) if self._linear else (out, *args)
-        shapes = [x.shape for x in args]
+        return out, functools.partial(self._pull_back, wanted, tuple(map(_SHAPE, args)), saved)
 
-        def pullback(ct: Value) -> Tangents:
-            grads: list[Value | None] = []
-            for partial, want, shape in zip(self._partials, wanted, shapes, strict=True):
-                grad = partial(ct, *saved) if want and partial else None
-                if grad is not None and grad.shape != shape:
-                    grad = reduce_sum(grad, axes=tuple(range(grad.ndim)))
-                grads.append(grad)
-            return grads
-
-        return out, pullback
+    def _pull_back(self, wanted: Flags, shapes: Any, saved: Any, ct: Value) -> Tangents:
+        grads: list[Value | None] = [None] * len(shapes)
+        for i, partial in enumerate(self._partials):
+            if partial and wanted[i]:
+                grads[i] = grad = partial(ct, *saved)
+                if grad.shape != shapes[i]:
+                    grads[i] = reduce_sum(grad, axes=tuple(range(grad.ndim)))
+        return grads
 
     def batch(self, args: Values, batched: Flags, params: Params) -> Any:
         pairs = list(zip(args, batched, strict=True))

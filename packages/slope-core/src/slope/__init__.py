@@ -24,6 +24,8 @@ from slope._base.dtypes import (
 from slope._base.dtypes import bool_ as bool
 from slope._base.tree import TreeDef, register_node, tree_flatten, tree_map, tree_unflatten
 from slope._base.values import TensorSpec
+from slope._files.checkpoints import load, load_metadata, save
+from slope._files.dlpack import from_dlpack
 from slope._ops.creation import (
     arange,
     eye,
@@ -248,24 +250,25 @@ __all__ = [
     "cumprod", "cumsum", "custom_jvp", "custom_vjp", "debug_nans", "detach", "diagonal", "div",
     "divide", "dot", "einsum", "eq", "equal", "erf", "errors", "exp", "exp2", "expand",
     "expand_dims", "expm1", "eye", "flatten", "flip", "float16", "float32", "float64", "floor",
-    "floor_divide", "fmod", "full", "full_like", "gather", "gather_nd", "ge", "get_rng_state",
-    "grad", "greater", "greater_equal", "gt", "hessian", "hypot", "imag", "index_select", "int16",
-    "int32", "int64", "int8", "invert", "iota", "isclose", "isfinite", "isinf", "isnan", "jacfwd",
-    "jacrev", "jit", "jvp", "le", "less", "less_equal", "linearize", "linspace", "log", "log10",
-    "log1p", "log2", "log_softmax", "logaddexp", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "logsumexp", "lt", "manual_seed", "masked_fill", "masked_select", "matmul",
-    "max", "max_pool", "maximum", "mean", "min", "minimum", "movedim", "mul", "multinomial",
-    "multiply", "nan_to_num", "narrow", "ne", "neg", "negative", "nn", "nonzero", "norm",
-    "not_equal", "one_hot", "ones", "ones_like", "optim", "outer", "pad", "pad2d", "padslice",
-    "permute", "pow", "prod", "promote_types", "rand", "rand_like", "randint", "randint_like",
-    "randn", "randn_like", "random_normal", "random_uniform", "randperm", "real", "reciprocal",
-    "register_node", "relu", "remainder", "repeat", "repeat_interleave", "reshape", "roll", "round",
-    "rsqrt", "scan", "scatter", "scatter_add", "scatter_nd", "set_backend", "set_rng_state",
-    "sigmoid", "sign", "signbit", "sin", "sinh", "slice", "softmax", "sort", "split", "sqrt",
-    "square", "squeeze", "stack", "std", "stop_gradient", "sub", "subtract", "sum", "take", "tan",
-    "tanh", "tensor", "tensordot", "to", "topk", "transpose", "tree_flatten", "tree_map",
-    "tree_unflatten", "tril", "triu", "true_divide", "trunc", "uint16", "uint32", "uint64", "uint8",
-    "unbind", "unflatten", "unique", "unsqueeze", "use_backend", "value_and_grad", "var", "view",
-    "vjp", "vmap", "where", "while_loop", "zeros", "zeros_like",
+    "floor_divide", "fmod", "from_dlpack", "full", "full_like", "gather", "gather_nd", "ge",
+    "get_rng_state", "grad", "greater", "greater_equal", "gt", "hessian", "hypot", "imag",
+    "index_select", "int16", "int32", "int64", "int8", "invert", "iota", "isclose", "isfinite",
+    "isinf", "isnan", "jacfwd", "jacrev", "jit", "jvp", "le", "less", "less_equal", "linearize",
+    "linspace", "load", "load_metadata", "log", "log10", "log1p", "log2", "log_softmax",
+    "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp", "lt",
+    "manual_seed", "masked_fill", "masked_select", "matmul", "max", "max_pool", "maximum", "mean",
+    "min", "minimum", "movedim", "mul", "multinomial", "multiply", "nan_to_num", "narrow", "ne",
+    "neg", "negative", "nn", "nonzero", "norm", "not_equal", "one_hot", "ones", "ones_like",
+    "optim", "outer", "pad", "pad2d", "padslice", "permute", "pow", "prod", "promote_types", "rand",
+    "rand_like", "randint", "randint_like", "randn", "randn_like", "random_normal",
+    "random_uniform", "randperm", "real", "reciprocal", "register_node", "relu", "remainder",
+    "repeat", "repeat_interleave", "reshape", "roll", "round", "rsqrt", "save", "scan", "scatter",
+    "scatter_add", "scatter_nd", "set_backend", "set_rng_state", "sigmoid", "sign", "signbit",
+    "sin", "sinh", "slice", "softmax", "sort", "split", "sqrt", "square", "squeeze", "stack", "std",
+    "stop_gradient", "sub", "subtract", "sum", "take", "tan", "tanh", "tensor", "tensordot", "to",
+    "topk", "transpose", "tree_flatten", "tree_map", "tree_unflatten", "tril", "triu",
+    "true_divide", "trunc", "uint16", "uint32", "uint64", "uint8", "unbind", "unflatten", "unique",
+    "unsqueeze", "use_backend", "value_and_grad", "var", "view", "vjp", "vmap", "where",
+    "while_loop", "zeros", "zeros_like",
 ]
 # fmt: on

@@ -8,12 +8,14 @@ __all__ = [
     "BackendError",
     "DTypeError",
     "DonatedError",
+    "FileFormatError",
     "LeakedTracerError",
     "MutationError",
     "NaNError",
     "ProgramError",
     "ShapeError",
     "SlopeError",
+    "StateDictError",
     "TracedValueError",
     "TransformError",
     "TreeError",
@@ -66,3 +68,11 @@ class ProgramError(SlopeError, ValueError):
 
 class NaNError(SlopeError, FloatingPointError):
     """An op made a NaN under `debug_nans`."""
+
+
+class StateDictError(SlopeError, RuntimeError):
+    """A state dict whose keys or shapes are not those of the module or optimiser."""
+
+
+class FileFormatError(SlopeError, ValueError):
+    """A file that is damaged, or is not in a format that Slope reads."""

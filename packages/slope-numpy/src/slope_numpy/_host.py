@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +13,7 @@ import numpy as np
 import slope
 from slope.backend import Buffer, Host, Params, Primitive, Value, Values, as_dtype
 from slope.errors import DTypeError, ShapeError
-from slope_numpy import kernels
+from slope_numpy import _dlpack, kernels
 from slope_numpy._memory import aligned_empty, as_array, numpy_dtype
 from slope_numpy._table import FUNCTIONS, KERNELS
 
@@ -20,6 +22,10 @@ _BY_POSITION: dict[Primitive, Callable[..., Any]] = {
     for primitive, path in FUNCTIONS.items()
 }
 _BY_KEYWORD = {primitive: getattr(kernels, name) for primitive, name in KERNELS.items()}
+# NumPy keeps its error state in a context variable. Running in a copy of this context silences
+# its warnings at a fraction of the cost of entering `np.errstate`.
+_QUIET = contextvars.Context()
+_QUIET.run(np.seterr, all="ignore")
 _PYTHON_DEFAULTS = {"f": slope.float32, "c": slope.complex64}
 
 
@@ -58,17 +64,22 @@ class NumpyHost(Host):
     name = "numpy"
     protocol = 1
 
-    @np.errstate(all="ignore")
     def run(self, primitive: Primitive, args: Values, params: Params) -> Any:
         """The result as an array, or None if the primitive has no kernel."""
-        if function := _BY_POSITION.get(primitive):
-            result = function(*map(as_array, args), *params.values())
+        quiet, function = _QUIET.copy(), _BY_POSITION.get(primitive)
+        if function and len(args) == 2:  # the commonest cases, without unpacking
+            result = quiet.run(function, as_array(args[0]), as_array(args[1]))
+        elif function and not params:
+            result = quiet.run(function, as_array(args[0]))
+        elif function:
+            result = quiet.run(function, *map(as_array, args), *params.values())
         elif function := _BY_KEYWORD.get(primitive):
             if "dtype" in params:
                 params = {**params, "dtype": numpy_dtype(params["dtype"])}
-            result = function(*map(as_array, args), **params)
+            result = quiet.run(function, *map(as_array, args), **params)
         elif self.name in primitive.lowerings:
-            return run_lowering(primitive, params, *map(as_array, args))
+            with np.errstate(all="ignore"):
+                return run_lowering(primitive, params, *map(as_array, args))
         else:
             return None
         return result if type(result) is np.ndarray else np.asarray(result)
@@ -120,3 +131,28 @@ class NumpyHost(Host):
         """The flat positions of the true elements."""
         found = np.flatnonzero(as_array(mask)).astype(np.int64, copy=False)
         return Buffer(found.shape, slope.int64, found)
+
+    def from_bytes(self, spec: slope.TensorSpec, fill: Callable[[memoryview], None]) -> Buffer:
+        """Aligned memory that is filled where it lies, so that nothing is copied afterwards."""
+        out = aligned_empty(tuple(map(int, spec.shape)), numpy_dtype(spec.dtype))
+        raw = out.reshape(-1).view(np.uint8)
+        fill(raw.data)
+        if spec.dtype is slope.bool:
+            np.minimum(raw, 1, out=raw)  # compiled code takes a true byte to be exactly 1
+        if sys.byteorder == "big":
+            out.byteswap(inplace=True)
+        return Buffer(out.shape, spec.dtype, out)
+
+    def to_bytes(self, value: Value) -> memoryview:
+        """The value's own memory, unless that is strided."""
+        array = np.ascontiguousarray(as_array(value))
+        array = array.byteswap() if sys.byteorder == "big" else array
+        return array.reshape(-1).view(np.uint8).data.toreadonly()
+
+    def from_dlpack(self, source: Any) -> Buffer:
+        """An aligned copy."""
+        return self.from_data(_dlpack.view(source), None)
+
+    def to_dlpack(self, array: Any, **options: Any) -> Any:
+        """A capsule of a copy, or with `copy=False`, of the array itself."""
+        return _dlpack.export(array, **options)

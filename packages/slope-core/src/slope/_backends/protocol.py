@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 if TYPE_CHECKING:
     from slope._base.dispatch import Params, Primitive, Values
     from slope._base.dtypes import DType
-    from slope._base.values import Buffer, Value
+    from slope._base.values import Buffer, TensorSpec, Value
     from slope._program.ir import Program
 
 PROTOCOL_VERSION = 1
@@ -82,3 +82,19 @@ class Host(ABC):
     @abstractmethod
     def true_positions(self, mask: Value) -> Buffer:
         """The int64 positions at which a concrete 1-d mask is true."""
+
+    @abstractmethod
+    def from_bytes(self, spec: TensorSpec, fill: Callable[[memoryview], None]) -> Buffer:
+        """A new buffer, whose memory `fill` writes: little-endian elements in row-major order."""
+
+    @abstractmethod
+    def to_bytes(self, value: Value) -> memoryview:
+        """The elements of a concrete value, laid out as `from_bytes` takes them."""
+
+    @abstractmethod
+    def from_dlpack(self, source: Any) -> Buffer:
+        """A copy of an object on the CPU that has `__dlpack__`."""
+
+    @abstractmethod
+    def to_dlpack(self, array: Any, **options: Any) -> Any:
+        """A DLPack capsule of a result of `to_array`. The options are those of `__dlpack__`."""

@@ -26,6 +26,7 @@ from slope._transforms.boundary import (
     split,
     tensors,
 )
+from slope._transforms.state import Assignments, trained
 from slope.errors import DTypeError, TransformError
 
 Function = Callable[..., Any]
@@ -50,11 +51,21 @@ def differentiable(name: str, primals: Sequence[Any], *, each: bool) -> tuple[li
     return values, layout
 
 
+def _varying(values: Values, layout: Layout) -> list[bool]:
+    """Which arguments have derivatives: floats, other than buffers and frozen parameters."""
+    pairs = zip(values, trained(layout.structure), strict=True)
+    return [flag and x.dtype.kind == "f" for x, flag in pairs]
+
+
 def _run(
     trace: Any, fn: Function, args: Any, has_aux: bool
-) -> tuple[list[Value], Any, Layout, tuple[Any, ...]]:
-    """Call `fn` and split its result: primals, the trace's part, the layout, and any aux."""
-    out = fn(*args)
+) -> tuple[list[Value], Any, Layout, tuple[Any, ...], Callable[[Any], None]]:
+    """Call `fn` and split its result: primals, the trace's part, the layout, and any aux.
+
+    Last comes a function to call after the trace, which updates the caller's modules.
+    """
+    with Assignments(args) as made:
+        out = fn(*args)
     extra: tuple[Any, ...] = ()
     if has_aux:
         if not isinstance(out, tuple | list) or len(out) != 2:
@@ -66,7 +77,8 @@ def _run(
         extra = (aux_layout.build(trace.split(aux)[0]),)
     values, layout = tensors(f"{trace.name}: the result", out)
     primals, parts = trace.split(values)
-    return primals, parts, layout, extra
+    assigned = trace.split(made.values)[0]
+    return primals, parts, layout, extra, lambda given: made.writes.apply(given, assigned)
 
 
 def jvp(
@@ -82,9 +94,11 @@ def jvp(
     given = matching("jvp: tangents", tuple(tangents), layout, values)
     if values and not any(x.dtype.kind == "f" for x in values):
         differentiable("jvp", primals, each=True)
+    given = [t if flag else None for t, flag in zip(given, _varying(values, layout), strict=True)]
     with Forward("jvp") as trace:
         args = layout.build(map(trace.join, values, given), argument)
-        outs, douts, out_layout, aux = _run(trace, fn, args, has_aux)
+        outs, douts, out_layout, aux, write_back = _run(trace, fn, args, has_aux)
+    write_back(primals)
     return out_layout.build(outs), densely(douts, outs, out_layout), *aux
 
 
@@ -109,12 +123,13 @@ class _Alongside(Staging):
 def linearize(fn: Function, *primals: Any, has_aux: bool = False) -> Any:
     """`(out, push)`, where `push(*tangents)` gives the tangent of `jvp` without calling `fn`."""
     values, layout = differentiable("linearize", primals, each=False)
-    floats, specs = [x.dtype.kind == "f" for x in values], specs_of(values)
+    floats, specs = _varying(values, layout), specs_of(values)
     with _Alongside("linearize") as staging, _Linearizing("linearize") as trace:
         inputs = refill(map(staging.new_input, compress(specs, floats)), floats)
         args = layout.build(map(trace.join, values, inputs), argument)
-        outs, douts, out_layout, aux = _run(trace, fn, args, has_aux)
+        outs, douts, out_layout, aux, write_back = _run(trace, fn, args, has_aux)
         program, residuals = staging.finish(present(douts))
+    write_back(primals)
     program = Program(program.inputs, needed_for(program, program.outputs), program.outputs)
     nonzero = pattern(douts)
 
@@ -135,9 +150,12 @@ class _Recording:
         values, self._layout = differentiable(name, primals, each=each)
         self._specs = specs_of(values)
         with Tape(name) as self._tape:
-            inputs = [Recorded(self._tape, x) if x.dtype.kind == "f" else x for x in values]
+            pairs = zip(values, _varying(values, self._layout), strict=True)
+            inputs = [Recorded(self._tape, x) if varies else x for x, varies in pairs]
             args = self._layout.build(inputs, argument)
-            self.outs, self._outputs, self.layout, self.aux = _run(self._tape, fn, args, has_aux)
+            results = _run(self._tape, fn, args, has_aux)
+        self.outs, self._outputs, self.layout, self.aux, write_back = results
+        write_back(primals)
         self._inputs = self._tape.split(inputs)[1]
 
     def pull(self, cts: Sequence[Value | None], once: bool = False) -> Any:

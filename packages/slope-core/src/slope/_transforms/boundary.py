@@ -58,6 +58,11 @@ class Layout(NamedTuple):
         pairs = zip(tree.paths(self.structure, root), self.slots, strict=True)
         return [path for path, slot in pairs if isinstance(slot, str)]
 
+    def first_dims(self) -> list[int]:
+        """For each value, the axis that is its dim 0: the first one that is not hidden."""
+        pairs = zip(tree.first_dims(self.structure), self.slots, strict=True)
+        return [first for first, slot in pairs if isinstance(slot, str)]
+
     def leaves_of(self, other: Any, what: str) -> list[Any]:
         """The leaves of a pytree of the same structure that stand where this has values."""
         pairs = zip(tree.leaves_like(self.structure, other, what), self.slots, strict=True)

@@ -18,6 +18,7 @@ from slope._tensor.arguments import as_shape
 from slope._tensor.operands import value_of, weak
 from slope._traces.stream import Traced, next_seed, reserve, trace_function
 from slope._transforms.boundary import Layout, argument, named_like, numeric_leaves, split, tensors
+from slope._transforms.state import Assignments, Writes
 from slope.errors import ShapeError, TransformError, TreeError
 
 Function = Callable[..., Any]
@@ -73,31 +74,43 @@ def cond(pred: Any, if_true: Function, if_false: Function, *operands: Any) -> An
     Both are traced, and must return the same structure, shapes and dtypes; only one runs.
     """
     flag, (values, in_layout) = _flag("cond: the predicate", pred), split(operands)
-    layouts: list[Layout] = []
+    layouts, writes = list[Layout](), list[Writes]()
 
     def traced(side: Function, other: Traced | None) -> Traced:
         def fn() -> Values:
-            out = side(*in_layout.build(values, argument))
+            args = in_layout.build(values, argument)
+            # A field that only one branch assigns keeps its tensor in the other.
+            with Assignments(args, also=writes[-1].fields if writes else ()) as made:
+                out = side(*args)
+            writes.append(made.writes)
             layouts.append(numeric_leaves("cond: the result", out)[1])
             what = "cond: the result of each branch"
             layouts[0] = _widened(layouts[0], out, what)
             leaves = _leaves(what, out, layouts[0])
-            return _adopting("cond", leaves, other.program.outputs if other else None)
+            return _adopting("cond", leaves, other.program.outputs if other else None) + made.values
 
         return trace_function("cond", fn, [])
 
     first = traced(if_true, None)
     second = traced(if_false, first)
-    if specs_of(first.program.outputs) != specs_of(second.program.outputs):
+    differ = specs_of(first.program.outputs) != specs_of(second.program.outputs)
+    if differ or len(writes[0].fields) != len(writes[1].fields):
         first = traced(if_true, second)
+    if writes[-1].layout != writes[-2].layout:
+        raise TransformError(
+            f"cond: the fields {', '.join(name for _, name in writes[-1].fields)} must hold the "
+            "same structure after either branch. Give them their first tensors beforehand."
+        )
     rule = "cond: both branches must return the same types"
-    _agree(rule, layouts[0].paths("result"), first.program.outputs, second.program.outputs)
+    names = layouts[0].paths("result") + writes[-1].layout.paths("the assigned fields")
+    _agree(rule, names, first.program.outputs, second.program.outputs)
     stream = reserve(draws) if (draws := max(first.draws, second.draws)) else None
     outs = branch(
         flag,
         lambda: first.program(*first.leading(stream)),
         lambda: second.program(*second.leading(stream)),
     )
+    writes[-1].apply(operands, writes[-1].split(outs)[1])
     return layouts[0].results(outs)
 
 
@@ -198,35 +211,43 @@ def scan(
             f"scan: xs has the shapes {[x.shape for x in sequences]} and length is {length}. They "
             "must agree on one first dim; with no xs, give length."
         )
-    layouts: list[Layout] = []
+    found: list[tuple[Layout, Writes]] = []
 
     def step(carry: Any, rows: Values) -> tuple[Any, Values]:
-        out = body(carry, xs_layout.build(rows, argument))
+        row = xs_layout.build(rows, argument)
+        with Assignments(row, closures=False) as made:
+            out = body(carry, row)
         if not isinstance(out, tuple | list) or len(out) != 2:
             raise TransformError("scan: the body must return a pair (carry, y); y may be None.")
         ys, layout = tensors("scan: y", out[1])
-        layouts.append(layout)
-        return out[0], ys
+        found.append((layout, made.writes))
+        return out[0], ys + made.values
 
     loop = _Body("scan", init, row_specs(sequences), step)
     carry, ys = scan_over(loop, loop.init, sequences, lengths[0][0], bool(reverse))
-    stacked = zip(ys, tree.first_dims(layouts[-1].structure), strict=True)
-    ys = [move_axis(y, 0, first) for y, first in stacked]
-    return loop.layout.results(carry), layouts[-1].build(ys)
+    layout, writes = found[-1]
+    dims = layout.first_dims() + writes.layout.first_dims()
+    ys = [move_axis(y, 0, first) for y, first in zip(ys, dims, strict=True)]
+    writes.apply(xs, writes.split(ys)[1])
+    return loop.layout.results(carry), layout.build(ys)
 
 
 def checkpoint(fn: Function) -> Function:
     """`fn`, but reverse mode computes its intermediates again instead of keeping them."""
 
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
-        layouts: list[Layout] = []
+        found: list[tuple[Layout, Writes]] = []
 
         def run() -> Values:
-            outs, layout = split(fn(*args, **kwargs))
-            layouts.append(layout)
-            return outs
+            with Assignments() as made:
+                outs, layout = split(fn(*args, **kwargs))
+            found.append((layout, made.writes))
+            return outs + made.values
 
         traced = trace_function("checkpoint", run, [])
-        return layouts[0].results(calls.checkpoint.bind(traced.leading(), {"body": traced.program}))
+        outs = calls.checkpoint.bind(traced.leading(), {"body": traced.program})
+        layout, writes = found[0]
+        writes.apply((), writes.split(outs)[1])
+        return layout.results(outs)
 
     return named_like(checkpointed, fn)

@@ -28,6 +28,7 @@ from slope._transforms.boundary import (
     split,
     tensors,
 )
+from slope._transforms.state import unchanged
 from slope.errors import TransformError
 
 Function = Callable[..., Any]
@@ -69,6 +70,11 @@ class _Application:
         for position, arg in zip(sorted(self._positions), self.fixed, strict=True):
             args.insert(position, arg)
         return args
+
+    def run(self, fn: Function, *args: Any) -> Any:
+        """Call the user's function or rule."""
+        with unchanged(self.name, args):
+            return fn(*args)
 
     def results(self, out: Any) -> tuple[list[Value], Layout]:
         """The values of a result, which must be of one type for the function and for its rule."""
@@ -122,7 +128,7 @@ class _Application:
         leading: Values = []
 
         def body(*values: Value) -> Values:
-            return self.results(self._fn(*self.arguments(values)))[0]
+            return self.results(self.run(self._fn, *self.arguments(values)))[0]
 
         params = {"closed": 0, "body": body, "rule": rule}
         if not all(isinstance(trace, Tape | Forward) for trace in state.traces):
@@ -181,7 +187,9 @@ class custom_jvp(_WithRule):  # noqa: N801
         def flat(*values: Value) -> Values:
             primals = call.layout.build(values[:n], argument)
             tangents = call.layout._replace(slots=zeroed).build(values[n:], argument)
-            out, tangent = call.pair(self._rules[0](*call.fixed, primals, tangents), "tangent")
+            out, tangent = call.pair(
+                call.run(self._rules[0], *call.fixed, primals, tangents), "tangent"
+            )
             outs, layout = call.results(out)
             douts = matching(f"{call.name}: the tangent", tangent, layout, outs)
             return [*outs, *map(or_zeros, douts, outs)]
@@ -217,7 +225,7 @@ class custom_vjp(_WithRule):  # noqa: N801
             k, layouts = call.closed, list[Layout]()
 
             def flat_forward(*values: Value) -> Values:
-                out, saved = call.pair(forward(*call.arguments(values)), "residuals")
+                out, saved = call.pair(call.run(forward, *call.arguments(values)), "residuals")
                 (outs, out_layout), (residuals, saved_layout) = call.results(out), split(saved)
                 layouts[:] = out_layout, saved_layout
                 return [*outs, *residuals]

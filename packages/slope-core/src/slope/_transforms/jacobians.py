@@ -48,7 +48,7 @@ def _jacobian(
         values, layout = differentiable(name, primals, each=True)
         remedy = "Make them positional, and bind them inside the function."
         tree.refuse_hidden(layout.structure, f"{name}: each argument must be plain", remedy)
-        rows, out_layout, aux = compute(partial, values, layout, has_aux)
+        rows, out_layout, aux = compute(partial, primals, values, layout, has_aux)
         trees = [layout.build(row) for row in rows]
         leaves = (parts[0] if isinstance(argnums, int) else parts for parts in trees)
         result = tree.build(out_layout.structure, leaves)
@@ -57,9 +57,9 @@ def _jacobian(
     return named_like(jacobian, fn)
 
 
-def _by_columns(fn: Function, values: Values, layout: Layout, has_aux: bool) -> Any:
+def _by_columns(fn: Function, primals: Any, values: Values, layout: Layout, has_aux: bool) -> Any:
     def push(tangents: Any) -> Any:
-        _, tangent, *aux = jvp(fn, layout.build(values), tangents, has_aux)
+        _, tangent, *aux = jvp(fn, primals, tangents, has_aux)
         extra.extend(aux)  # it does not depend on the tangents, so it is not batched
         outs, out_layout = tensors("jacfwd: the result", tangent)
         layouts.append(out_layout)
@@ -70,8 +70,8 @@ def _by_columns(fn: Function, values: Values, layout: Layout, has_aux: bool) -> 
     return [_blocks(out._value, values, last=True) for out in columns], layouts[0], extra
 
 
-def _by_rows(fn: Function, values: Values, layout: Layout, has_aux: bool) -> Any:
-    out, pullback, *aux = vjp(fn, *layout.build(values), has_aux=has_aux)
+def _by_rows(fn: Function, primals: Any, values: Values, layout: Layout, has_aux: bool) -> Any:
+    out, pullback, *aux = vjp(fn, *primals, has_aux=has_aux)
     outs, out_layout = tensors("jacrev: the result", out)
     if not all(x.dtype.kind == "f" for x in outs):
         raise DTypeError(

@@ -29,6 +29,7 @@ from slope._transforms import signature as signatures
 from slope._transforms.boundary import Layout, argument, name_of, named_like, positions_of, split
 from slope._transforms.roles import Roles, Usage
 from slope._transforms.signature import Parameters, Signature
+from slope._transforms.state import Assignments, Stateful, Writes
 from slope.errors import TransformError
 
 _MOST_TRACES = 1024  # per function; the oldest is dropped
@@ -38,6 +39,7 @@ _trace_of = attrgetter("trace")
 class _Entry(NamedTuple):
     traced: Traced
     results: Layout
+    writes: Writes  # to modules among the arguments; their values follow the results
     donated: tuple[int, ...]
     axes: Usage | None
 
@@ -76,7 +78,8 @@ class Jitted:
         dynamic_dims: Mapping[str, Mapping[int, str]] | None,
     ) -> None:
         named_like(self, fn)
-        self._fn, self._parameters, self._donate = fn, Parameters(fn), donate_argnums
+        self._name, self._donate = name_of(fn), donate_argnums
+        self._fn, self._parameters, self._module = _unbound(fn)
         self._backend = None if backend is None else registry.get_backend(backend)
         self._static = (
             [static_argnames] if isinstance(static_argnames, str) else list(static_argnames)
@@ -115,24 +118,34 @@ class Jitted:
             results = _with_sizes(results, symbol_values(program, operands))
             program = for_sizes(program, operands) if traced or state.watch else program
         if traced:
-            return results.build(call.bind(operands, {"body": program, "backend": self._backend}))
-        if state.watch is not None:
+            outs = call.bind(operands, {"body": program, "backend": self._backend})
+        elif state.watch is not None:
             outs = list(map(alias, program.evaluate(operands)))
             consume(operands, entry.donated)
-            return results.build(outs)
-        return results.build(Compiled.of(program, self._backend, entry.donated)(operands))
+        else:
+            outs = Compiled.of(program, self._backend, entry.donated)(operands)
+        if entry.writes.fields:
+            entry.writes.apply(self._arguments(args, kwargs)[0], entry.writes.split(outs)[1])
+        return results.build(outs)
 
     def lower(self, *args: Any, **kwargs: Any) -> Lowered:
         """Trace for these arguments, in which a `TensorSpec` may stand for a tensor."""
         entry, values = self._entry(args, kwargs)
         return Lowered(entry, entry.traced.captured + values, self._backend or registry.scoped())
 
-    def _entry(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Entry, list[Value]]:
+    def _arguments(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], tuple[str, ...]]:
+        """The positional and then the keyword arguments as one tuple, and the keywords."""
+        kwargs = {**kwargs, **self._module} if self._module else kwargs
         keywords, flat = tuple(kwargs), (*args, *kwargs.values()) if kwargs else args
         if self._static:
             names = self._parameters.names(len(args), keywords)
             flat = tuple(self._pinned(*pair) for pair in zip(names, flat, strict=True))
-        signature, values = signatures.read(flat, keywords, self._parameters)
+        return flat, keywords
+
+    def _entry(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Entry, list[Value]]:
+        signature, values = signatures.read(*self._arguments(args, kwargs), self._parameters)
         if self._dynamic and state.staging is None:  # inside another trace, its sizes hold
             general = signatures.generalised(signature, self._dynamic, self._parameters)
             entry = self._find(general, len(args))
@@ -149,8 +162,8 @@ class Jitted:
             with Roles(signature.structure, self._closed_over) as roles:
                 key = signature._replace(structure=roles.key)
                 entry = self._entries.get(key) or self._trace(key, positional, roles)
-                (results,) = roles.returned(entry.axes, entry.results)
-                return entry._replace(results=results)
+                results, assigned = roles.returned(entry.axes, entry.results, entry.writes.layout)
+                return entry._replace(results=results, writes=Writes(entry.writes.fields, assigned))
 
     def _pinned(self, name: str, arg: Any) -> Any:
         try:
@@ -161,17 +174,20 @@ class Jitted:
     def _trace(self, signature: Signature, positional: int, roles: Roles) -> _Entry:
         if log.enabled("compile"):
             self._explain(signature)
-        layouts: list[Layout] = []
+        found: list[tuple[Layout, Writes]] = []
 
         def run(*values: Value) -> Values:
             args = roles.begin(signature.layout).build(values, argument)
             kwargs = dict(zip(signature.keywords, args[positional:], strict=True))
-            outs, layout = split(self._fn(*args[:positional], **kwargs))
+            # A module in a static argument is the caller's own, as if it were closed over.
+            copies = [arg for arg, (part, _) in zip(args, signature.parts, strict=True) if part]
+            with Assignments(copies, closures=False) as made:
+                outs, layout = split(self._fn(*args[:positional], **kwargs))
             _check_results(layout, signature)
-            layouts.append(layout)
-            return outs
+            found.append((layout, made.writes))
+            return outs + made.values
 
-        traced = trace_function(f"jit({name_of(self._fn)})", run, signature.specs)
+        traced = trace_function(f"jit({self._name})", run, signature.specs)
         parts = signature.parts
         given = {
             i
@@ -184,7 +200,8 @@ class Jitted:
             for position, i in enumerate(leaves, len(traced.captured))
             if i in given and type(signature.entries[i]) is tuple
         )
-        entry = _Entry(traced, layouts[0], donated, roles.end(layouts[0]))
+        results, writes = found[0]
+        entry = _Entry(traced, results, writes, donated, roles.end(results, writes.layout))
         # A tracer that the function closed over belongs to this one call of the outer transform.
         if all(value.trace is None for value in traced.captured):
             with self._lock:
@@ -199,7 +216,22 @@ class Jitted:
         changes = (signatures.difference(old, signature, self._parameters) for old in earlier)
         nearest = min(changes, key=len, default=None)
         reason = "for its first call" if nearest is None else f"again: {'; '.join(nearest)}"
-        log.write(f"compiling {name_of(self._fn)} {reason}")
+        log.write(f"compiling {self._name} {reason}")
+
+
+def _unbound(fn: Any) -> tuple[Callable[..., Any], Parameters, dict[str, Any]]:
+    """A module, or a method of one, as a function that takes the module by a keyword.
+
+    Closed over instead, the module would keep the weights and the mode of the first call.
+    """
+    module, method = (fn.__self__, fn.__func__) if isinstance(fn, MethodType) else (fn, None)
+    if not isinstance(module, Stateful):
+        return fn, Parameters(fn), {}
+
+    def unbound(*args: Any, self: Any, **kwargs: Any) -> Any:
+        return self(*args, **kwargs) if method is None else method(self, *args, **kwargs)
+
+    return unbound, Parameters(getattr(fn, "forward", fn)), {"self": module}
 
 
 def _check_results(layout: Layout, signature: Signature) -> None:
@@ -247,6 +279,9 @@ def jit(  # type: ignore[misc]
     The tensors in the arguments at `donate_argnums` lend their memory to the results, and cannot
     be used afterwards. `dynamic_dims={"x": {0: "batch"}}` makes one trace serve every size of
     that dim.
+
+    If `fn` is a module or a method of one, that module is an argument too, so each call uses its
+    current weights. A tensor assigned to a module among the arguments reaches the caller's module.
     """
     options = backend, static_argnames, donate_argnums, dynamic_dims
     return (lambda fn: Jitted(fn, *options)) if fn is None else Jitted(fn, *options)

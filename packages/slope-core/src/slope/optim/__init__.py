@@ -1,5 +1,19 @@
 """Optimisers. Each is a pytree of its state: `model, opt = opt(model, grads)` takes one step."""
 
-from slope.optim._optimizers import SGD, Adam, Optimizer
+from slope.optim._clipping import clip_grad_norm, clip_grad_value
+from slope.optim._optimizer import Optimizer
+from slope.optim._rules import SGD, Adam, AdamW, RMSprop
+from slope.optim._schedules import cosine_decay, step_decay, warmup
 
-__all__ = ["SGD", "Adam", "Optimizer"]
+__all__ = [
+    "SGD",
+    "Adam",
+    "AdamW",
+    "Optimizer",
+    "RMSprop",
+    "clip_grad_norm",
+    "clip_grad_value",
+    "cosine_decay",
+    "step_decay",
+    "warmup",
+]

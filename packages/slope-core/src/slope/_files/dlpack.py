@@ -1,0 +1,28 @@
+"""`from_dlpack`. The other direction is `Tensor.__dlpack__`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from slope._backends import registry
+from slope._tensor.arguments import check_device
+from slope._tensor.operands import wrap
+from slope._tensor.tensor import Tensor
+
+
+def from_dlpack(source: Any, *, device: str | None = None, copy: bool | None = None) -> Tensor:
+    """A tensor with the contents of another library's array or tensor.
+
+    It is a copy, since that library could change its own and a tensor's value never changes.
+    """
+    check_device("from_dlpack", device)
+    if isinstance(source, Tensor):
+        return source.clone()
+    if not (hasattr(source, "__dlpack__") and hasattr(source, "__dlpack_device__")):
+        raise TypeError(
+            f"from_dlpack: a {type(source).__name__} has no __dlpack__ method. Pass the array or "
+            "tensor itself, not a capsule; for lists, use slope.tensor."
+        )
+    if copy is False:
+        raise BufferError("from_dlpack: Slope cannot share mutable memory. Leave out copy=False.")
+    return wrap(registry.host().from_dlpack(source))

@@ -1,0 +1,359 @@
+"""Losses. `reduction` is "mean", "sum" or "none"."""
+
+from __future__ import annotations
+
+from slope._base import dtypes
+from slope._base.values import Value
+from slope._ops.elementwise import logaddexp, where
+from slope._ops.lookup import as_index, checked, rows_at
+from slope._ops.reductions import log_softmax
+from slope._primitives.elementwise import eq, ne, select
+from slope._primitives.markers import check
+from slope._primitives.shape import broadcast, full, positions, restore
+from slope._tensor.arguments import one_of
+from slope._tensor.operands import TensorLike, common_shape, promoted, value_of, wrap
+from slope._tensor.override import overridable
+from slope._tensor.tensor import Tensor
+from slope.errors import ShapeError
+from slope.nn._linear import probability
+from slope.nn._module import Module
+from slope.nn._precision import widened
+
+_REDUCTIONS = ("mean", "sum", "none")
+
+
+def _reduced(op: str, losses: Tensor, reduction: str, total: Tensor | None = None) -> Tensor:
+    """`total`, if given, is what the mean divides by."""
+    one_of(op, "reduction", reduction, _REDUCTIONS)
+    if reduction != "mean":
+        return losses.sum() if reduction == "sum" else losses
+    return losses.mean() if total is None else losses.sum() / total
+
+
+def _classes(op: str, input: TensorLike) -> tuple[Tensor, dtypes.DType, int]:
+    x, dtype = widened(op, input)
+    if not x.shape:
+        raise ShapeError(f"{op}: the input must be (classes,) or (batch, classes, ...), not 0-d.")
+    return x, dtype, min(x.ndim - 1, 1)
+
+
+def _class_weights(op: str, weight: TensorLike, scores: Value, axis: int) -> Value:
+    weights = value_of(op, weight, scores.dtype)
+    if weights.shape != (scores.shape[axis],):
+        raise ShapeError(
+            f"{op}: weight has shape {weights.shape}, but there are {scores.shape[axis]} classes."
+        )
+    return weights
+
+
+def _weighted(op: str, weight: TensorLike, scores: Value, axis: int) -> Tensor:
+    if weight is None:
+        return wrap(scores)
+    weights = _class_weights(op, weight, scores, axis)
+    return wrap(scores * broadcast(weights, shape=scores.shape, axes=(axis,)))
+
+
+def _against_indices(
+    op: str,
+    scores: Value,
+    axis: int,
+    target: TensorLike,
+    weight: TensorLike,
+    ignore_index: int,
+    reduction: str,
+    smoothing: float = 0.0,
+) -> Tensor:
+    """The loss of log-probabilities, whose classes lie along `axis`."""
+    shape, labels = scores.shape, as_index(op, target)
+    if labels.shape != shape[:axis] + shape[axis + 1 :]:
+        raise ShapeError(
+            f"{op}: an input of shape {shape} does not go with targets of shape {labels.shape}. "
+            "Use (batch, classes, ...) with (batch, ...)."
+        )
+    counted = ne(labels, ignore_index)
+    known = checked(op, select(counted, labels, 0), shape[axis])
+    # Selecting, unlike gathering, fuses with the softmax in both passes.
+    hot = eq(
+        restore(labels if ignore_index < 0 else select(counted, labels, -1), shape, (axis,)),
+        positions(shape, axis),
+    )
+    losses, shares = -wrap(select(hot, scores, 0)).sum(axis), wrap(counted).to(scores.dtype)
+    if weight is not None:
+        shares = where(
+            wrap(counted), wrap(rows_at(_class_weights(op, weight, scores, axis), known, 0)), 0
+        )
+        losses = losses * shares
+    if isinstance(smoothing, Tensor) or smoothing:
+        spread = where(wrap(counted), -_weighted(op, weight, scores, axis).mean(axis), 0)
+        losses = losses * (1 - smoothing) + spread * smoothing
+    return _reduced(op, losses, reduction, shares.sum())
+
+
+@overridable
+def nll_loss(
+    input: TensorLike,
+    target: TensorLike,
+    weight: TensorLike = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+) -> Tensor:
+    """The loss of log-probabilities `(batch, classes, ...)` or `(classes,)` against class indices.
+
+    `weight` has an entry for each class. The mean is over the weights of the targets that are not
+    `ignore_index`.
+    """
+    x, dtype, axis = _classes("nll_loss", input)
+    options = weight, ignore_index, reduction
+    return _against_indices("nll_loss", x._value, axis, target, *options).to(dtype)
+
+
+@overridable
+def cross_entropy(
+    input: TensorLike,
+    target: TensorLike,
+    weight: TensorLike = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """`nll_loss` of the `log_softmax` of logits. The target may be probabilities of their shape."""
+    op = "cross_entropy"
+    x, dtype, axis = _classes(op, input)
+    probability(f"{op}: label_smoothing", label_smoothing)
+    scores, given = log_softmax(x, axis)._value, wrap(value_of(op, target))
+    if given.dtype.kind != "f" or given.shape != x.shape:
+        options = weight, ignore_index, reduction, label_smoothing
+        return _against_indices(op, scores, axis, given, *options).to(dtype)
+    given = given.to(x.dtype) * (1 - label_smoothing) + label_smoothing / x.shape[axis]
+    return _reduced(op, -(_weighted(op, weight, scores, axis) * given).sum(axis), reduction).to(
+        dtype
+    )
+
+
+def _paired(op: str, input: TensorLike, target: TensorLike) -> tuple[Tensor, Tensor, dtypes.DType]:
+    """The input and a target that broadcasts to it, in a wide float, and their common dtype."""
+    x, y = promoted(op, input, target, at_least="f")
+    # Only a warning in PyTorch, but (n, 1) against (n,) is nearly always a mistake.
+    if common_shape(op, [x.shape, y.shape]) != x.shape:
+        raise ShapeError(
+            f"{op}: a target of shape {y.shape} does not go with an input of shape {x.shape}. "
+            "Reshape one to the other's shape."
+        )
+    wide, dtype = widened(op, wrap(x))
+    return wide, wrap(y).to(wide.dtype), dtype
+
+
+@overridable
+def mse_loss(input: TensorLike, target: TensorLike, *, reduction: str = "mean") -> Tensor:
+    """The squared differences."""
+    x, y, dtype = _paired("mse_loss", input, target)
+    return _reduced("mse_loss", (x - y).square(), reduction).to(dtype)
+
+
+@overridable
+def l1_loss(input: TensorLike, target: TensorLike, *, reduction: str = "mean") -> Tensor:
+    """The absolute differences."""
+    x, y, dtype = _paired("l1_loss", input, target)
+    return _reduced("l1_loss", (x - y).abs(), reduction).to(dtype)
+
+
+@overridable
+def huber_loss(
+    input: TensorLike, target: TensorLike, reduction: str = "mean", delta: float = 1.0
+) -> Tensor:
+    """Half the squared differences up to `delta`, and growing in a straight line beyond it."""
+    if not delta > 0:
+        raise ValueError(f"huber_loss: delta must be positive, not {delta}.")
+    x, y, dtype = _paired("huber_loss", input, target)
+    gap = x - y
+    losses = where(gap.abs() < delta, 0.5 * gap * gap, delta * (gap.abs() - 0.5 * delta))
+    return _reduced("huber_loss", losses, reduction).to(dtype)
+
+
+@overridable
+def smooth_l1_loss(
+    input: TensorLike, target: TensorLike, *, reduction: str = "mean", beta: float = 1.0
+) -> Tensor:
+    """`huber_loss` divided by its `delta`, here called `beta`; at 0 that is `l1_loss`."""
+    if beta == 0:
+        return l1_loss(input, target, reduction=reduction)
+    return huber_loss(input, target, reduction, beta) / beta
+
+
+def _limited_log(p: Tensor) -> Tensor:
+    """`log(p)`, but at least -100, and with the derivative `1 / max(p, 1e-12)`, as in PyTorch."""
+    tiny, fixed = p < 1e-12, p.detach()
+    return where(tiny, fixed.log().clamp(min=-100) + (p - fixed) * 1e12, where(tiny, 1, p).log())
+
+
+@overridable
+def binary_cross_entropy(
+    input: TensorLike, target: TensorLike, weight: TensorLike = None, *, reduction: str = "mean"
+) -> Tensor:
+    """The loss of probabilities against targets from 0 to 1. Logarithms stop at -100."""
+    op = "binary_cross_entropy"
+    p, y, dtype = _paired(op, input, target)
+    bad = (~((p >= 0) & (p <= 1)))._value
+    message = f"{op}: the input must lie from 0 to 1. For logits, use {op}_with_logits."
+    check.bind([bad, full(bad.shape, 0, dtypes.int64)], {"error": ValueError, "message": message})
+    losses = (y - 1) * _limited_log(1 - p) - y * _limited_log(p)
+    return _reduced(op, losses if weight is None else losses * weight, reduction).to(dtype)
+
+
+@overridable
+def binary_cross_entropy_with_logits(
+    input: TensorLike,
+    target: TensorLike,
+    weight: TensorLike = None,
+    *,
+    reduction: str = "mean",
+    pos_weight: TensorLike = None,
+) -> Tensor:
+    """`binary_cross_entropy` of `sigmoid(input)`, stably. `pos_weight` scales the positive term."""
+    op = "binary_cross_entropy_with_logits"
+    x, y, dtype = _paired(op, input, target)
+    positive = logaddexp(0, -x)
+    losses = (1 - y) * x + (positive if pos_weight is None else positive * (y * pos_weight + 1 - y))
+    return _reduced(op, losses if weight is None else losses * weight, reduction).to(dtype)
+
+
+@overridable
+def kl_div(
+    input: TensorLike, target: TensorLike, *, reduction: str = "mean", log_target: bool = False
+) -> Tensor:
+    """The divergence of log-probabilities from a target. "batchmean" is the mean per example."""
+    one_of("kl_div", "reduction", reduction, (*_REDUCTIONS, "batchmean"))
+    x, y, dtype = _paired("kl_div", input, target)
+    losses = y.exp() * (y - x) if log_target else y * (where(y == 0, 1, y).log() - x)
+    if reduction == "batchmean":
+        return (losses.sum() / (x.shape[0] if x.shape else 1)).to(dtype)
+    return _reduced("kl_div", losses, reduction).to(dtype)
+
+
+class CrossEntropyLoss(Module):
+    """`functional.cross_entropy` as a module."""
+
+    def __init__(
+        self,
+        weight: Tensor | None = None,
+        *,
+        ignore_index: int = -100,
+        reduction: str = "mean",
+        label_smoothing: float = 0.0,
+    ) -> None:
+        self.register_buffer("weight", weight)
+        self.ignore_index = ignore_index
+        self.reduction = reduction
+        self.label_smoothing = label_smoothing
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return cross_entropy(
+            input,
+            target,
+            self.weight,
+            ignore_index=self.ignore_index,
+            reduction=self.reduction,
+            label_smoothing=self.label_smoothing,
+        )
+
+
+class NLLLoss(Module):
+    """`functional.nll_loss` as a module."""
+
+    def __init__(
+        self, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = "mean"
+    ) -> None:
+        self.register_buffer("weight", weight)
+        self.ignore_index = ignore_index
+        self.reduction = reduction
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return nll_loss(
+            input, target, self.weight, ignore_index=self.ignore_index, reduction=self.reduction
+        )
+
+
+class MSELoss(Module):
+    """`functional.mse_loss` as a module."""
+
+    def __init__(self, *, reduction: str = "mean") -> None:
+        self.reduction = reduction
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return mse_loss(input, target, reduction=self.reduction)
+
+
+class L1Loss(Module):
+    """`functional.l1_loss` as a module."""
+
+    def __init__(self, *, reduction: str = "mean") -> None:
+        self.reduction = reduction
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return l1_loss(input, target, reduction=self.reduction)
+
+
+class HuberLoss(Module):
+    """`functional.huber_loss` as a module."""
+
+    def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
+        self.reduction = reduction
+        self.delta = delta
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return huber_loss(input, target, reduction=self.reduction, delta=self.delta)
+
+
+class SmoothL1Loss(Module):
+    """`functional.smooth_l1_loss` as a module."""
+
+    def __init__(self, *, reduction: str = "mean", beta: float = 1.0) -> None:
+        self.reduction = reduction
+        self.beta = beta
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return smooth_l1_loss(input, target, reduction=self.reduction, beta=self.beta)
+
+
+class BCELoss(Module):
+    """`functional.binary_cross_entropy` as a module."""
+
+    def __init__(self, weight: Tensor | None = None, *, reduction: str = "mean") -> None:
+        self.register_buffer("weight", weight)
+        self.reduction = reduction
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return binary_cross_entropy(input, target, self.weight, reduction=self.reduction)
+
+
+class BCEWithLogitsLoss(Module):
+    """`functional.binary_cross_entropy_with_logits` as a module."""
+
+    def __init__(
+        self,
+        weight: Tensor | None = None,
+        *,
+        reduction: str = "mean",
+        pos_weight: Tensor | None = None,
+    ) -> None:
+        self.register_buffer("weight", weight)
+        self.register_buffer("pos_weight", pos_weight)
+        self.reduction = reduction
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return binary_cross_entropy_with_logits(
+            input, target, self.weight, reduction=self.reduction, pos_weight=self.pos_weight
+        )
+
+
+class KLDivLoss(Module):
+    """`functional.kl_div` as a module."""
+
+    def __init__(self, *, reduction: str = "mean", log_target: bool = False) -> None:
+        self.reduction = reduction
+        self.log_target = log_target
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return kl_div(input, target, reduction=self.reduction, log_target=self.log_target)

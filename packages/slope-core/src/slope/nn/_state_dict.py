@@ -1,0 +1,95 @@
+"""Naming the tensors of a pytree, and checking a state dict against what it is to replace."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from slope._base import tree
+from slope._base.dispatch import state
+from slope._base.dtypes import DType
+from slope._base.values import Value
+from slope._primitives.markers import copy
+from slope._tensor.operands import value_of
+from slope._tensor.tensor import INDEXED, Tensor
+from slope.errors import MutationError, StateDictError
+from slope.nn._plan import key_of
+
+_MOST_LISTED = 12
+
+
+class IncompatibleKeys(NamedTuple):
+    """The keys that `load_state_dict` passed over."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+def joined(*keys: str) -> str:
+    """A dotted name, from parts of which some may be empty."""
+    return ".".join(filter(None, keys))
+
+
+def dotted(structure: tree.Structure, name: str = "") -> list[str]:
+    """A name such as `layers.0.bias` for each leaf."""
+    if structure is None:
+        return [name]
+    children = zip(map(key_of, tree.labels(structure)), structure[2], strict=True)
+    return [leaf for key, part in children for leaf in dotted(part, joined(name, key))]
+
+
+def repoint(op: str, tensor: Tensor, value: Value) -> None:
+    """Give a handle a new value, so that every module that shares the handle has it."""
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{op}: needs a Tensor to change, but got {type(tensor).__name__}.")
+    if state.traces and tensor._born < state.traces[-1].level and tensor._born != INDEXED:
+        raise MutationError(
+            f"{op} changes tensors in place, which cannot be done inside {state.traces[-1].name} "
+            "to ones that it received or closed over. Do it outside, or make a changed copy with "
+            "slope.tree_map."
+        )
+    tensor._value = value
+
+
+def converted(entry: Any, dtype: DType | None) -> Value:
+    """An entry of a state dict as a value of `dtype`, sharing its memory if it can."""
+    read = getattr(entry, "read", None)  # `slope.load` passes entries that are still on disk
+    return copy(value_of("load_state_dict", read() if read else entry, dtype))
+
+
+def compare(
+    owner: object,
+    wanted: Mapping[str, Any],
+    given: Any,
+    strict: bool,
+    ties: Sequence[list[str]] = (),
+) -> IncompatibleKeys:
+    """Raise an error that lists every mismatch. Of the keys in a tie, one is enough."""
+    what = f"{type(owner).__name__}.load_state_dict"
+    if not isinstance(given, Mapping):
+        raise TypeError(
+            f"{what}: expected a dict of tensors, but got {type(given).__name__}. To read a file, "
+            "use slope.load(path)."
+        )
+    covered = {key for keys in ties if any(key in given for key in keys) for key in keys}
+    missing = [key for key in wanted if key not in given and key not in covered]
+    unexpected = [key for key in given if key not in wanted]
+    shapes = {key: getattr(given[key], "shape", None) for key in wanted if key in given}
+    misshapen = [
+        f"{key} is {f'a {type(given[key]).__name__}' if shape is None else tuple(shape)}, not "
+        f"{tuple(wanted[key].shape)}"
+        for key, shape in shapes.items()
+        if shape is None or tuple(shape) != tuple(wanted[key].shape)
+    ]
+    faults = {"missing": missing, "unexpected": unexpected} if strict else {}
+    if lines := [_listed(*pair) for pair in {**faults, "mis-shaped": misshapen}.items() if pair[1]]:
+        hint = "Fix the shapes" if misshapen else "Rename the keys, or pass strict=False"
+        raise StateDictError(
+            f"{what} changed nothing, because of these keys:\n{''.join(lines)}{hint}."
+        )
+    return IncompatibleKeys(missing, unexpected)
+
+
+def _listed(kind: str, keys: list[Any]) -> str:
+    more = f" and {len(keys) - _MOST_LISTED} more" if len(keys) > _MOST_LISTED else ""
+    return f"  {kind}: {'; '.join(map(str, keys[:_MOST_LISTED]))}{more}\n"

@@ -33,7 +33,8 @@ def eager(lib: Any, dims: Any, backend: str) -> Forms:
     ids = lib.tensor(np.array([3, 0, 1, 1]))
     i, j, k, h, f, short = dims(sizes=[4, 4, 4, 2, 2, 3])
     x, y, other, rows, at = a[i, j], b[i, j], b[j, k], cube[i, j], ids[i]
-    linear, normalize = lib.nn.functional.linear, lib.nn.functional.normalize
+    functional = lib.nn.functional
+    linear, normalize, mse = functional.linear, functional.normalize, functional.mse_loss
     cases = {
         "bind": (lambda: a[i, j], lambda: a[:, :]),
         "order": (lambda: x.order(j, i), lambda: a.permute(1, 0)),
@@ -45,12 +46,15 @@ def eager(lib: Any, dims: Any, backend: str) -> Forms:
         "softmax": (lambda: x.softmax(j), lambda: a.softmax(1)),
         "multiply, sum": (lambda: (x * other).sum(j), lambda: a @ b),
         "linear": (lambda: linear(rows, w), lambda: linear(cube, w)),
-        "roll (no shortcut)": (lambda: rows.roll(1, 0), lambda: cube.roll(1, 2)),
-        "cat (no shortcut)": (lambda: lib.cat([rows, rows]), lambda: lib.cat([cube, cube], 2)),
-        "normalize (no shortcut)": (lambda: normalize(rows, 2, -1), lambda: normalize(cube, 2, -1)),
+        "roll": (lambda: rows.roll(1, 0), lambda: cube.roll(1, 2)),
+        "normalize": (lambda: normalize(rows, 2, -1), lambda: normalize(cube, 2, -1)),
         "split an axis": (lambda: a[i, (h, f)], lambda: a.reshape(4, 2, 2)),
         "shift": (lambda: a[short + 1, j], lambda: a[1:]),
         "lookup": (lambda: w[at, j], lambda: w[ids]),
+        # These have no shortcut, and so take the path that serves any op.
+        "cat": (lambda: lib.cat([rows, rows]), lambda: lib.cat([cube, cube], 2)),
+        "flip": (lambda: rows.flip(0), lambda: cube.flip(2)),
+        "mse_loss": (lambda: mse(rows, rows), lambda: mse(cube, cube, reduction="none").mean(2)),
     }
     LAYOUT[:] = i, short, j, k, h, f
     return {name: {"dims": pair[0], "positional": pair[1]} for name, pair in cases.items()}

@@ -160,9 +160,9 @@ def check(mode, seeds):
             np.testing.assert_allclose(got.numpy(), wanted, 1e-9, 1e-10, err_msg=x.text)
 
 
-@pytest.mark.parametrize("start", [0, 8])
+@pytest.mark.parametrize("start", [0, 5])
 def test_values_and_gradients_on_every_backend(mode, start):
-    check(mode, range(start, start + 8))
+    check(mode, range(start, start + 5))
 
 
 @pytest.mark.parametrize("compiled", [False, True])

@@ -76,6 +76,7 @@ COMPOSITES = [
     lambda x, y: slope.cat([x, y[None]]).T.reshape(2, -1),
     lambda x, y: slope.stack([x[0], y], 1).roll(1, 0).tril(),
     lambda x, y: (x + y).topk(2),
+    lambda x, y: F.glu(x + y).argmax() + (x - y).sum(()) + x.var(True) + (x * y).roll(1),
     lambda x, y: (x + y).split(3, 1),
     lambda x, y: (x + y).sum() + (x * y).var(0, keepdim=True) + x.max(y),
     lambda x, y: x.gather(1, y.argsort().expand(3, -1)),
@@ -106,6 +107,7 @@ KEEPS_THE_DIM = [
     lambda x, d: x.flip(dims=[d]),
     lambda x, d: x.roll(1, d),
     lambda x, d: x.squeeze(d),
+    lambda x, d: F.normalize(x, 1, d),
     lambda x, d: x.gather(d, x.argsort(d)),
     lambda x, d: x.scatter(d, x.argsort(d), x * 2),
     lambda x, d: x.scatter_add(d, slope.zeros(2, 4).long(), M[:2]),
@@ -142,6 +144,13 @@ def test_a_dim_goes_where_an_int_does(fn):
     out = fn(A.transpose(0, 1)[d, b], d)
     assert set(out.dims) == ({b, d} if fn in KEEPS_THE_DIM else {b})
     same(out.order(b, d) if d in out.dims else out.order(b), slope.stack([fn(x, 0) for x in A]))
+
+
+@pytest.mark.parametrize("fn", KEEPS_THE_DIM + LOSES_THE_DIM)
+@pytest.mark.parametrize("dim", [0, -2])
+def test_an_int_counts_positional_dims_only(fn, dim):
+    b = dims()
+    same(fn(A[b], dim).order(b), slope.stack([fn(x, dim) for x in A]))
 
 
 def test_a_dim_as_a_value():

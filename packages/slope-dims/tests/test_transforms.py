@@ -1,5 +1,7 @@
 """Dim tensors as the arguments, results and closures of transforms, and as parameters."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -117,6 +119,28 @@ def test_jit_binds_the_dims_that_it_is_given_and_makes_new_ones_each_call():
     assert x.dims[0] is first and y.dims[0] is second and x.dims[1] is not y.dims[1]
     rest = dimlists()
     same(slope.jit(lambda x, rest: x[rest] * 2)(M, rest).order(rest), a[0] * 2)
+
+
+def test_a_jitted_function_may_call_itself_with_its_dims_swapped():
+    @slope.jit
+    def f(x, n):
+        first, second = x.dims
+        return f((x + first).order(second, first)[second, first], n - 1) if n else x
+
+    i, j = dims()
+    same(f(M[i, j], 3).order(i, j), a[0] + 2 * np.arange(3)[:, None] + np.arange(4))
+
+
+def test_threads_share_a_jitted_function():
+    f = slope.jit(lambda x, k: (x * x).sum(k), backend="numpy")
+
+    def run(_):
+        i, k = dims()
+        return f(M[i, k], k).order(i)
+
+    with ThreadPoolExecutor(4) as pool:
+        for out in pool.map(run, range(100)):
+            same(out, (a[0] ** 2).sum(1))
 
 
 def test_a_dim_can_be_static():

@@ -54,7 +54,10 @@ def _signature(func: Func) -> inspect.Signature | None:
 def dims_in(spec: Any) -> list[Any]:
     """The Dims and ints in an argument that names one dim or several."""
     if isinstance(spec, (list, tuple, DimList)):
-        return [dim for item in spec for dim in dims_in(item)]
+        found: list[Any] = []
+        for item in spec:
+            found += dims_in(item) if isinstance(item, (list, tuple, DimList)) else (item,)
+        return found
     return [spec]
 
 
@@ -69,7 +72,7 @@ def refuse_keepdim(op: str, axes: Sequence[Any]) -> None:
 def along(func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Any op, with or without Dims for its dims."""
     signature = _signature(func)
-    if signature is None:
+    if signature is None or Dim not in map(type, dims_in((*args, *kwargs.values()))):
         return batched(func, args, kwargs)
     try:
         call = signature.bind(*args, **kwargs)
@@ -153,34 +156,3 @@ def _lift(op: str, values: dict[str, Any], axes: Axes) -> int:
 
 def _has(x: Any, axes: Axes) -> bool:
     return not set(axes).isdisjoint(axes_of(x))
-
-
-def _in_place(
-    func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[Tensor, Axes, list[int]] | None:
-    """For a call that gives just a tensor and Dims, the result on its axes as they lie."""
-    if len(args) + len(kwargs) != 2 or not args or (kwargs and "dim" not in kwargs):
-        return None
-    spec = kwargs["dim"] if kwargs else args[1]
-    dims = dims_in(spec)
-    if not dims or not all(isinstance(dim, Dim) for dim in dims):
-        return None
-    data, axes = parts(args[0])
-    places = [place_of(func.__name__, axis_of(dim), axes) for dim in dims]
-    if len(set(places)) < len(places):
-        raise DimensionBindError(f"{func.__name__}: the dims {spec} name one dim twice.")
-    return func(data, places[0] if len(places) == 1 else tuple(places)), axes, places
-
-
-def reduction(func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """`along` for a reduction, which need not move any axis."""
-    if found := _in_place(func, args, kwargs):
-        out, axes, places = found
-        return attach(out, tuple([axis for i, axis in enumerate(axes) if i not in places]))
-    return along(func, args, kwargs)
-
-
-def running(func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """`along` for an op that keeps its operand's shape, which need not move any axis."""
-    found = _in_place(func, args, kwargs)
-    return attach(found[0], found[1]) if found else along(func, args, kwargs)

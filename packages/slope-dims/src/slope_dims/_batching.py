@@ -13,8 +13,8 @@ from slope_dims._types import Axes, DimList, HasDims, Parts, arranged, attach, p
 
 Func: TypeAlias = Callable[..., Any]
 
-_NO_SHAPE = frozenset({int, float, bool, complex, str, type(None), DType})
-_NO_DIMS = _NO_SHAPE | {Tensor}
+NO_SHAPE = frozenset({int, float, bool, complex, str, type(None), DType})
+_NO_DIMS = NO_SHAPE | {Tensor}
 
 
 def mapped(fn: Callable[[Any], Any], x: Any) -> Any:
@@ -37,14 +37,18 @@ def batched(func: Func, args: tuple[Any, ...], kwargs: dict[str, Any], extra: Ax
     operands: list[Parts] = []
     given = (*args, *kwargs.values())
     mapped(lambda x: operands.append(parts(x)), given)
-    axes = union([own for _, own in operands] + [extra])
+    axes = union([own for _, own in operands] + ([extra] if extra or not operands else []))
 
     def for_one_point(*tensors: Tensor) -> Any:
         source = iter(tensors)
         plain, n = mapped(lambda _: next(source), given), len(args)
-        return func(*plain[:n], **dict(zip(kwargs, plain[n:], strict=True)))
+        return func(*plain[:n], **dict(zip(kwargs, plain[n:], strict=True)) if kwargs else kwargs)
 
-    out = map_axes(for_one_point, axes, operands)
+    return attach_all(map_axes(for_one_point, axes, operands), axes)
+
+
+def attach_all(out: Any, axes: Axes) -> Any:
+    """An op's result, in which the first axes of each tensor become dims."""
     if isinstance(out, Tensor):
         return attach(out, axes)
     return slope.tree_map(lambda x: attach(x, axes) if isinstance(x, Tensor) else x, out)
@@ -52,7 +56,7 @@ def batched(func: Func, args: tuple[Any, ...], kwargs: dict[str, Any], extra: Ax
 
 def elementwise(func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`batched` for an op that broadcasts, which needs only its operands lined up."""
-    if kwargs and not _NO_SHAPE.issuperset(map(type, kwargs.values())):
+    if kwargs and not NO_SHAPE.issuperset(map(type, kwargs.values())):
         return batched(func, args, kwargs)
     found: dict[int, Parts] = {}
     rank = 0
@@ -62,7 +66,7 @@ def elementwise(func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
             rank = max(rank, data.ndim - len(own))
         elif isinstance(x, Tensor):
             rank = max(rank, x.ndim)
-        elif type(x) not in _NO_SHAPE:
+        elif type(x) not in NO_SHAPE:
             return batched(func, args, kwargs)
     axes, operands = union([own for _, own in found.values()]), list(args)
     for position, (data, own) in found.items():

@@ -13,7 +13,8 @@ import slope
 from slope import extend
 from slope.nn import functional as F
 from slope_dims import _arranging, _indexing, _products, _ranges
-from slope_dims._along import along, reduction, running
+from slope_dims._along import along
+from slope_dims._axiswise import axiswise, reduction, running
 from slope_dims._batching import Func, elementwise, trailing
 from slope_dims._types import parts
 
@@ -32,6 +33,7 @@ _ACTIVATIONS = """
     softplus softsign
 """
 _REDUCTIONS = "all amax amin any argmax argmin logsumexp max min prod std var"
+_AXISWISE = "argsort chunk narrow norm roll sort squeeze topk unbind unflatten"
 _RUNNING = "cumprod cumsum log_softmax softmax"
 
 
@@ -62,6 +64,9 @@ _HANDLERS: dict[Func, Handler] = {
     **{getattr(slope, name): reduction for name in _REDUCTIONS.split()},
     **{getattr(slope, name): running for name in _RUNNING.split()},
     **{getattr(F, name): elementwise for name in _ACTIVATIONS.split()},
+    **{getattr(slope, name): axiswise for name in _AXISWISE.split()},
+    F.glu: axiswise,
+    F.normalize: axiswise,
     F.embedding: trailing(lambda *_: 0),
     F.linear: trailing(_linear_dims),
     F.layer_norm: trailing(_normalized_dims),

@@ -12,7 +12,8 @@ from slope import DType, Tensor
 from slope.errors import TracedValueError
 from slope.extend import alias, to_tensor, to_value, use_axes
 from slope.primitives import dot_general
-from slope_dims._along import dims_in, reduction, refuse_keepdim
+from slope_dims._along import dims_in, refuse_keepdim
+from slope_dims._axiswise import reduction
 from slope_dims._batching import Func, elementwise
 from slope_dims._ranges import ramp_of
 from slope_dims._types import (

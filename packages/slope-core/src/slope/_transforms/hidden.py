@@ -75,17 +75,21 @@ def map_axes(fn: Callable[..., Any], axes: Axes, operands: Sequence[tuple[Tensor
     all of `axes` first. Random draws differ from point to point.
     """
     values = [
-        _arranged(x._value, own, tuple([axis for axis in axes if axis in own]))
+        x._value if own == axes else _arranged(x._value, own, tuple(filter(own.__contains__, axes)))
         for x, own in operands
     ]
 
     def over(level: int, values: list[Value]) -> tuple[list[Any], tree.Structure]:
         if level == len(axes):
+            out = fn(*map(wrap, values))
+            if type(out) is Tensor:
+                return [out._value], None
             leaves: list[Any] = []
-            structure = tree.flatten(fn(*map(wrap, values)), leaves)
+            structure = tree.flatten(out, leaves)
             return [x._value if isinstance(x, Tensor) else x for x in leaves], structure
         axis = axes[level]
-        with Batching(as_extent("map_axes", axis.size), "different") as trace:
+        size = axis.size if type(axis.size) is int else as_extent("map_axes", axis.size)
+        with Batching(size, "different") as trace:
             trace.name = f"an op over the dim {axis}"
             pairs = zip(values, operands, strict=True)
             leaves, structure = over(
@@ -94,7 +98,11 @@ def map_axes(fn: Callable[..., Any], axes: Axes, operands: Sequence[tuple[Tensor
         return [_whole(x, trace) for x in leaves], structure
 
     leaves, structure = over(0, values)
-    return tree.build(structure, iter([wrap(x) if isinstance(x, Value) else x for x in leaves]))
+    return tree.build(structure, map(_handle, leaves))
+
+
+def _handle(x: Any) -> Any:
+    return wrap(x) if isinstance(x, Value) else x
 
 
 def _whole(x: Any, trace: Batching) -> Any:

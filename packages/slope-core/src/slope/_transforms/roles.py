@@ -8,22 +8,21 @@ closure. Then the trace is abandoned, and from then on that axis enters the key 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, MutableSet
+from collections.abc import Callable, MutableSet
 from typing import Any, NamedTuple, Self
 
 from slope._base import tree
 from slope._base.axes import Axis, use_axes, watching
 from slope._base.dispatch import state, tick
-from slope._base.static import static_key
 from slope._transforms.boundary import Layout
 
 
 class _Role(NamedTuple):
     number: int
-    size: Hashable
+    size: int | str
 
     def __repr__(self) -> str:
-        return f"axis {self.number}"
+        return f"<axis {self.number} of size {self.size}>"
 
 
 class Usage(NamedTuple):
@@ -60,7 +59,8 @@ class Roles:
 
     def _role(self, axis: Axis) -> Axis | _Role:
         if axis not in self._roles and axis not in self._closed_over:
-            self._roles[axis] = _Role(len(self._roles), static_key(axis.size))
+            size = axis.size  # `==` on a dynamic size may raise, so it is compared as text
+            self._roles[axis] = _Role(len(self._roles), size if type(size) is int else repr(size))
         return self._roles.get(axis, axis)
 
     def __enter__(self) -> Self:

@@ -1,0 +1,1 @@
+"""Turns a kernel into Halide source, and that into machine code."""

@@ -1,0 +1,287 @@
+"""Halide's side of each kind of kernel: the stages that it adds, and its schedule.
+
+Generated source calls these with the sizes that `tiling` chose. Sequences of dimensions are
+innermost first, and the outermost one covers only the block that the kernel is called for.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import halide as hl
+
+from slope_halide._codegen import tiling
+from slope_halide._codegen.scalars import Expr, Scope, combine, expression, identity, stored_type
+
+Func = Any
+
+_SHIFT, _GUARD = hl.TailStrategy.ShiftInwards, hl.TailStrategy.GuardWithIf
+_ROUND = hl.TailStrategy.RoundUp
+_PAGE_BITS = 30  # Halide's coordinates have 32 bits, so a huge array is a matrix of such pages
+
+
+def _paged(position: Expr) -> list[Expr]:
+    position = hl.i64(position)
+    return [hl.i32(position & 2**_PAGE_BITS - 1), hl.i32(position >> _PAGE_BITS)]
+
+
+def _lay_out_flat(buffer: Any) -> None:
+    buffer.dim(0).set_min(0)
+    if buffer.dimensions() > 1:
+        buffer.dim(1).set_min(0).set_stride(2**_PAGE_BITS)
+
+
+class Array:
+    """An input, indexed by position."""
+
+    def __init__(self, dtype: str, huge: bool) -> None:
+        self.buffer = hl.ImageParam(stored_type(dtype), 1 + huge)
+        _lay_out_flat(self.buffer)
+
+    def __getitem__(self, position: Expr) -> Expr:
+        return self.buffer[
+            _paged(position) if self.buffer.dimensions() > 1 else [expression(position)]
+        ]
+
+
+class Kernel:
+    """A pipeline that computes `count` passes of its outermost loop, from `start`."""
+
+    def __init__(self, *, huge: bool = False) -> None:
+        self.huge = huge
+        self.start, self.count = hl.Param(hl.Int(64), "start"), hl.Param(hl.Int(32), "count")
+        self.inputs: list[Array] = []
+        self.out: Func = None
+        self.autoscheduler: str | None = None
+
+    def input(self, dtype: str, *, huge: bool = False) -> Array:
+        self.inputs.append(Array(dtype, huge))
+        return self.inputs[-1]
+
+    def scope(self, *variables: Any) -> Scope:
+        return Scope(hl.u32(self.start >> 63), *variables)
+
+    def output(
+        self, out: Func, dtypes: Sequence[str], extents: Sequence[int], strides: Sequence[int]
+    ) -> None:
+        """Store a Func's values with these strides. The outermost extent is left out."""
+        if out.types() != list(map(stored_type, dtypes)):  # it would overrun its arrays
+            raise hl.HalideError(f"The results have the types {out.types()}, not {dtypes}.")
+        self.out = out
+        for number, buffer in enumerate(out.output_buffers()):
+            for i, (extent, step) in enumerate(zip([*extents, self.count], strides, strict=True)):
+                buffer.dim(i).set_stride(step)
+                if number == 0:
+                    buffer.dim(i).set_bounds(0, extent)
+
+    def leave_to(self, autoscheduler: str, extents: Sequence[int], sizes: Sequence[int]) -> None:
+        """Have an autoscheduler decide, for these extents of the output and sizes of the inputs."""
+        self.autoscheduler = autoscheduler
+        self.out.set_estimates([(0, extent) for extent in extents])
+        self.start.set_estimate(0)
+        self.count.set_estimate(extents[-1])
+        for array, size in zip(self.inputs, sizes, strict=True):
+            array.buffer.set_estimates([(0, size)])
+
+
+def schedule_map(
+    out: Func, dimension: int, width: int, tile: tuple[int, int] | None, edges: bool
+) -> None:
+    """The last vector of a row overlaps the one before, so the body is compiled only once."""
+    variables, lane = out.args(), hl.Var("lane")
+    x, inside = variables[dimension], variables[:dimension]
+    out.never_partition_all()
+    if width > 1:
+        out.split(x, x, lane, width, _SHIFT).reorder(lane, *inside, x).vectorize(lane)
+    for variable in inside:
+        out.unroll(variable)
+    if tile:
+        y, run = variables[tile[0]], hl.Var("run")
+        out.split(y, y, run, tile[1], _SHIFT).reorder(run, *variables[: tile[0]], y)
+    if edges:
+        out.partition(x, hl.Partition.Auto)
+
+
+def _domain(extents: Sequence[Any]) -> list[Any]:
+    domain = hl.RDom([(0, extent) for extent in extents])
+    return [domain[i] for i in range(len(extents))]
+
+
+def _tree(op: Callable[[Expr, Expr], Expr], terms: list[Expr]) -> Expr:
+    while len(terms) > 1:
+        half = len(terms) // 2
+        terms = [*map(op, terms[:half], terms[half : 2 * half]), *terms[2 * half :]]
+    return expression(terms[0])
+
+
+class Reduction:
+    """Combines a Func over its first dimensions, which have the extents `steps`."""
+
+    def __init__(self, term: Func, op: str, dtype: str, steps: Sequence[int]) -> None:
+        self._term, self._steps, self._kept = term, steps, term.args()[len(steps) :]
+        self._op: Callable[[Expr, Expr], Expr] = lambda a, b: combine(op, dtype, a, b)
+        self._identity, self._total = identity(op, dtype), hl.Func("total")
+
+    def in_order(self) -> Expr:
+        """The result, from one accumulator."""
+        total, kept, self._r = self._total, self._kept, _domain(self._steps)
+        total[kept] = self._identity
+        total[kept] = self._op(total[kept], self._term[[*self._r, *kept]])
+        return expression(total[kept])
+
+    def schedule_across(self, out: Func, strip: int, width: int, unroll: int) -> None:
+        total, x, r = self._total, self._kept[0], self._r
+        column, lane, step = hl.Var("column"), hl.Var("lane"), hl.RVar("step")
+        out.never_partition_all().split(x, x, column, strip, _SHIFT)
+        out.split(column, column, lane, width, _SHIFT)
+        total.compute_at(out, x).store_in(hl.MemoryType.Stack).bound_extent(x, strip)
+        total.split(x, x, lane, width, _SHIFT)
+        update = total.update().split(x, x, lane, width, _GUARD).split(r[0], r[0], step, unroll)
+        update.reorder(lane, step, x, *r).unroll(step)
+        if width > 1:
+            for stage in (out, total, update):
+                stage.vectorize(lane)
+
+    def in_lanes(self, width: int, lanes: int) -> Expr:
+        """The result, from `width` accumulators that take the terms in turn."""
+        total, kept, lane = self._total, self._kept, hl.Var("lane")
+        whole, rest = divmod(self._steps[0], width)
+        r, *outer = _domain([whole, *self._steps[1:]])
+        at = [lane, *kept]
+        total[at] = self._identity
+        total[at] = self._op(total[at], self._term[[r * width + lane, *outer, *kept]])
+        total.bound(lane, 0, width).vectorize(lane).update().reorder(lane, r, *outer).vectorize(
+            lane
+        )
+        if rest:
+            r, *outer = _domain([rest, *self._steps[1:]])
+            term = self._term[[whole * width + r, *outer, *kept]]
+            total[[r, *kept]] = self._op(total[[r, *kept]], term)
+            (total.update(1).vectorize if rest > 1 else total.update(1).unroll)(r)
+        self._folded = hl.Func("folded")
+        self._folded[at] = _tree(
+            self._op, [total[[lane + i, *kept]] for i in range(0, width, lanes)]
+        )
+        self._folded.bound(lane, 0, lanes).vectorize(lane)
+        return _tree(self._op, [self._folded[[i, *kept]] for i in range(lanes)])
+
+    def schedule_along(self, out: Func) -> None:
+        for stage in (self._total, self._folded):
+            stage.compute_at(out, self._kept[0])
+
+
+def update(
+    kernel: Kernel, entry: Func, op: str, dtype: str, extents: Sequence[int], width: int, back: int
+) -> None:
+    """Combine values into the output, in order.
+
+    `entry` gives a position and a value. With `back`, the value is instead the output's own
+    element that many places earlier.
+    """
+    out, r = hl.Func("out"), _domain([*extents, kernel.count])
+    position = expression(entry[r][0])
+
+    def at(place: Expr) -> list[Expr]:
+        return _paged(place) if kernel.huge else [place]
+
+    out[[hl.Var() for _ in at(position)]] = hl.undef(stored_type(dtype))
+    value = out[at(position - back)] if back else entry[r][1]
+    out[at(position)] = combine(op, dtype, out[at(position)], value)
+    if width > 1:
+        out.update().allow_race_conditions().vectorize(r[0], width, _GUARD)
+    _lay_out_flat(out.output_buffer())
+    kernel.out = out
+
+
+class Product:
+    """A stack of matrix products. Each operand is a Func of (depth, its free axis, batch)."""
+
+    def __init__(self, left: Func, right: Func, sizes: tuple[int, int, int], **tiles: Any) -> None:
+        t = self._tiling = tiling.Product(**tiles)
+        height, breadth, length = sizes
+        if t.swapped:
+            left, right, height, breadth = right, left, breadth, height
+        self._passes, width = -(-length // t.depth), t.vectors * t.lanes
+        x, y, k, b, lane, part = self._variables = [hl.Var(name) for name in "xykblp"]
+
+        def below(at: Expr, end: int, step: int) -> Expr:
+            return hl.min(hl.likely(at), end - 1) if end % step else at
+
+        # Tiles that overhang an edge repeat the last row or column, and that part is never read.
+        self._columns, self._rows = hl.Func("columns"), hl.Func("rows")
+        deep = below(k, length, t.depth)
+        self._columns[lane, k, x, b] = right[deep, below(x * width + lane, breadth, width), b]
+        row = hl.min(y, height - 1) if height % t.rows else y
+        self._rows[k, y, b] = left[k if t.row_order == "direct" else deep, row, b]
+
+        self._tile, self._total = hl.Func("tile"), hl.Func("total")
+        self._step = hl.RDom([(0, t.depth)])
+        at = part * t.depth + self._step.x
+        self._ragged = length % t.depth > 0
+        if self._ragged:
+            self._step.where(at < length)
+        zero = hl.cast(left.type(), 0)
+        self._tile[x, y, part, b] = zero
+        self._tile[x, y, part, b] += (
+            self._rows[at, y, b] * self._columns[x % width, at, x // width, b]
+        )
+        if self._passes == 1:
+            self._total[x, y, b] = self._tile[x, y, 0, b]
+        else:
+            self._pass = hl.RDom([(0, self._passes)])
+            self._total[x, y, b] = zero
+            self._total[x, y, b] += self._tile[x, y, self._pass.x, b]
+
+    def at(self, column: Any, row: Any, batch: Any) -> Expr:
+        swapped = self._tiling.swapped
+        return expression(self._total[[row, column, batch] if swapped else [column, row, batch]])
+
+    def schedule(self, out: Func, lanes: int) -> None:
+        t, total, tile = self._tiling, self._total, self._tile
+        x, y, k, _, lane, _ = self._variables
+        width, (inner, outer, batch) = t.vectors * t.lanes, out.args()
+        across, down = (outer, inner) if t.swapped else (inner, outer)
+        task, strip, xi, yi = (hl.Var(name) for name in ("task", "strip", "xi", "yi"))
+        high = t.rows * (4 if t.swapped else 1)
+
+        # The result is finished a strip of tiles at a time, while that is in the nearest cache.
+        out.split(across, across, xi, t.task_columns, _GUARD)
+        out.split(down, down, yi, t.task_rows, _GUARD).split(yi, strip, yi, high, _GUARD)
+        first, second = (yi, xi) if t.swapped else (xi, yi)
+        out.reorder(first, second, strip, across, down, batch)
+        out.fuse(across, down, task).fuse(task, batch, task).never_partition([task, strip, second])
+        if lanes > 1:
+            out.vectorize(first, lanes, _GUARD)
+        if t.parallel:
+            out.parallel(task)
+
+        once = self._passes == 1
+        total.compute_at(out, strip if once else task).store_in(hl.MemoryType.Stack)
+        total.align_bounds(x, width).bound_storage(x, t.task_columns)
+        total.bound_storage(y, high if once else t.task_rows)
+        for stage in [total] if once else [total, total.update()]:
+            stage.tile(x, y, xi, yi, width, t.rows, _ROUND).vectorize(xi).never_partition_all()
+        (total if once else total.update()).unroll(yi)
+        if not once:
+            total.update().reorder(xi, yi, x, y, self._pass.x)
+        tile.compute_at(total, x).vectorize(x).unroll(y)
+        tile.update().reorder(x, y, self._step.x).vectorize(x).unroll(y)
+        if t.depth % 2 == 0 and not self._ragged:
+            tile.update().unroll(self._step.x, 2)
+
+        columns = self._columns.store_in(hl.MemoryType.Stack).bound(lane, 0, width)
+        columns.compute_at(*((out, task) if once else (total, self._pass.x)))
+        columns.bound_storage(k, t.depth).bound_storage(x, t.task_columns // width)
+        if t.column_order == "free":
+            columns.reorder(lane, x, k).vectorize(lane).never_partition([k])
+        else:
+            columns.split(lane, lane, xi, t.lanes).reorder(xi, k, lane, x).vectorize(xi)
+            columns.never_partition_all()
+        if t.row_order != "direct":
+            rows = self._rows.compute_at(total, y).store_in(hl.MemoryType.Stack)
+            rows.bound_storage(k, t.depth)
+            if t.row_order == "free":
+                rows.reorder_storage(y, k).reorder(y, k).vectorize(y)
+            else:
+                rows.vectorize(k, tiling.power_of_two(min(t.lanes, t.depth)), _GUARD)

@@ -1,0 +1,243 @@
+"""The scheduling rules: from a kernel's loops and strides and the machine, to tile sizes.
+
+Dimensions are numbered as Halide does, innermost first.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from slope_halide._machine import Machine
+from slope_halide._partition.access import bytes_of
+from slope_halide._partition.indices import Clamp, Loop
+from slope_halide._partition.kernels import Kernel, Node, in_order, stride
+from slope_halide._partition.stages import Stage
+
+_PARALLEL_WORK = 1 << 18  # scalar instructions; less is done before another thread could help
+_BLOCK_BYTES = 1 << 16  # what a block of a stage touches, so that it stays in the nearest caches
+_CACHE_LINE = 16  # elements
+_ACCUMULATORS = 4  # vectors, enough to hide the latency of an addition
+_WIDEST_STRIP = 1024  # elements of a row of accumulators
+_SHORT = 9  # steps of a reduction, few enough to unroll
+
+
+class Blocks(NamedTuple):
+    """A stage runs `size` rows at a time. The last block also takes the rows left over."""
+
+    rows: int
+    size: int
+    parallel: bool
+
+    @property
+    def count(self) -> int:
+        return self.rows // self.size
+
+    @property
+    def largest(self) -> int:
+        return self.size + self.rows % self.size
+
+
+class Map(NamedTuple):
+    """Vectors of `width` along `dimension`; any dimension inside it is unrolled."""
+
+    dimension: int
+    width: int
+    tile: tuple[int, int] | None = None  # a dimension to walk in runs, for transposed reads
+    edges: bool = False  # give the padded ends of a row their own code
+
+
+class Along(NamedTuple):
+    """A reduction whose `width` accumulators lie along its innermost step."""
+
+    width: int
+    lanes: int
+
+
+class Across(NamedTuple):
+    """A reduction with an accumulator for each of a strip of results, in vectors of `width`."""
+
+    strip: int
+    width: int
+    unroll: int
+
+
+class Update(NamedTuple):
+    """An update, in order, but for vectors of `width` along the innermost loop."""
+
+    width: int
+
+
+def power_of_two(most: int) -> int:
+    """The greatest up to `most`. Halide aborts on some masked stores of other widths."""
+    return 1 << most.bit_length() - 1
+
+
+def _scattered(nodes: Iterable[Node], loop: Loop) -> list[Node]:
+    """The loads that a vector along the loop would make one element at a time."""
+    return [n for n in nodes if n.op == "load" and stride(n.indices[0], loop) not in (0, 1, -1, 2)]
+
+
+def _map(kernel: Kernel, extents: list[int], machine: Machine) -> Map:
+    loops, lanes, small = kernel.loops[::-1], machine.lanes, len(kernel.nodes) <= 64
+    if small and len(loops) > 1 and extents[0] <= 4 and extents[1] >= lanes:
+        return Map(1, lanes)
+    extent, tile = extents[0], None
+    for load in _scattered(kernel.nodes, loops[0]):
+        for dimension, loop in enumerate(loops[1:], 1):
+            if stride(load.indices[0], loop) == 1 and extents[dimension] >= _CACHE_LINE:
+                tile = dimension, _CACHE_LINE
+    # Two vectors at a time overlap the latencies of a long chain of ops.
+    double = small and not tile and (extent % (2 * lanes) == 0 or extent >= 16 * lanes)
+    atoms = (atom for node in kernel.nodes for index in node.indices for atom in index.atoms())
+    edges = any(isinstance(atom, Clamp) and atom.inner.factor(loops[0]) for atom in atoms)
+    width = min(extent, lanes * (2 if double and not edges else 1))
+    return Map(0, width, tile, edges and extent > 4 * width)
+
+
+def _reduction(kernel: Kernel, extents: list[int], machine: Machine) -> Along | Across:
+    assert kernel.heavy is not None
+    term, lanes = in_order(kernel.heavy.args), machine.lanes
+    length, extent = kernel.steps[-1].extent, extents[0]
+    along = (1 + lanes * len(_scattered(term, kernel.steps[-1]))) / min(length, lanes)
+    across = (1 + lanes * len(_scattered(term, kernel.loops[-1]))) / min(extent, lanes)
+    steps = math.prod(loop.extent for loop in kernel.steps)
+    most = _ACCUMULATORS * lanes if len(term) <= 16 else lanes
+    if length >= 4 and along + 2 / steps < across:
+        width = min(most, power_of_two(length))
+        return Along(width, min(width, lanes))
+    if steps <= _SHORT or extent <= most or across > 1:
+        width = min(extent, lanes if steps <= _SHORT or across > 1 else most)
+        return Across(width, width, length if steps * len(term) <= 8 * _SHORT else 1)
+    # Long rows are read whole, a few at a time, which the prefetcher follows best.
+    strip = -(-extent // -(-extent // _WIDEST_STRIP))
+    return Across(strip, lanes, next(n for n in (4, 3, 2, 1) if length % n == 0))
+
+
+def schedule(kernel: Kernel, least: int, machine: Machine) -> Map | Along | Across | Update:
+    """For a kernel other than a product, which is given at least `least` passes of its outer loop."""
+    extents = [*(loop.extent for loop in kernel.loops[:0:-1]), least]
+    if kernel.combine is not None:
+        inner = kernel.loops[-1]
+        dense = kernel.destination.factor(inner) == stride(kernel.destination, inner) == 1
+        return Update(power_of_two(min(extents[0], machine.lanes)) if dense else 1)
+    return (_reduction if kernel.heavy else _map)(kernel, extents, machine)
+
+
+def _grain(kernel: Kernel, machine: Machine) -> int:
+    """A number of passes of the outer loop that a block does best to be a multiple of."""
+    if kernel.is_product:
+        return 1
+    chosen, outer = schedule(kernel, kernel.loops[0].extent, machine), len(kernel.loops) - 1
+    if isinstance(chosen, Map):
+        if chosen.tile and chosen.tile[0] == outer:
+            return chosen.tile[1]
+        return 2 * machine.lanes if chosen.dimension == outer else 1
+    return power_of_two(min(chosen.strip, 256)) if type(chosen) is Across and not outer else 1
+
+
+def blocks(stage: Stage, machine: Machine) -> Blocks:
+    """How to cut a stage's rows."""
+    rows, first, threads = stage.rows, stage.kernels[0], machine.threads
+    work = sum(kernel.work for kernel in stage.kernels)
+    parallel = threads > 1 and work >= _PARALLEL_WORK
+    alone = len(stage.kernels) == 1
+    # A few large products are shared out by tiles instead, inside the kernel.
+    few = alone and first.is_product and rows < 8 * threads and rows % threads
+    if few or not first.splittable:
+        return Blocks(rows, rows, False)
+    touched = sum(bytes_of(x) for x in stage.outputs) + sum(
+        min(bytes_of(x), work) for x in stage.inputs
+    )
+    wanted = max(
+        touched // _BLOCK_BYTES, min(work // _PARALLEL_WORK, 4) * 2 * threads * parallel, 1
+    )
+    grain = 1
+    for kernel in stage.kernels:
+        passes = _grain(kernel, machine)
+        grain = math.lcm(grain, passes // math.gcd(passes, kernel.loops[0].extent // rows))
+    size = min(rows, max(rows // wanted // grain, 1) * grain)
+    return Blocks(rows, size, parallel and rows >= 2 * size)
+
+
+class Product(NamedTuple):
+    """A matrix product, in register tiles of `rows` by `vectors` vectors of `lanes`.
+
+    One operand, the columns, is packed into panels as wide as a tile. Elements of the other, the
+    rows, are broadcast. A task packs `depth` by `task_columns` at a time, and passes `task_rows`
+    rows over that.
+    """
+
+    swapped: bool  # the left operand supplies the columns, so tiles come out transposed
+    rows: int
+    vectors: int
+    lanes: int
+    task_rows: int
+    task_columns: int
+    depth: int
+    row_order: str  # "direct" if rows are read in place; else which is adjacent, "depth" or "free"
+    column_order: str
+    parallel: bool
+
+
+_PANEL_BYTES = 3 << 16  # of packed columns, which stay in the second-level cache
+_DEEPEST_BYTES = 4096  # of one row, so that a tile's rows stay in the first-level cache
+_TOTAL_BYTES = 1 << 18  # of a task's partial sums
+
+
+def _order(operand: Node, free: Loop, depth: Loop) -> tuple[bool, bool]:
+    """Whether an operand is adjacent in memory along its free axis, and along its depth."""
+    loads = [node.indices[0] for node in in_order([operand]) if node.op == "load"]
+    return all(stride(i, free) == 1 for i in loads), all(stride(i, depth) == 1 for i in loads)
+
+
+def _splits(tiles: int, most: int, threads: int) -> set[int]:
+    """Some numbers of tiles for a task to take, none above `most`."""
+    fewest = -(-tiles // max(most, 1))
+    counts = {*range(fewest, fewest + 4), *(fewest * 2**i for i in range(6))}
+    counts |= {-(-fewest // threads) * threads * n for n in (1, 2, 3, 4, 8)}
+    return {-(-tiles // count) for count in counts}
+
+
+def product(kernel: Kernel, batch: int, threads: int, machine: Machine) -> Product:
+    """The tiling with the least estimated time, for a batch that `threads` threads share."""
+    assert kernel.heavy is not None
+    itemsize, (steps,) = kernel.heavy.dtype.itemsize, kernel.steps
+    lanes, length, deepest = (
+        machine.vector_bytes // itemsize,
+        steps.extent,
+        _DEEPEST_BYTES // itemsize,
+    )
+    threads = threads if kernel.work >= 4 * _PARALLEL_WORK else 1
+    passes = 1 if length <= deepest else -(-2 * length // deepest)
+    passes = next((n for n in range(passes, 2 * passes) if length % n == 0), passes)
+    depth = -(-length // passes)
+    shapes = [(6, 2), (4, 3), (4, 2), (8, 1), (2, 4)] + [(6, 4), (8, 3)] * (machine.registers > 16)
+    options = []
+    for swapped in (False, True):
+        sides = list(zip(kernel.heavy.args, kernel.loops[1:], strict=True))
+        (left, down), (right, across) = sides[::-1] if swapped else sides
+        free, deep = _order(left, down, steps)
+        plain = left.op == "load" and left.indices[0].factor(steps) == 1
+        row_order = "direct" if plain else "depth" if deep or not free else "free"
+        adjacent = _order(right, across, steps)[0]
+        # Estimates in cycles for an element, on a core that does two vector multiply-adds a cycle.
+        row_cost = 0.1 if plain else 0.3 if deep else 0.6 if free else 1.5
+        column_cost, result_cost = 0.4 if adjacent else 1.2, 1.2 if swapped else 0.3
+        for rows, vectors in shapes:
+            width = vectors * lanes
+            step = max(rows * vectors, rows + vectors, 8) / 2 + 0.2 * vectors
+            high, wide = -(-down.extent // rows), -(-across.extent // width)
+            for n in _splits(wide, _PANEL_BYTES // (depth * width * itemsize), threads):
+                most = _TOTAL_BYTES // (n * width * rows * itemsize) if passes > 1 else high
+                for m in _splits(high, most, threads):
+                    m = -(-m // 4) * 4 if swapped and m < high else m
+                    time = length * (m * n * step + m * rows * row_cost + n * width * column_cost)
+                    time += m * n * (30 * passes + rows * width * result_cost) + 200
+                    tasks = batch * -(-high // m) * -(-wide // n)
+                    time *= -(-tasks // threads) + 0.1 * (threads > 1)
+                    sizes = rows, vectors, lanes, m * rows, n * width, depth
+                    orders = row_order, "free" if adjacent else "depth"
+                    options.append((time, Product(swapped, *sizes, *orders, threads > 1)))
+    return min(options)[1]

@@ -1,0 +1,51 @@
+"""A plan and its kernels as text, for people to read."""
+
+from __future__ import annotations
+
+import textwrap
+
+from slope_halide._memory import ARENA, CONSTANTS, FIRST_ARGUMENT, Block
+from slope_halide._plan import CONSTANT_BYTES, Call, HostCall, Jump, Operand, Plan
+
+
+def listing(plan: Plan) -> str:
+    """The instructions, then the source of each distinct kernel."""
+    program = plan.program
+    slots = [f"in{i}" for i in range(len(program.inputs))]
+    slots += [f"out{i}" for i in range(len(program.outputs)) if i not in plan.donations.values()]
+
+    def named(block: Block) -> str:
+        if block.slot == CONSTANTS:
+            return (
+                repr(plan.constants[block.offset // CONSTANT_BYTES].number) if block.size else "[]"
+            )
+        return (
+            f"arena+{block.offset}" if block.slot == ARENA else slots[block.slot - FIRST_ARGUMENT]
+        )
+
+    def operand(x: Operand) -> str:
+        return named(x.block) + f"+{x.offset}" * bool(x.offset) + " per thread" * bool(x.per_thread)
+
+    def described(call: Call) -> str:
+        name = "copy" if call.kernel is None else f"kernel{call.kernel}"
+        results = ", ".join(f"{eq.outputs[0].spec} {eq.primitive}" for eq in call.equations)
+        return f"{name}({', '.join(map(operand, call.operands))}){f'  # {results}' * bool(results)}"
+
+    lines = [f"plan: {len(plan.kernels)} kernel(s), an arena of {plan.arena.size} bytes"]
+    lines += [f"  out{output} replaces in{position}" for position, output in plan.donations.items()]
+    for number, step in enumerate(plan.instructions):
+        if isinstance(step, Jump):
+            text = f"go to {step.target}" + (f" unless {named(step.unless)}" if step.unless else "")
+        elif isinstance(step, HostCall):
+            blocks = ", ".join(map(named, [*step.inputs, *step.outputs]))
+            text = f"from Python: {step.equation.primitive}({blocks})"
+        else:
+            rows, size, parallel = step.blocks
+            heading = f"{'in parallel, ' * parallel}for each block of {size} of {rows} rows:"
+            heading = heading if step.blocks.count > 1 else "once:"
+            separator = " " if len(step.calls) == 1 else "\n        "
+            text = separator.join([heading, *map(described, step.calls)])
+        lines.append(f"{number:4}  {text}")
+    for source, number in plan.kernels.items():
+        lines += ["", f"kernel{number}:", textwrap.indent(source, "    ")]
+    return "\n".join(lines) + "\n"

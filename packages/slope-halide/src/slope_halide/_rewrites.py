@@ -1,0 +1,192 @@
+"""Rewrites of primitives into the few forms that the kernels are good at."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, cast
+
+import slope
+from slope import primitives as p
+from slope.backend import Params, Primitive, Value, Values
+from slope_halide._partition.access import REDUCTIONS
+
+Ints = tuple[int, ...]
+
+_COMBINE = {p.reduce_sum: p.add, p.reduce_prod: p.mul, p.reduce_max: p.maximum}
+_COMBINE[p.reduce_min] = p.minimum
+_LARGE = 1 << 16  # elements; a reduction of fewer is not worth sharing between threads
+_LONGEST_ROW = 1 << 14  # terms that one set of vector accumulators adds accurately
+_LONGEST_COLUMN = 512  # likewise for a single accumulator
+_FEWEST_PRODUCTS = 1 << 11  # below this, packing the operands costs more than it saves
+
+
+def _shape(x: Value) -> Ints:
+    return cast(Ints, x.shape)
+
+
+def _divisor_near(length: int, wanted: int) -> int:
+    """A divisor of `length` within a factor of 2 of `wanted`, or else `wanted`."""
+    divisors = [n for n in range(wanted // 2 + 1, 2 * wanted) if length % n == 0]
+    return min(divisors, key=lambda n: (n % 8 > 0, abs(n - wanted)), default=wanted)
+
+
+def in_stages(primitive: Primitive, args: Values, params: Params) -> Any:
+    """Reduce long or leading axes to partial results first.
+
+    That bounds the rounding error, gives threads separate rows to work on, and lets the first
+    stage run along with whatever else walks those rows.
+    """
+    if primitive not in REDUCTIONS:
+        return None
+    (x,), axes = args, params["axes"]
+    shape, size = _shape(x), math.prod(_shape(x))
+    length = math.prod(shape[axis] for axis in axes)
+    if length <= 32 or (length <= _LONGEST_COLUMN and size < _LARGE):
+        return None
+    kept = [axis for axis in range(x.ndim) if axis not in axes and shape[axis] > 1]
+    last = max(axis for axis in axes if shape[axis] > 1)
+    first = max((axis + 1 for axis in kept if axis < last), default=0)
+    result = tuple(n for axis, n in enumerate(shape) if axis not in axes)
+    run, inner = math.prod(shape[first : last + 1]), math.prod(shape[last + 1 :])
+    rows = p.reshaped(x, (*shape[:first], run, inner))
+    if run < length:  # the reduced axes are not all adjacent
+        earlier = tuple(axis for axis in axes if axis < first)
+        return p.reshaped(primitive(primitive(rows, axes=(first,)), axes=earlier), result)
+    if inner == 1 and run > _LONGEST_ROW:
+        chunk = _divisor_near(run, _LONGEST_ROW // 4)
+    elif inner > 1 and (run > _LONGEST_COLUMN or (size == run * inner and run >= 256)):
+        chunk = _divisor_near(run, min(max(32, run // 256, 4096 // inner), 256, run // 4))
+    else:
+        return None
+    count, rest = divmod(run, chunk)
+    blocks = p.reshaped(p.narrow(rows, first, 0, run - rest), (*shape[:first], count, chunk, inner))
+    out = primitive(primitive(blocks, axes=(first + 1,)), axes=(first,))
+    if rest:
+        tail = primitive(p.narrow(rows, first, run - rest, rest), axes=(first,))
+        out = _COMBINE[primitive](out, tail)
+    return p.reshaped(out, result)
+
+
+def thin_products(primitive: Primitive, args: Values, params: Params) -> Any:
+    """A product that reuses no loads, such as matrix times vector, is a sum like any other."""
+    if primitive is not p.dot_general:
+        return None
+    (a, b), contract, batch = args, params["contract"], params["batch"]
+    free = [
+        [axis for axis in range(x.ndim) if axis not in contract[i] + batch[i]]
+        for i, x in enumerate(args)
+    ]
+    rows, columns = (math.prod(_shape(x)[i] for i in free[n]) for n, x in enumerate(args))
+    depth = math.prod(_shape(a)[axis] for axis in contract[0])
+    if min(rows, columns, depth) > 1 and rows * columns * depth >= _FEWEST_PRODUCTS:
+        return _split_depth(a, b, contract, batch, rows * columns)
+    # Name the axes, and order them as the larger operand has them, so that it is read in order.
+    names: list[dict[int, tuple[str, int]]] = [
+        {axis: (kind, i) for kind in params for i, axis in enumerate(params[kind][side])}
+        | {axis: (f"free{side}", axis) for axis in free[side]}
+        for side in (0, 1)
+    ]
+    larger = int(columns >= rows)
+    own = [[names[side][axis] for axis in range(x.ndim)] for side, x in enumerate(args)]
+    order = [name for name in own[1 - larger] if name not in own[larger]] + own[larger]
+    sizes = dict(zip(own[0] + own[1], a.shape + b.shape, strict=True))
+    left, right = (
+        p.broadcast(
+            p.permuted(x, [own[side].index(name) for name in order if name in own[side]]),
+            shape=tuple(sizes[name] for name in order),
+            axes=tuple(i for i, name in enumerate(order) if name in own[side]),
+        )
+        for side, x in enumerate(args)
+    )
+    summed = tuple(i for i, name in enumerate(order) if name[0] == "contract")
+    kept = [name for name in order if name[0] != "contract"]
+    return p.permuted(p.reduce_sum(left * right, axes=summed), list(map(kept.index, sorted(kept))))
+
+
+def _split_depth(a: Value, b: Value, contract: Any, batch: Any, outputs: int) -> Value | None:
+    """Make a deep product with a small result a batch of shallower ones, for threads to share."""
+    depth = math.prod(_shape(a)[axis] for axis in contract[0])
+    if batch[0] or depth < 4096 or outputs > 64 * depth:
+        return None
+    first = [axes[0] for axes in contract]
+    length = _shape(a)[first[0]]
+    parts = max(n for n in range(1, min(16, depth // 1024) + 1) if length % n == 0)
+    if parts == 1:
+        return None
+    operands = [
+        p.reshaped(x, (*x.shape[:axis], parts, length // parts, *x.shape[axis + 1 :]))
+        for x, axis in zip((a, b), first, strict=True)
+    ]
+    moved = tuple(tuple(i + (i >= axes[0]) for i in axes) for axes in contract)
+    partial = p.dot_general(*operands, contract=moved, batch=((first[0],), (first[1],)))
+    return p.reduce_sum(partial, axes=(0,))
+
+
+def wide_running_sums(primitive: Primitive, args: Values, params: Params) -> Any:
+    """Terms are added one after another, so a long float32 running sum is kept in float64."""
+    if primitive not in (p.cumsum, p.cumprod):
+        return None
+    (x,), length = args, _shape(args[0])[params["axis"]]
+    if length == 1:
+        return x
+    if primitive is p.cumsum and x.dtype is slope.float32 and length > 64:
+        return p.to_dtype(p.cumsum(p.to_dtype(x, slope.float64), **params), x.dtype)
+    return None
+
+
+def _span(start: int, count: int) -> Ints:
+    return tuple(range(start, start + count))
+
+
+def _windows(x: Value, kernel: Ints, geometry: Params) -> Value:
+    """The windows of an input as a view, with the axes (N, G, C, *kernel, *positions)."""
+    n, groups = len(kernel), geometry["groups"]
+    x = p.padded(x, geometry["padding"])
+    x = p.reshaped(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
+    for i in reversed(range(n)):
+        step, dilation = geometry["stride"][i], geometry["dilation"][i]
+        x = p.unfold(x, axis=x.ndim - n + i, size=kernel[i], step=step, dilation=dilation)
+    return p.permuted(x, (*_span(n, 3), *range(n), *_span(n + 3, n)))
+
+
+def convolutions(primitive: Primitive, args: Values, params: Params) -> Any:
+    """A convolution is a product for each image. Its windows are packed but never stored."""
+    if primitive not in (p.conv, p.conv_input, p.conv_weight):
+        return None
+    (a, b), groups, n = args, params["groups"], args[0].ndim - 2
+    shape = primitive.infer(a, b, **params)[0]
+    if primitive is p.conv:
+        grouped = p.reshaped(b, (groups, b.shape[0] // groups, *b.shape[1:]))
+        weights = p.restore(grouped, (a.shape[0], *grouped.shape), (0,))
+        contract = _span(3, n + 1), _span(2, n + 1)
+        windows = _windows(a, _shape(b)[2:], params)
+        out = p.dot_general(weights, windows, contract=contract, batch=((0, 1), (0, 1)))
+        return p.reshaped(out, shape)
+    if primitive is p.conv_weight:
+        outputs = p.reshaped(b, (b.shape[0], groups, b.shape[1] // groups, *b.shape[2:]))
+        windows = _windows(a, params["size"], params)
+        contract = (0, *_span(n + 3, n)), (0, *_span(3, n))
+        if groups == 1:
+            windows, outputs = (
+                p.reshaped(x, (x.shape[0], *x.shape[2:])) for x in (windows, outputs)
+            )
+            contract = (0, *_span(n + 2, n)), (0, *_span(2, n))
+        batch = ((1,), (1,)) if groups > 1 else ((), ())
+        out = p.dot_general(windows, outputs, contract=contract, batch=batch)
+        return p.reshaped(
+            p.permuted(
+                p.reshaped(out, (groups, -(-math.prod(shape) // shape[0]), shape[0] // groups)),
+                (0, 2, 1),
+            ),
+            shape,
+        )
+    if any(step > 1 for step in params["stride"]):
+        return None  # core's product and fold multiply no zeros
+    # With unit strides, it is a convolution with the weights reversed.
+    grouped = p.reshaped(a, (groups, a.shape[0] // groups, *a.shape[1:]))
+    swapped = p.permuted(grouped, (0, 2, 1, *_span(3, n)))
+    weights = p.reshaped(swapped, (shape[1], a.shape[0] // groups, *a.shape[2:]))
+    reach = [(size - 1) * gap for size, gap in zip(a.shape[2:], params["dilation"], strict=True)]
+    padding = tuple((r - lo, r - hi) for r, (lo, hi) in zip(reach, params["padding"], strict=True))
+    geometry = {key: params[key] for key in ("stride", "dilation", "groups")}
+    return p.conv(b, p.flip(weights, axes=_span(2, n)), padding=padding, **geometry)

@@ -1,0 +1,1 @@
+"""Runs a plan: memory, threads and the native interpreter."""

@@ -1,0 +1,126 @@
+"""A loaded plan. A call gathers addresses in Python, and the interpreter does the rest."""
+
+from __future__ import annotations
+
+import itertools
+from array import array
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from slope.backend import Atom, Buffer, Values
+from slope.errors import BackendError
+from slope_halide._memory import FIRST_ARGUMENT, Block
+from slope_halide._partition.access import bytes_of, shape_of
+from slope_halide._plan import CONSTANT_BYTES, HostCall, Jump, Launch, Plan
+from slope_halide._runtime import native
+from slope_halide._runtime.host_calls import host_function
+from slope_halide._runtime.storage import Storage, pool, size_class, view
+from slope_numpy import as_array, numpy_dtype
+
+_LAUNCH, _JUMP, _UNLESS, _LEAVE = range(4)  # as interpreter.ll has them
+
+
+def _layout(x: Atom) -> tuple[int, tuple[int, ...], np.dtype[Any]]:
+    return size_class(bytes_of(x)), shape_of(x), numpy_dtype(x.dtype)
+
+
+class Executable:
+    """Runs a plan. Any number of threads may call it at once."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._runtime = native.runtime()
+        self._kernels = [self._runtime.kernel(source) for source in plan.kernels]
+        lengths = (len(self._encoded(step, None)) for step in plan.instructions)
+        starts = list(itertools.accumulate(lengths, initial=0))
+        words = [word for step in plan.instructions for word in self._encoded(step, starts)]
+        self._words, self._end = array("q", [*words, _LEAVE, 0]), len(words)
+        self._host_calls = {
+            start: (host_function(step.equation), step)
+            for start, step in zip(starts, plan.instructions, strict=False)
+            if isinstance(step, HostCall)
+        }
+        constants = (as_array(x).tobytes().ljust(CONSTANT_BYTES, b"\0") for x in plan.constants)
+        self._constants = array("q", b"".join(constants) or bytes(CONSTANT_BYTES))
+        self._addresses = self._words.buffer_info()[0], self._constants.buffer_info()[0]
+        self._arena = size_class(plan.arena.size)
+        donors = {output: position for position, output in plan.donations.items()}
+        self._outputs = [(donors.get(i), _layout(x)) for i, x in enumerate(plan.program.outputs)]
+
+    def _encoded(self, step: Launch | Jump | HostCall, starts: Sequence[int] | None) -> list[int]:
+        if isinstance(step, HostCall):
+            return [_LEAVE, 0]
+        if isinstance(step, Jump):
+            target, flag = starts[step.target] if starts else 0, step.unless
+            return [_UNLESS, target, flag.slot, flag.offset] if flag else [_JUMP, target]
+        words = list(step.blocks)
+        for kernel, passes, operands, _ in step.calls:
+            function = self._runtime.copy if kernel is None else self._kernels[kernel].address
+            words += [function, passes, len(operands)]
+            for block, offset, per_row, per_thread in operands:
+                words += [block.slot, block.offset + offset, per_row, per_thread]
+        return [_LAUNCH, len(words) + 2, *words]
+
+    def __call__(self, args: Values, reusable: Collection[int]) -> list[Any]:
+        runtime = self._runtime
+        if not runtime.has_workers:
+            runtime.start_workers()
+        plan, constants = self._addresses
+        addresses, held = [0, constants], []
+        for arg in args:
+            storage: Any = arg.storage if type(arg) is Buffer else None
+            if type(storage) is Storage:
+                addresses.append(storage.address)
+            else:
+                storage = _dense(arg)
+                addresses.append(storage.ctypes.data)
+            held.append(storage)
+        results = []
+        for donor, layout in self._outputs:
+            if donor is None:
+                storage = Storage(layout)
+                addresses.append(storage.address)
+            else:
+                storage = held[donor]
+                # Memory that is not ours may be a view of an array that something else holds.
+                if type(storage) is not Storage or donor not in reusable:
+                    storage = Storage(layout)
+                    np.asarray(storage)[...] = held[donor]
+                    addresses[FIRST_ARGUMENT + donor] = storage.address
+            results.append(storage)
+        arena = pool.take(self._arena)
+        addresses[0] = arena[0]
+        slots = array("Q", addresses)
+        at = runtime.run(plan, slots.buffer_info()[0], 0)
+        while at != self._end:
+            at = runtime.run(plan, slots.buffer_info()[0], self._attend(at, addresses))
+        pool.give(self._arena, arena)
+        return results
+
+    def _attend(self, at: int, addresses: Sequence[int]) -> int:
+        """Do what the interpreter stopped for, and say where it goes on."""
+        if at < 0:
+            raise BackendError(f"halide: a kernel failed with Halide's error code {at}.")
+        if at not in self._host_calls:
+            return at
+
+        def viewed(x: Atom, block: Block) -> Any:
+            return view(addresses[block.slot] + block.offset, shape_of(x), numpy_dtype(x.dtype))
+
+        function, (equation, inputs, outputs) = self._host_calls[at]
+        function(
+            list(map(viewed, equation.inputs, inputs)), list(map(viewed, equation.outputs, outputs))
+        )
+        return at + 2
+
+
+def _dense(value: Any) -> Any:
+    """A row-major array of a value that another backend or an eager op made."""
+    found = as_array(value)
+    if found.flags.c_contiguous and found.flags.aligned:
+        return found
+    dense = np.array(found, order="C")
+    if 0 not in found.strides:  # keep the copy for the next call, unless it is the larger
+        value.storage = dense
+    return dense

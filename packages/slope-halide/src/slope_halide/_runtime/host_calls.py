@@ -1,0 +1,89 @@
+"""The equations that a plan hands back to Python: sorts, and users' primitives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from slope import primitives as p
+from slope.backend import Atom, Equation
+from slope.errors import BackendError, DTypeError
+from slope_halide._partition.access import shape_of
+from slope_numpy import kernels
+
+HostFunction = Callable[[Sequence[Any], Sequence[Any]], None]  # fills outputs from inputs
+
+
+def host_function(equation: Equation) -> HostFunction:
+    """The function that runs an equation on arrays."""
+    if equation.primitive is not p.argsort:
+        return _lowered(equation)
+
+    def sort(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        outputs[0][...] = kernels.argsort(inputs[0], **equation.params)
+
+    return sort
+
+
+def _lowered(equation: Equation) -> HostFunction:
+    """Compile a user's lowering with Halide's own JIT, which checks every access that it makes."""
+    import halide as hl
+
+    primitive, inputs, params, outputs, _ = equation
+
+    def type_of(x: Atom) -> Any:
+        if x.dtype.name == "bfloat16":
+            return hl.BFloat(16)
+        kinds = {"b": lambda _: hl.Bool(), "u": hl.UInt, "i": hl.Int, "f": hl.Float}
+        return kinds[x.dtype.kind](x.dtype.bits)
+
+    def buffer(x: Atom, array: Any) -> Any:
+        # Halide's buffers take neither of these dtypes from NumPy, so their bits go instead.
+        return hl.Buffer(array.view(carrier(x)))
+
+    def carrier(x: Atom) -> Any:
+        return np.dtype({"bfloat16": "uint16", "uint64": "int64"}.get(x.dtype.name, x.dtype.name))
+
+    def carried_type(x: Atom) -> Any:
+        return hl.Buffer(np.zeros(1, carrier(x))).type()
+
+    def reinterpreted(function: Any, kind: Any) -> Any:
+        at, result = [hl.Var() for _ in range(function.dimensions())], hl.Func()
+        result[at] = hl.reinterpret(kind, function[at])
+        return result
+
+    def failure(error: Exception) -> BackendError:
+        return BackendError(f"{primitive}: its halide lowering failed. Correct it.\n{error}")
+
+    try:
+        arrays = [hl.ImageParam(carried_type(x), x.ndim) for x in inputs]
+        operands = [
+            reinterpreted(array, type_of(x)) for array, x in zip(arrays, inputs, strict=True)
+        ]
+        result = primitive.lowerings["halide"](operands, list(map(shape_of, inputs)), **params)
+        results = list(result) if primitive.multiple else [result]
+        found = [(f.dimensions(), f.types()) if isinstance(f, hl.Func) else f for f in results]
+        if found != [(x.ndim, [type_of(x)]) for x in outputs]:
+            raise DTypeError(
+                f"{primitive}: its halide lowering must return a Func for each of "
+                f"{', '.join(str(x.spec) for x in outputs)}, but the dimensions and types of what "
+                f"it returned are {found}. Make it agree with the type rule."
+            )
+        results = [
+            f if f.type() == carried_type(x) else reinterpreted(f, carried_type(x))
+            for f, x in zip(results, outputs, strict=True)
+        ]
+        target = hl.get_host_target().with_feature(hl.TargetFeature.StrictFloat)
+        compiled = hl.Pipeline(results).compile_to_callable(arrays, target)
+    except hl.HalideError as error:
+        raise failure(error) from error
+
+    def run(given: Sequence[Any], wanted: Sequence[Any]) -> None:
+        try:
+            compiled(*map(buffer, [*inputs, *outputs], [*given, *wanted]))
+        except hl.HalideError as error:
+            raise failure(error) from error
+
+    return run

@@ -1,0 +1,153 @@
+"""Loads machine code into this process, with LLVM's in-memory linker."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import hashlib
+import itertools
+import os
+import platform
+import threading
+import weakref
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+from llvmlite import binding as llvm
+
+from slope.backend import cached
+from slope_halide._machine import MOST_THREADS, host
+
+_HERE = Path(__file__).parent
+_EXPORTS = "slope_run", "slope_copy", "slope_work", "slope_add_worker", "slope_reset"
+_PAUSES = {
+    "x86_64": "call void @llvm.x86.sse2.pause()",
+    "aarch64": "call void @llvm.aarch64.hint(i32 1)",
+}
+
+_lock = threading.RLock()
+
+
+def _address(function: Any) -> int | None:
+    return ctypes.cast(function, ctypes.c_void_p).value
+
+
+def _compile_interpreter(text: str, machine: Any) -> bytes:
+    module = llvm.parse_assembly(text)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1))
+    passes.getModulePassManager().run(module, passes)
+    return bytes(machine.emit_object(module))
+
+
+@functools.cache
+def _compiler_version() -> str:
+    """Halide's version, and a digest of the modules that generated source calls."""
+    modules = (
+        _HERE.parent / "_codegen" / f"{name}.py" for name in ("scalars", "loops", "compiler")
+    )
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in modules))
+    return f"halide {metadata.version('halide')} {digest.hexdigest()}"
+
+
+class Runtime:
+    """The interpreter and its worker threads. It lasts as long as the process."""
+
+    def __init__(self) -> None:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        machine = llvm.Target.from_default_triple().create_target_machine(
+            reloc="pic", codemodel="small"
+        )
+        text = (_HERE / "interpreter.ll").read_text()
+        text = text.replace("PAUSE", _PAUSES.get(platform.machine(), ""))
+        text = text.replace("MOST_THREADS", str(MOST_THREADS))
+        text = text.replace("THREAD_BYTES", str(128 * MOST_THREADS))
+        code = cached(
+            ["llvmlite", llvmlite.__version__, text], lambda: _compile_interpreter(text, machine)
+        )
+
+        self._linker = llvm.create_lljit_compiler()
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        # Python's own locks are portable, and need no GIL.
+        builder.import_symbol("slope_sleep", _address(ctypes.pythonapi.PyThread_acquire_lock))
+        builder.import_symbol("slope_wake", _address(ctypes.pythonapi.PyThread_release_lock))
+        for name in _EXPORTS:
+            builder.export_symbol(name)
+        self._library = builder.link(self._linker, "runtime")
+        # Workers are still in this code while Python shuts down, so it must never be unloaded.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+
+        pointer, word = ctypes.c_void_p, ctypes.c_int64
+        self.run = self._function("slope_run", word, pointer, pointer, word)
+        self.copy: int = self._library["slope_copy"]
+        self._kernels: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
+        self._numbers = itertools.count()
+        self.has_workers = False
+        os.register_at_fork(after_in_child=self._forget_workers)
+
+    def _function(self, name: str, result: Any, *arguments: Any) -> Any:
+        return ctypes.CFUNCTYPE(result, *arguments)(self._library[name])  # releases the GIL
+
+    def start_workers(self) -> None:
+        """Call this before the first launch that is parallel."""
+        with _lock:
+            if self.has_workers:
+                return
+            new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(
+                ("PyThread_allocate_lock", ctypes.pythonapi)
+            )
+            hold = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
+                ("PyThread_acquire_lock", ctypes.pythonapi)
+            )
+            work = self._function("slope_work", None, ctypes.c_int32)
+            for number in range(1, host().threads):
+                hold(lock := new_lock(), 0)
+                self._function("slope_add_worker", None, ctypes.c_void_p)(lock)
+                threading.Thread(
+                    target=work, args=[number], name="slope-halide", daemon=True
+                ).start()
+            self.has_workers = True
+
+    def _forget_workers(self) -> None:
+        self._function("slope_reset", None)()
+        self.has_workers = False
+
+    def kernel(self, source: str) -> Kernel:
+        """The code for a kernel's source: from this process, the disk cache or the compiler."""
+        with _lock:
+            if (kernel := self._kernels.get(source)) is None:
+                name = f"kernel_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
+
+                def build() -> bytes:
+                    from slope_halide._codegen.compiler import compile_kernel
+
+                    return compile_kernel(source, name)
+
+                builder = llvm.JITLibraryBuilder()
+                builder.add_object_img(cached([_compiler_version(), source], build))
+                builder.add_jit_library("runtime").add_current_process().export_symbol(
+                    f"{name}_argv"
+                )
+                library = builder.link(self._linker, f"library{next(self._numbers)}")
+                kernel = self._kernels[source] = Kernel(library, library[f"{name}_argv"])
+            return kernel
+
+
+class Kernel:
+    """The address of a kernel, whose code stays loaded for as long as this object lives."""
+
+    def __init__(self, library: Any, address: int) -> None:
+        self._library, self.address = library, address
+
+
+_runtime = functools.cache(Runtime)
+
+
+def runtime() -> Runtime:
+    """The one runtime, which is loaded on first use."""
+    with _lock:
+        return _runtime()

@@ -71,9 +71,9 @@ def _window(b: Builder, equation: Equation, x: Operand, out: Var) -> Operand:
         text = f"tensor.insert_slice {x.name} into {target.name}{window} into"
     else:
         text = f"tensor.extract_slice {x.name}{window} to"
-        if set(params["steps"]) == {1}:
+        if set(params["steps"]) == {1} and (out.shape[-1] != 1 or x.shape[-1] == 1):
             return b.tensor(text, out.shape, out.dtype)
-    # IREE fails when it moves a reshape past a pad, or fuses a stepped slice into a gather.
+    # IREE fails when it moves a reshape past a pad, or fuses a slice with gaps into a gather.
     return b.kernel([out], lambda: [b.tensor(text, out.shape, out.dtype)])[0]
 
 

@@ -57,13 +57,13 @@ def without_empty_arrays(primitive: Primitive, args: Values, params: Params) -> 
     return full(shape, params.get("fill", int(primitive is reduce_prod)), dtype)
 
 
-def sums_in_stages(primitive: Primitive, args: Values, params: Params, chunk: int = 1024) -> Any:
+def sums_in_stages(primitive: Primitive, args: Values, params: Params, chunk: int = 256) -> Any:
     """Split a long float sum, whose error would grow with its length, into sums of sums."""
     if primitive is not reduce_sum or args[0].dtype.kind != "f":
         return None
     (x,), axes = args, params["axes"]
     lengths = [x.shape[axis] for axis in axes]
-    if is_static(lengths) and numel(lengths) <= 4 * chunk:
+    if is_static(lengths) and numel(lengths) <= 8 * chunk:
         return None
     if len(axes) > 1:
         return reduce_sum(reduce_sum(x, axes=axes[-1:]), axes=axes[:-1])

@@ -62,7 +62,7 @@ def check_grads(
             return slope.jvp(fn, xs, dxs)[1]
 
         def reverse(*xs: slope.Tensor) -> Any:
-            return slope.vjp(fn, *xs)[1](cts)
+            return list(slope.vjp(fn, *xs)[1](cts))
 
         def inner(a: Sequence[slope.Tensor], b: Sequence[slope.Tensor]) -> Any:
             terms = ((x * y).double().sum() for x, y in zip(a, b, strict=True))

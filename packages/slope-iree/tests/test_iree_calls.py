@@ -1,0 +1,90 @@
+"""The code that is generated, and how calls use buffers and drivers."""
+
+import numpy as np
+
+import slope
+from slope import nn, optim
+from slope.testing import assert_close
+from slope_iree import _buffers, _runtime
+
+
+def jit(fn, **options):
+    return slope.jit(fn, backend="iree", **options)
+
+
+def address(tensor):
+    return tensor.numpy().ctypes.data
+
+
+def test_products_are_packed_and_transposes_cost_no_pass():
+    code = jit(lambda a, b: (a.T @ b.T).sum(0)).lower(slope.ones(65, 33), slope.ones(47, 65)).code
+    assert code.count("linalg.pack") == 2
+    assert "linalg.mmt4d" in code and "stablehlo.reduce" in code
+    assert "transpose" not in code
+
+
+def test_a_training_step_matches_eager_ops_and_allocates_nothing(monkeypatch):
+    def step(model, opt, x, y):
+        loss, grads = slope.value_and_grad(lambda m: nn.functional.cross_entropy(m(x), y))(model)
+        return *opt(model, grads), loss
+
+    def fresh():
+        slope.manual_seed(0)
+        model = nn.Sequential(nn.Linear(67, 45), nn.ReLU(), nn.Linear(45, 41), nn.Linear(41, 7))
+        return model, optim.SGD(model, lr=0.1, momentum=0.9)
+
+    compiled, eager, compiled_step = fresh(), fresh(), jit(step, donate_argnums=(0, 1))
+    x, y = slope.randn(29, 67), slope.randint(7, (29,))
+    for number in range(8):
+        if number == 4:
+            monkeypatch.setattr(_buffers, "_Block", None)  # from here on, the pool must suffice
+        compiled, eager = compiled_step(*compiled, x, y)[:2], step(*eager, x, y)[:2]
+    assert_close(compiled[0], eager[0], 1e-4, 1e-5)
+
+
+def test_donated_buffers_are_updated_in_place_where_that_is_safe():
+    def update(total, cache, a, b, at):
+        cache = cache.at[:, at].set(1.0)
+        return total * 2, cache, b + 1, a.flip(0), cache.sum()
+
+    compiled = jit(update, donate_argnums=(0, 1, 2, 3))
+    state = slope.ones(5), slope.zeros(2, 9, 3), slope.arange(4.0), slope.arange(4.0) * 3
+    expected = [x.clone() for x in state]
+    for at in map(slope.tensor, ([0], [4], [8])):
+        before = [address(x) for x in state]
+        *state, total = compiled(*state, at)
+        *expected, expected_total = update(*expected, at)
+        assert_close((state, total), (expected, expected_total), 0, 0)
+    assert [address(x) for x in state[:2]] == before[:2]
+
+
+def test_one_compile_serves_every_size_and_each_call_picks_its_driver(monkeypatch):
+    loads, load = [], _runtime.Module._load
+
+    def spy(module, driver):
+        loads.append((module, driver))
+        return load(module, driver)
+
+    def fn(x, w):
+        return (x @ w).relu().mean(0), x.T @ x, x.reshape(-1)[1:].flip(0)
+
+    monkeypatch.setattr(_runtime.Module, "_load", spy)
+    compiled, rng = jit(fn, dynamic_dims={"x": {0: "rows"}}), np.random.default_rng(0)
+    w = slope.tensor(rng.standard_normal((70, 50), np.float32))
+    for rows in (1, 7, 5003):
+        x = slope.tensor(rng.standard_normal((rows, 70), np.float32))
+        assert_close(compiled(x, w), fn(x, w), 1e-4, 1e-2)
+    assert [driver for _, driver in loads] == ["local-sync", "local-task"]
+    assert loads[0][0] is loads[1][0]
+
+
+def test_the_pool_is_bounded(monkeypatch):
+    monkeypatch.setattr(_buffers, "_POOL_BYTES", 1 << 20)
+    for size in range(1, 40):
+        _buffers.allocate(((size, 10_000), slope.float32))
+    held = [block for blocks in _buffers._pool._free.values() for block in blocks]
+    assert sum(block.array.nbytes for block in held) <= 1 << 20
+
+
+def test_a_program_whose_results_are_all_empty():
+    assert jit(lambda x: x + 1)(slope.zeros(0, 3)).shape == (0, 3)

@@ -492,3 +492,17 @@ X = slope.zeros
 def test_bad_input(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize("case", LAYERS, ids=repr)
+def test_batched_over_a_named_dim(case):
+    dims = pytest.importorskip("slope_dims").dims
+    layer, _, inputs = case.build("float64")
+    (first, *rest), kwargs = converted(inputs, slope.tensor)
+    batch, b = slope.stack([first, first.flip(-1)]), dims(1)
+    with slope.use_backend("numpy"):
+        expected = [leaves(layer.eval()(x, *rest, **kwargs)) for x in batch]
+        found = layer(batch[b], *rest, **kwargs)
+    found = slope.tree_map(lambda x: x.order(b), found, is_leaf=lambda x: hasattr(x, "order"))
+    for ours, *each in zip(leaves(found), *expected, strict=True):
+        np.testing.assert_allclose(ours.numpy(), slope.stack(each).numpy(), rtol=1e-9, atol=1e-12)

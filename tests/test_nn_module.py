@@ -1,5 +1,6 @@
 """Module's methods, its containers, and state dicts."""
 
+import functools
 import math
 import pickle
 from collections import OrderedDict, namedtuple
@@ -205,6 +206,29 @@ def test_settings_in_containers_are_static_and_stored_methods_follow_copies():
     grads = slope.grad(lambda m: m.compute())(Mixed())
     assert (grads.parts[0].item(), grads.parts[1:]) == (2, ["times", 2])
     assert list(Mixed().eval().state_dict()) == ["parts.0"]
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda owner, layer: lambda x: owner.layer(x),
+        lambda owner, layer: slope.checkpoint(layer),
+        lambda owner, layer: slope.jit(slope.vmap(layer.forward)),
+        lambda owner, layer: functools.partial(layer),
+    ],
+)
+def test_a_function_may_not_hide_a_module(wrap):
+    model = nn.Sequential(slope.jit(nn.ReLU()), lambda x: x)
+    with pytest.raises(TypeError, match="holds a module"):
+        model.hidden = wrap(model, nn.Linear(1, 1))
+
+
+def test_old_batch_norm_state_and_torchs_bfloat16_load():
+    state, model = torch.nn.BatchNorm1d(2).bfloat16().state_dict(), nn.BatchNorm1d(2)
+    del state["num_batches_tracked"]
+    state["bias"] += 3
+    assert model.load_state_dict(state) == ([], [])
+    assert model.bias.tolist() == [3, 3]
 
 
 def test_tree_map_may_put_anything_in_a_tensors_place():

@@ -257,3 +257,30 @@ def test_tied_weights_train_as_torchs_do_and_stay_tied(mode, tmp_path):
 )
 def test_copies_stay_tied(copied):
     assert is_tied(copied(tied(nn)))
+
+
+def test_a_parameter_with_named_dims(tmp_path):
+    dims = pytest.importorskip("slope_dims").dims
+
+    class Weighted(nn.Module):
+        def __init__(self):
+            self.f = dims(1)
+            self.weight = nn.Parameter(slope.ones(2)[self.f])
+            self.register_buffer("last", slope.zeros(2)[self.f])
+
+        def forward(self, x):
+            self.last = self.weight * x[self.f]
+            return self.last.sum(self.f)
+
+    step = slope.jit(lambda m, opt, x: opt(m, slope.grad(call)(m, x)))
+    for model in (Weighted(), Weighted()):
+        new, _ = step(model, optim.SGD(model, 0.5), X)
+        assert model.last.order(model.f).tolist() == [1, 2]
+    assert [name for name, _ in new.named_parameters()] == ["weight"]
+    slope.save(new, tmp_path / "dims.safetensors")
+    loaded = slope.load(tmp_path / "dims.safetensors", into=Weighted()).double()
+    assert (loaded.weight.order(loaded.f).tolist(), loaded.weight.dtype) == (
+        [0.5, 0],
+        slope.float64,
+    )
+    assert loaded.last.order(loaded.f).tolist() == [1, 2]

@@ -167,7 +167,7 @@ def unchanged(what: str, args: Any) -> Iterator[None]:
             if field is not fields.get(name) and _has_tensor(field):
                 raise MutationError(
                     f"{type(module).__name__}.{name} was assigned inside {what}, where the "
-                    "caller's module cannot be reached. Return the new tensor, and assign it outside."
+                    "caller cannot be reached. Return the new tensor, and assign it outside."
                 )
 
 

@@ -15,7 +15,15 @@ from slope._transforms.state import Stateful
 from slope.errors import DTypeError, StateDictError
 from slope.nn import _plan
 from slope.nn._plan import Names, Parts, Place
-from slope.nn._state_dict import IncompatibleKeys, compare, converted, dotted, joined, repoint
+from slope.nn._state_dict import (
+    IncompatibleKeys,
+    compare,
+    converted,
+    dotted,
+    joined,
+    repoint,
+    require_mapping,
+)
 
 _PARAMETERS, _BUFFERS = ("parameter", "frozen"), ("buffer", "unsaved")
 
@@ -55,18 +63,14 @@ class Module(Stateful):
     that stands in two places is one leaf, which is how weights are tied.
     """
 
-    __slots__ = ("_mapped",)
     training = True
     _buffers = _unsaved = _frozen = Names()
+    _optional = Names()  # fields that a state dict may lack
+    _mapped = None  # see `_plan.build`
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         tree.NODES[cls] = _plan.NODE
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        self = super().__new__(cls)
-        object.__setattr__(self, "_mapped", None)
-        return self
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, _Marked):
@@ -79,6 +83,12 @@ class Module(Stateful):
             and value is not vars(self).get(name)
         ):
             value = value.clone()  # so that donating or loading the module spares the original
+        elif callable(value) and any(m is self or Parts(m).children for m in _plan.hidden(value)):
+            raise TypeError(
+                f"{type(self).__name__}.{name} would be a function that holds a module, whose "
+                "tensors would then be neither differentiated nor updated. Store the module itself "
+                "or one of its methods, and wrap or transform it in forward."
+            )
         super().__setattr__(name, value)
 
     if TYPE_CHECKING:
@@ -275,7 +285,12 @@ class Module(Stateful):
         Tied weights need only one of their names. Without `strict`, missing and unexpected keys
         are returned instead. The module keeps its dtypes, unless `assign` is set.
         """
+        require_mapping(self, state_dict)
         wanted, ties = self._tensors(*_PARAMETERS, "buffer"), dict[int, list[str]]()
+        modules = Parts(self).modules
+        for place, _ in self._find("buffer", once=False):
+            if place.field in modules[place.owner]._optional and place.name not in state_dict:
+                del wanted[place.name]
         for name, tensor in wanted.items():
             ties.setdefault(id(tensor), []).append(name)
         passed_over = compare(self, wanted, state_dict, strict, list(ties.values()))

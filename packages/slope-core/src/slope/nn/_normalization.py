@@ -14,6 +14,7 @@ from slope._tensor.override import overridable
 from slope._tensor.tensor import Tensor
 from slope.errors import ShapeError
 from slope.nn._module import Module
+from slope.nn._plan import Names
 from slope.nn._precision import widened
 
 
@@ -179,6 +180,7 @@ def normalize(input: TensorLike, p: float = 2.0, dim: Any = 1, eps: float = 1e-1
 
 class _BatchNorm(Module):
     _ranks: tuple[int, ...]
+    _optional = Names({"num_batches_tracked"})  # older checkpoints lack it
 
     def __init__(
         self,

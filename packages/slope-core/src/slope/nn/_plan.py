@@ -7,6 +7,8 @@ tied: a parameter or a submodule that stands in two places is met once, and refe
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from types import MethodType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,7 +18,7 @@ from slope._base.static import Static
 from slope._base.values import TensorSpec
 from slope._tensor.operands import is_array
 from slope._tensor.tensor import Tensor
-from slope._transforms.state import Stateful
+from slope._transforms.state import Stateful, members
 
 # Plans are hashed and compared on each call of a jitted function, so they are plain tuples, which
 # differ in length:
@@ -40,7 +42,7 @@ _METHOD = tree.Node(
     lambda function, children: MethodType(function, children[0]),
     lambda _: (".__self__",),
 )
-_new, _set = object.__new__, object.__setattr__
+_new, _set_born = object.__new__, vars(Stateful)["_born"].__set__
 
 
 def is_tensor(field: Any) -> bool:
@@ -66,6 +68,22 @@ def holds_tensors(field: Any) -> bool:
         return isinstance(field.__self__, Stateful)
     node = _node(type(field))
     return node is not None and any(map(holds_tensors, node.split(field)[0]))
+
+
+def hidden(function: Any, depth: int = 3) -> Iterator[Stateful]:
+    """The modules that a function wraps or closes over, which a copy of its owner would share."""
+    if isinstance(function, Stateful | type) or holds_tensors(function) or not depth:
+        return
+    held = [getattr(function, "__wrapped__", None)]
+    for cell in getattr(function, "__closure__", None) or ():
+        with suppress(ValueError):  # it is still empty
+            held.append(cell.cell_contents)
+    if isinstance(function, partial):
+        held += [function.func, *function.args, *function.keywords.values()]
+    for item in held:
+        yield from members(item.__self__ if isinstance(item, MethodType) else item)
+        if callable(item):
+            yield from hidden(item, depth - 1)
 
 
 class Parts:
@@ -151,7 +169,7 @@ def build(plan: Plan, children: Sequence[Any]) -> Any:
     for child in children:
         if type(child) is not Tensor and not is_tensor(child):
             # `tree_map` may put anything in a tensor's place, and it must stay a leaf.
-            _set(module, "_mapped", plan)
+            module.__dict__["_mapped"] = plan
             break
     return module
 
@@ -161,8 +179,7 @@ def _built(plan: Plan, children: Sequence[Any], modules: list[Any]) -> Any:
         return children[plan]
     if len(plan) == 4:
         module = _new(plan[0])
-        _set(module, "_born", tick())
-        _set(module, "_mapped", None)
+        _set_born(module, tick())
         modules.append(module)
         fields = module.__dict__
         for name, part in zip(plan[1], plan[2], strict=True):

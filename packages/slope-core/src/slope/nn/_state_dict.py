@@ -9,6 +9,7 @@ from slope._base import tree
 from slope._base.dispatch import state
 from slope._base.dtypes import DType
 from slope._base.values import Value
+from slope._files.dlpack import from_dlpack
 from slope._primitives.markers import copy
 from slope._tensor.operands import value_of
 from slope._tensor.tensor import INDEXED, Tensor
@@ -53,8 +54,20 @@ def repoint(op: str, tensor: Tensor, value: Value) -> None:
 
 def converted(entry: Any, dtype: DType | None) -> Value:
     """An entry of a state dict as a value of `dtype`, sharing its memory if it can."""
-    read = getattr(entry, "read", None)  # `slope.load` passes entries that are still on disk
-    return copy(value_of("load_state_dict", read() if read else entry, dtype))
+    if hasattr(entry, "read"):  # `slope.load` passes entries that are still on disk
+        entry = entry.read()
+    elif hasattr(entry, "__dlpack__"):  # PyTorch's bfloat16 cannot pass through NumPy
+        entry = from_dlpack(entry)
+    return copy(value_of("load_state_dict", entry, dtype))
+
+
+def require_mapping(owner: object, given: Any) -> None:
+    """Raise unless it can be a state dict."""
+    if not isinstance(given, Mapping):
+        raise TypeError(
+            f"{type(owner).__name__}.load_state_dict: expected a dict of tensors, but got "
+            f"{type(given).__name__}. To read a file, use slope.load(path)."
+        )
 
 
 def compare(
@@ -66,11 +79,6 @@ def compare(
 ) -> IncompatibleKeys:
     """Raise an error that lists every mismatch. Of the keys in a tie, one is enough."""
     what = f"{type(owner).__name__}.load_state_dict"
-    if not isinstance(given, Mapping):
-        raise TypeError(
-            f"{what}: expected a dict of tensors, but got {type(given).__name__}. To read a file, "
-            "use slope.load(path)."
-        )
     covered = {key for keys in ties if any(key in given for key in keys) for key in keys}
     missing = [key for key in wanted if key not in given and key not in covered]
     unexpected = [key for key in given if key not in wanted]

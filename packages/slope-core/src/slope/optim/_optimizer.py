@@ -12,7 +12,14 @@ from slope._tensor.operands import value_of, wrap
 from slope._tensor.tensor import Tensor
 from slope._transforms.state import trained
 from slope.errors import ShapeError, TreeError
-from slope.nn._state_dict import IncompatibleKeys, compare, converted, dotted, joined
+from slope.nn._state_dict import (
+    IncompatibleKeys,
+    compare,
+    converted,
+    dotted,
+    joined,
+    require_mapping,
+)
 
 Schedule: TypeAlias = Callable[[Any], Any]
 Decay: TypeAlias = float | Callable[[str, Tensor], float]
@@ -153,6 +160,7 @@ class Optimizer:
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> IncompatibleKeys:
         """Replace the state in place, or raise an error that lists the keys that do not fit."""
+        require_mapping(self, state_dict)
         wanted = self.state_dict()
         passed_over = compare(self, wanted, state_dict, strict=True)
         loaded = {key: wrap(converted(state_dict[key], like.dtype)) for key, like in wanted.items()}

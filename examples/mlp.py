@@ -12,6 +12,7 @@ import math
 import statistics
 import time
 
+import cli
 import idx
 import numpy as np
 from tqdm import tqdm
@@ -73,37 +74,17 @@ def train(data: tuple[np.ndarray, ...], epochs: int | None, batch: int) -> None:
             times.append(time.perf_counter() - start)
             bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
     print(f"Test accuracy: {accuracy(model, test_x, test_y):.2%}")
-    print(
-        f"Step time: {1e3 * statistics.median(times):.2f} ms (the first, which compiles: {times[0]:.2f} s)"
-    )
+    typical = 1e3 * statistics.median(times)
+    print(f"Step time: {typical:.2f} ms (the first, which compiles: {times[0]:.2f} s)")
 
 
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError(f"must be at least 1, not {text}")
-    return int(text)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--data", metavar="DIR", help="a folder with four IDX files, gzipped or not"
-    )
-    parser.add_argument(
-        "--backend", choices=slope.backends(), help="default: the fastest installed"
-    )
-    parser.add_argument("--epochs", type=positive)
-    parser.add_argument("--batch-size", type=positive, default=128)
-    parser.add_argument("--seed", type=int, default=0)
-    args = parser.parse_args()
-    try:
-        data = idx.load(args.data) if args.data else digits()
-    except (OSError, ValueError) as error:
-        parser.exit(1, f"error: {error}\n")
-    slope.set_backend(args.backend)
-    slope.manual_seed(args.seed)
-    train(data, args.epochs, args.batch_size)
+def main(args: argparse.Namespace) -> None:
+    train(idx.load(args.data) if args.data else digits(), args.epochs, args.batch_size)
 
 
 if __name__ == "__main__":
-    main()
+    options = cli.parser(__doc__)
+    options.add_argument("--data", metavar="DIR", help="a folder of four IDX files, gzipped or not")
+    options.add_argument("--epochs", type=cli.positive)
+    options.add_argument("--batch-size", type=cli.positive, default=128)
+    cli.run(options, main)

@@ -1,4 +1,4 @@
-"""Every primitive's value against torch, its derivatives against differences, vmap against a loop."""
+"""Each primitive's value against torch, derivatives against differences, and vmap against loops."""
 
 import itertools
 
@@ -171,7 +171,7 @@ TABLE = [
 
 def test_the_table_has_every_primitive():
     public = {item for item in vars(p).values() if isinstance(item, Primitive)}
-    # test_control.py and test_random_ops check these against Python loops and distributions.
+    # Other files check these against Python loops and distributions.
     elsewhere = {p.cond, p.scan, p.while_loop, p.check, p.random_bits}
     assert public - {case.values[0] for case in TABLE} == elsewhere
 

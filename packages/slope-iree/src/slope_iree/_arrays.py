@@ -56,7 +56,8 @@ def array_op(b: Builder, equation: Equation, x: Operand, *rest: Operand) -> Oper
             f"stablehlo.constant dense<{spelled(identity[primitive], x.dtype)}> :", (), x.dtype
         )
         text = (
-            f"stablehlo.reduce({x.name} init: {init.name}) applies stablehlo.{_REDUCERS[primitive]} "
+            f"stablehlo.reduce({x.name} init: {init.name}) "
+            f"applies stablehlo.{_REDUCERS[primitive]} "
             f"across dimensions = {listed(params['axes'])} : ({x.type}, {init.type}) ->"
         )
     return b.tensor(text, out.shape, out.dtype)

@@ -135,7 +135,7 @@ def copy_of(value: Value) -> Storage:
 
 
 def storage_of(value: Value) -> Storage:
-    """The storage of a value that is not in an IREE buffer yet. The value keeps it for next time."""
+    """Move a value into an IREE buffer, where it stays for the next call."""
     if not isinstance(value, Buffer):
         return copy_of(value)
     array = as_array(value)

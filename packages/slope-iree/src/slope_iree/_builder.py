@@ -39,10 +39,13 @@ def spelled(number: Any, dtype: slope.DType) -> str:
     if dtype.kind != "f":
         return str(int(number))
     if math.isfinite(number):
-        text = np.format_float_scientific(
-            np.array(number, numpy_dtype(dtype))[()] if dtype.bits == 32 else number, trim="0"
+        # MLIR reads a float64, so the short form is good only if it rounds to the same number.
+        short = f"{number:.8e}"
+        return (
+            short
+            if float(np.array(float(short), numpy_dtype(dtype))) == number
+            else f"{number:.17e}"
         )
-        return text if np.array(float(text), numpy_dtype(dtype)) == number else f"{number:.17e}"
     return f"0x{int(np.array(number, numpy_dtype(dtype)).view(f'u{dtype.itemsize}')):X}"
 
 

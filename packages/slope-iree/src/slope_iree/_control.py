@@ -67,7 +67,8 @@ def scan(
 
     def row(x: Operand) -> str:
         rest = x.shape[1:]
-        return f"{x.name}{listed([at, *[0] * len(rest)])} {b.mixed([1, *rest])} {listed([1] * len(x.shape))}"
+        offsets, sizes = listed([at, *[0] * len(rest)]), b.mixed([1, *rest])
+        return f"{x.name}{offsets} {sizes} {listed([1] * len(x.shape))}"
 
     rows = [
         b.tensor(f"tensor.extract_slice {row(x)} : {x.type} to", x.shape[1:], x.dtype) for x in xs

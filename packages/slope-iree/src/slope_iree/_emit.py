@@ -105,9 +105,8 @@ class _Body:
         consts, init, xs = map(self._operands, p.sections(equation.inputs, params))
         # A carry that each step scatters into, and passes on, is copied once and then writable.
         roots, carry = _roots(body), p.sections(body.inputs, params)[1]
-        writable = {
-            old for old, new in zip(carry, body.outputs, strict=False) if roots.get(new) is old
-        }
+        passed_on = zip(carry, body.outputs, strict=False)
+        writable = {old for old, new in passed_on if new in roots and roots[new] is old}
         pairs = zip(init, filled(carry), strict=True)
         init = [hidden(b, x) if var in writable else x for x, var in pairs]
 

@@ -50,7 +50,7 @@ class Scope:
         self._operands.update(zip(variables, operands, strict=True))
 
     def define_view(self, equation: Equation) -> None:
-        """Record a `broadcast`, an `iota` or a `size_of`. It takes no memory until one is needed."""
+        """Record a `broadcast`, an `iota` or a `size_of`. It takes no memory yet."""
         (out,) = equation.outputs
         if equation.primitive is p.broadcast:
             source, axes = self._view(equation.inputs[0])

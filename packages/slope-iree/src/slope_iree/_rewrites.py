@@ -20,7 +20,7 @@ from slope.backend import (
 
 
 def _signed_extreme(primitive: Primitive, args: Values, params: Params) -> Any:
-    """StableHLO's `maximum` on signless integers is signed, so flip the top bit of unsigned ones."""
+    """StableHLO's `maximum` on signless integers is signed, so flip unsigned ones' top bit."""
     (x,), dtype = args, args[0].dtype
     if dtype.kind != "u":
         return None

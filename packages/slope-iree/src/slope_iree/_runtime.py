@@ -39,7 +39,7 @@ def _concrete(size: Extent, sizes: Mapping[str, int]) -> Any:
 
 
 class Module:
-    """An `Executable`. Calls from several threads run side by side, each in a context of its own."""
+    """An `Executable`. Calls from several threads run side by side, each in its own context."""
 
     def __init__(self, bytecode: bytes, program: Program, donations: Mapping[int, int]) -> None:
         self._bytecode, self._symbols, self._work = bytecode, program.symbols, _work(program)

@@ -15,9 +15,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 # fmt: off
 __all__ = [
-    "argsort", "bitcast", "broadcast", "cast", "check", "concatenate", "cumprod", "cumsum", "divide", "dot_general",
-    "erf", "fold", "gather", "iota", "logaddexp", "pad", "power", "random_bits", "reduce_prod",
-    "reduce_sum", "relu", "scatter", "select", "sigmoid", "sign", "strided_slice", "unfold",
+    "argsort", "bitcast", "broadcast", "cast", "check", "concatenate", "cumprod", "cumsum",
+    "divide", "dot_general", "erf", "fold", "gather", "iota", "logaddexp", "pad", "power",
+    "random_bits", "reduce_prod", "reduce_sum", "relu", "scatter", "select", "sigmoid", "sign",
+    "strided_slice", "unfold",
 ]
 # fmt: on
 
@@ -304,7 +305,7 @@ def _for_blas(x: Array) -> Array:
 
 def unfold(x: Array, axis: int, size: int, step: int, dilation: int) -> Array:
     """A view of the windows along `axis`, with each window's elements along a new first axis."""
-    windows = sliding_window_view(x, (size - 1) * dilation + 1, axis)
+    windows: Array = sliding_window_view(x, (size - 1) * dilation + 1, axis)
     return np.moveaxis(
         windows[(*[slice(None)] * axis, slice(None, None, step), ..., slice(None, None, dilation))],
         -1,

@@ -53,7 +53,7 @@ def prepare(program: Program, backend: Backend, donated: Collection[int] = ()) -
 
     program = tidy(rewrite(program, lower))
     computed = list(dict.fromkeys(_computed(program).values()))
-    donations = {}
+    donations: dict[int, int] = {}
     for position, output in pairs.items():
         atom = program.outputs[output]
         if atom in computed and computed.index(atom) not in donations.values():

@@ -121,7 +121,7 @@ class Primitive:
                 raise self.unsupported(host.name)
             return self.decompose(*args, **params)
         if self.multiple:
-            return [Buffer(*each, part) for each, part in zip(spec, storage, strict=True)]
+            return [Buffer(s[0], s[1], part) for s, part in zip(spec, storage, strict=True)]
         out = Buffer(spec[0], spec[1], storage)
         if state.watch is not None:
             state.watch(self, args, out)

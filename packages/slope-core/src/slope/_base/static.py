@@ -33,7 +33,7 @@ class Static:
 
 def static_key(value: Any) -> Hashable:
     """A snapshot of `value` that is equal only for values that no program could tell apart."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in _PLAIN:
         return kind, value
     if isinstance(value, tuple | list):

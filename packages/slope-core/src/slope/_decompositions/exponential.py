@@ -42,7 +42,7 @@ _ERF_NEAR = series(
 
 
 def _parts(constant: Fraction, x: Value) -> tuple[float, float]:
-    """A constant below 1 as a short float, whose product with an exponent is exact, and the rest."""
+    """A constant below 1 as a short float, whose product with an exponent is exact, and a rest."""
     scale = 2 ** pick(x, 14, 40)
     head = Fraction(round(constant * scale), scale)
     return float(head), float(constant - head)

@@ -120,7 +120,7 @@ def fit(fn: Callable[[Fraction], Any], low: float, high: float, terms: int) -> l
         for i in reversed(range(order, terms)):
             step = points[i] - points[i - order]
             differences[i] = (differences[i] - differences[i - 1]) / step
-    result: list[Fraction] = []
+    result: list[Any] = []
     for point, difference in zip(reversed(points), reversed(differences), strict=True):
         result = [a - point * b for a, b in zip([difference, *result], [*result, 0], strict=True)]
     return [float(coefficient) for coefficient in result]

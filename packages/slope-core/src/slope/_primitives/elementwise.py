@@ -265,7 +265,7 @@ ANY, NUMBERS, REALS = "buifc", "uifc", "uif"
 
 cast = Cast("cast", ANY)
 bitcast = Bitcast("bitcast", REALS)
-select = Select(
+select: Select = Select(
     "select",
     ANY,
     None,
@@ -306,7 +306,7 @@ relu = Elementwise(
     "relu", REALS, lambda t, y, x: select(y <= 0, 0, t), decompose=lambda x: maximum(x, 0)
 )
 absolute = Elementwise("abs", NUMBERS, lambda t, _, x: t * sign(x), result=dtypes.real_part)
-sign = _function("sign", "arithmetic", kinds=NUMBERS)
+sign: Elementwise = _function("sign", "arithmetic", kinds=NUMBERS)
 floor, ceil = Elementwise("floor", "f"), Elementwise("ceil", "f")
 round_even = Elementwise("round", "fc")
 trunc = Elementwise("trunc", "f", decompose=lambda x: select(x < 0, ceil(x), floor(x)))
@@ -339,14 +339,14 @@ erf = _function(
 )
 
 sinh = _function("sinh", "hyperbolic", lambda t, y, x: t * cosh(x))
-cosh = _function("cosh", "hyperbolic", lambda t, y, x: t * sinh(x))
+cosh: Elementwise = _function("cosh", "hyperbolic", lambda t, y, x: t * sinh(x))
 tanh = _function("tanh", "hyperbolic", lambda t, y, x: t * (1 - y * y))
 asinh = _function("asinh", "hyperbolic", lambda t, y, x: t / hypot(x, 1))
 acosh = _function("acosh", "hyperbolic", lambda t, y, x: t / (sqrt(x - 1) * sqrt(x + 1)))
 atanh = _function("atanh", "hyperbolic", lambda t, y, x: t / ((1 - x) * (1 + x)))
 
 sin = _function("sin", "trigonometric", lambda t, y, x: t * cos(x))
-cos = _function("cos", "trigonometric", lambda t, y, x: -(t * sin(x)))
+cos: Elementwise = _function("cos", "trigonometric", lambda t, y, x: -(t * sin(x)))
 tan = _function("tan", "trigonometric", lambda t, y, x: t * (1 + y * y))
 asin = _function("asin", "trigonometric", lambda t, y, x: t / sqrt((1 - x) * (1 + x)))
 acos = _function("acos", "trigonometric", lambda t, y, x: -(t / sqrt((1 - x) * (1 + x))))

@@ -170,7 +170,8 @@ class Pad(Linear):
     """The inverse of `slice`: places `x` in an array of `shape` that holds `fill` elsewhere."""
 
     def infer(self, x: Value, *, starts: Shape, shape: Shape, steps: Axes, fill: Any) -> Any:
-        strided_slice.infer(TensorSpec(shape, x.dtype), starts=starts, shape=x.shape, steps=steps)
+        whole: Any = TensorSpec(shape, x.dtype)
+        strided_slice.infer(whole, starts=starts, shape=x.shape, steps=steps)
         return shape, x.dtype
 
     def jvp(self, args: Values, tangents: Tangents, params: Params) -> tuple[Any, Any]:
@@ -181,7 +182,7 @@ class Pad(Linear):
         return strided_slice(ct, starts=starts, shape=x.shape, steps=steps)
 
     def for_batch(self, size: Extent, *, fill: Any, **window: Any) -> Params:
-        return {**Slice.for_batch(self, size, **window), "fill": fill}  # type: ignore[arg-type]
+        return {**strided_slice.for_batch(size, **window), "fill": fill}
 
     def simplify(self, args: Values, params: Params) -> Any:
         return args[0] if args[0].shape == params["shape"] else None
@@ -214,7 +215,7 @@ class Concatenate(Primitive):
             check_same_dtype(self, first, x)
             if x.ndim != first.ndim or replaced(x.shape, axis, 0) != replaced(first.shape, axis, 0):
                 raise ShapeError(
-                    f"cat: the shapes {first.shape} and {x.shape} must agree in every dim but {axis}."
+                    f"cat: the shapes {first.shape} and {x.shape} may differ only in dim {axis}."
                 )
             size += x.shape[axis]
         return replaced(first.shape, axis, size), first.dtype

@@ -42,7 +42,7 @@ def _slices(r: random.Random, x: Tensor) -> Any:
     return tuple(r.choice(options) for _ in x.shape[: r.randint(1, 2)])
 
 
-def _rows(x: Tensor, y: Tensor) -> Tensor:
+def _rows(x: Tensor, y: Tensor) -> Any:
     return (y.flatten()[:5] * 4).long() % x.shape[0]
 
 

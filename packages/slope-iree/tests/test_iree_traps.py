@@ -77,6 +77,24 @@ def test_values_that_iree_gets_wrong():
     assert_close(jit(compute)(x, bases, powers, tenths, ties, empty), expected, 2e-5, 0)
 
 
+def test_results_that_only_iree_finds_equal_and_pads_that_it_would_merge():
+    def compute(x, y, z):
+        pairs = [
+            x // y,
+            x % y,
+            x.div(y, rounding_mode="trunc"),
+            x.fmod(y),
+            x > y,
+            (x > y).to("int8"),
+        ]
+        return pairs, slope.value_and_grad(lambda z: z.cumprod(0).sum())(z)
+
+    x, y = np.uint32([9, 200, 7]), np.uint32([4, 7, 0])
+    pairs, (value, gradient) = jit(compute)(x, y, np.float64([4, 0, 5]))
+    assert [part.tolist() for part in pairs] == [[2, 28, 0], [1, 4, 0]] * 2 + [[1, 1, 1]] * 2
+    assert (value.item(), gradient.tolist()) == (4, [1, 24, 0])
+
+
 def test_arrays_at_any_alignment_and_results_that_outlive_everything():
     script = """
 import numpy as np, slope

@@ -68,7 +68,7 @@ def _window(b: Builder, equation: Equation, x: Operand, out: Var) -> Operand:
     sizes = b.mixed(x.shape if pads else out.shape)
     window = f"{b.mixed(params['starts'])} {sizes} {listed(params['steps'])} : {x.type}"
     if pads:
-        target = b.full(out.shape, params["fill"], out.dtype)
+        target = b.full(out.shape, params["fill"], out.dtype, shared=False)
         text = f"tensor.insert_slice {x.name} into {target.name}{window} into"
     else:
         text = f"tensor.extract_slice {x.name}{window} to"

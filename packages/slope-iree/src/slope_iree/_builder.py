@@ -88,6 +88,7 @@ class Builder:
         self.symbols: dict[str, str] = {}  # the index value of each symbolic size
         self._depth = 1
         self._counter = itertools.count()
+        self.write(f"%unknown = util.optimization_barrier {self.constant(-1, slope.int32)} : i32")
 
     def fresh(self) -> str:
         """A new SSA name."""
@@ -150,6 +151,13 @@ class Builder:
         """A scalar constant."""
         return self.let(f"arith.constant {spelled(number, dtype)} : {element(dtype)}")
 
+    def opaque(self, scalar: str, dtype: slope.DType) -> str:
+        """The same scalar, by way of a choice that IREE can neither fold nor merge with another."""
+        unique = self.constant(next(self._counter), slope.int32)
+        always = self.let(f"arith.cmpi ne, %unknown, {unique} : i32")
+        other = self.constant(37, dtype)  # never chosen, and unlikely to equal the scalar
+        return self.let(f"arith.select {always}, {scalar}, {other} : {element(dtype)}")
+
     def index(self, size: Extent) -> str:
         """A size as a value of type `index`."""
         if not isinstance(size, Size):
@@ -175,9 +183,10 @@ class Builder:
         """An array whose contents are yet to be written."""
         return self.tensor(f"tensor.empty({self.dynamic(shape)}) :", shape, dtype)
 
-    def full(self, shape: Shape, number: Any, dtype: slope.DType) -> Operand:
-        """One number, repeated."""
+    def full(self, shape: Shape, number: Any, dtype: slope.DType, shared: bool = True) -> Operand:
+        """One number, repeated. If it will be written into, it must not be `shared`."""
         scalar, target = self.constant(number, dtype), self.empty(shape, dtype)
+        scalar = scalar if shared else self.opaque(scalar, dtype)
         return self.tensor(
             f"linalg.fill ins({scalar} : {element(dtype)}) outs({target}) ->", shape, dtype
         )

@@ -55,7 +55,7 @@ def scan(
 ) -> list[Operand]:
     """Write a `scan`. Its counter lives on the host, so no step waits to read a flag back."""
     head, body, end, count, n = b.label(), b.label(), b.label(), b.fresh(), len(init)
-    init = init + [b.full(var.shape, 0, var.dtype) for var in stacks]
+    init = init + [b.full(var.shape, 0, var.dtype, shared=False) for var in stacks]
     _jump(b, head, init, b.index(0))
     carry = b.block(head, init, f"{count}: index")
     more = b.let(f"arith.cmpi slt, {count}, {b.index(params['length'])} : index")

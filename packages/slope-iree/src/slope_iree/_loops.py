@@ -30,10 +30,9 @@ def clamped(b: Builder, index: str, size: Extent) -> str:
 
 
 def hidden(b: Builder, x: Operand) -> Operand:
-    """A copy, by way of a choice that IREE cannot see through and so cannot remove."""
-    flag = b.let(f"util.optimization_barrier {b.constant(True, slope.bool)} : i8")
+    """A copy that IREE cannot remove."""
     with b.generic(x.shape, [(x, range(len(x.shape)))], [x]) as (elements, results, yielded):
-        yielded.append(Scalars(b, x.dtype).apply(p.select, flag, *elements, b.constant(0, x.dtype)))
+        yielded.append(b.opaque(elements[0], x.dtype))
     return results[0]
 
 
@@ -94,7 +93,11 @@ class Scope:
                         if table
                         else scalar_op(b, equation, args)
                     )
-                yielded += [scalars[var] for var in loop.outputs]
+                # If IREE finds two results of a kernel equal, it gives the first result for both.
+                kinds = [element(var.dtype) for var in loop.outputs]
+                for i, var in enumerate(loop.outputs):
+                    repeats = kinds[i] in kinds[:i]
+                    yielded.append(b.opaque(scalars[var], var.dtype) if repeats else scalars[var])
             return outs
 
         if not alone:

@@ -57,6 +57,12 @@ class Module:
         large = _concrete(self._work, sizes) > _WORTH_THREADS * _MULTIPLY_ADDS_PER_OPERATION
         return "local-task" if large else "local-sync"
 
+    def _context(self, driver: str) -> tuple[Any, Any]:
+        try:
+            return self._idle[driver].pop()
+        except IndexError:
+            return self._load(driver)
+
     def _load(self, driver: str) -> tuple[Any, Any]:
         device = config(driver)
         with self._lock:
@@ -92,9 +98,14 @@ class Module:
             return results
         driver = self.driver(sizes)
         try:
-            context, function = self._idle[driver].pop()
-        except IndexError:
-            context, function = self._load(driver)
-        context.invoke(function, refs, rt.VmVariantList(len(results)))
+            context, function = self._context(driver)
+            context.invoke(function, refs, rt.VmVariantList(len(results)))
+        except RuntimeError as error:
+            if "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            raise MemoryError(
+                "iree: there is not enough memory for this program's intermediate values. Use "
+                "smaller inputs, or slope.checkpoint for a gradient."
+            ) from error
         self._idle[driver].append((context, function))
         return results

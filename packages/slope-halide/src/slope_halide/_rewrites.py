@@ -8,7 +8,7 @@ from typing import Any, cast
 import slope
 from slope import primitives as p
 from slope.backend import Params, Primitive, Value, Values
-from slope_halide._partition.access import REDUCTIONS
+from slope_halide._partition.access import REDUCTIONS, SHORTEST_RUN
 
 Ints = tuple[int, ...]
 
@@ -17,6 +17,7 @@ _COMBINE[p.reduce_min] = p.minimum
 _LARGE = 1 << 16  # elements; a reduction of fewer is not worth sharing between threads
 _LONGEST_ROW = 1 << 14  # terms that one set of vector accumulators adds accurately
 _LONGEST_COLUMN = 512  # likewise for a single accumulator
+_WIDE = 256  # columns of a product, which then takes several tasks to cover a row
 _FEWEST_PRODUCTS = 1 << 11  # below this, packing the operands costs more than it saves
 
 
@@ -79,7 +80,8 @@ def thin_products(primitive: Primitive, args: Values, params: Params) -> Any:
     rows, columns = (math.prod(_shape(x)[i] for i in free[n]) for n, x in enumerate(args))
     depth = math.prod(_shape(a)[axis] for axis in contract[0])
     if min(rows, columns, depth) > 1 and rows * columns * depth >= _FEWEST_PRODUCTS:
-        return _split_depth(a, b, contract, batch, rows * columns)
+        split = _split_depth(a, b, contract, batch, rows * columns)
+        return split if split is not None or columns < _WIDE else _rows_first(a, b, free, params)
     # Name the axes, and order them as the larger operand has them, so that it is read in order.
     names: list[dict[int, tuple[str, int]]] = [
         {axis: (kind, i) for kind in params for i, axis in enumerate(params[kind][side])}
@@ -101,6 +103,17 @@ def thin_products(primitive: Primitive, args: Values, params: Params) -> Any:
     summed = tuple(i for i, name in enumerate(order) if name[0] == "contract")
     kept = [name for name in order if name[0] != "contract"]
     return p.permuted(p.reduce_sum(left * right, axes=summed), list(map(kept.index, sorted(kept))))
+
+
+def _rows_first(a: Value, b: Value, free: list[list[int]], params: Params) -> Value | None:
+    """If neither operand is adjacent along its depth, transpose one once rather than per task."""
+    if a.ndim - 1 not in free[0] or b.ndim - 1 not in free[1]:
+        return None
+    (contract, other), (batch, paired) = params["contract"], params["batch"]
+    moved = p.permuted(a, (*batch, *free[0], *contract))
+    (stored,) = p.barrier.bind([moved], {})
+    last = _span(a.ndim - len(contract), len(contract))
+    return p.dot_general(stored, b, contract=(last, other), batch=(_span(0, len(batch)), paired))
 
 
 def _split_depth(a: Value, b: Value, contract: Any, batch: Any, outputs: int) -> Value | None:
@@ -149,6 +162,25 @@ def _windows(x: Value, kernel: Ints, geometry: Params) -> Value:
     return p.permuted(x, (*_span(n, 3), *range(n), *_span(n + 3, n)))
 
 
+def _flat_windows(x: Value, kernel: Ints, geometry: Params) -> Value:
+    """`_windows` for unit strides, with some spare positions past the end of each row.
+
+    All of an image's positions are then adjacent in memory, however short its rows are.
+    """
+    n, groups, gaps = len(kernel), geometry["groups"], geometry["dilation"]
+    (before, after), *others = geometry["padding"]
+    x = p.padded(x, [(before, after + 1), *others])  # only spare positions read the extra row
+    images, channels, first, *rest = _shape(x)
+    positions = (first - 1 - (kernel[0] - 1) * gaps[0], *rest)
+    x = p.reshaped(x, (images, groups, channels // groups, first * math.prod(rest)))
+    for i in reversed(range(n)):
+        gap = gaps[i] * math.prod(rest[i:])
+        x = p.unfold(x, axis=x.ndim - 1, size=kernel[i], step=1, dilation=gap)
+    x = p.narrow(x, x.ndim - 1, 0, math.prod(positions))
+    x = p.permuted(x, (*_span(n, 3), *range(n), n + 3))
+    return p.reshaped(x, (*x.shape[:-1], *positions))
+
+
 def convolutions(primitive: Primitive, args: Values, params: Params) -> Any:
     """A convolution is a product for each image. Its windows are packed but never stored."""
     if primitive not in (p.conv, p.conv_input, p.conv_weight):
@@ -159,9 +191,11 @@ def convolutions(primitive: Primitive, args: Values, params: Params) -> Any:
         grouped = p.reshaped(b, (groups, b.shape[0] // groups, *b.shape[1:]))
         weights = p.restore(grouped, (a.shape[0], *grouped.shape), (0,))
         contract = _span(3, n + 1), _span(2, n + 1)
-        windows = _windows(a, _shape(b)[2:], params)
+        ragged = n > 1 and set(params["stride"]) == {1} and shape[-1] % SHORTEST_RUN
+        windows = (_flat_windows if ragged else _windows)(a, _shape(b)[2:], params)
         out = p.dot_general(weights, windows, contract=contract, batch=((0, 1), (0, 1)))
-        return p.reshaped(out, shape)
+        out = p.reshaped(out, (*shape[:2], *out.shape[3:]))
+        return p.strided_slice(out, starts=(0,) * out.ndim, shape=shape, steps=(1,) * out.ndim)
     if primitive is p.conv_weight:
         outputs = p.reshaped(b, (b.shape[0], groups, b.shape[1] // groups, *b.shape[2:]))
         windows = _windows(a, params["size"], params)
@@ -189,4 +223,5 @@ def convolutions(primitive: Primitive, args: Values, params: Params) -> Any:
     reach = [(size - 1) * gap for size, gap in zip(a.shape[2:], params["dilation"], strict=True)]
     padding = tuple((r - lo, r - hi) for r, (lo, hi) in zip(reach, params["padding"], strict=True))
     geometry = {key: params[key] for key in ("stride", "dilation", "groups")}
-    return p.conv(b, p.flip(weights, axes=_span(2, n)), padding=padding, **geometry)
+    (reversed_once,) = p.barrier.bind([p.flip(weights, axes=_span(2, n))], {})
+    return p.conv(b, reversed_once, padding=padding, **geometry)

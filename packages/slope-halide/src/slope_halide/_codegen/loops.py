@@ -52,6 +52,7 @@ class Kernel:
         self.huge = huge
         self.start, self.count = hl.Param(hl.Int(64), "start"), hl.Param(hl.Int(32), "count")
         self.inputs: list[Array] = []
+        self.tiles: list[tuple[Func, Func]] = []
         self.out: Func = None
         self.autoscheduler: str | None = None
 
@@ -61,6 +62,12 @@ class Kernel:
 
     def scope(self, *variables: Any) -> Scope:
         return Scope(hl.u32(self.start >> 63), *variables)
+
+    def transposed(self, scope: Scope, load: Expr) -> Expr:
+        """A load that `schedule_map` makes along another dimension, and then shuffles."""
+        loaded = scope.define("loaded", load)
+        self.tiles.append((loaded, scope.define("turned", expression(loaded[scope.variables]))))
+        return expression(self.tiles[-1][1][scope.variables])
 
     def output(
         self, out: Func, dtypes: Sequence[str], extents: Sequence[int], strides: Sequence[int]
@@ -86,9 +93,10 @@ class Kernel:
 
 
 def schedule_map(
-    out: Func, dimension: int, width: int, tile: tuple[int, int] | None, edges: bool
+    kernel: Kernel, dimension: int, width: int, tile: tuple[int, int] | None, edges: bool
 ) -> None:
     """The last vector of a row overlaps the one before, so the body is compiled only once."""
+    out = kernel.out
     variables, lane = out.args(), hl.Var("lane")
     x, inside = variables[dimension], variables[:dimension]
     out.never_partition_all()
@@ -99,6 +107,9 @@ def schedule_map(
     if tile:
         y, run = variables[tile[0]], hl.Var("run")
         out.split(y, y, run, tile[1], _SHIFT).reorder(run, *variables[: tile[0]], y)
+        for loaded, turned in kernel.tiles:
+            turned.compute_at(out, x).split(y, y, run, width).vectorize(x).unroll(run)
+            loaded.compute_at(turned, y).vectorize(y).unroll(x)
     if edges:
         out.partition(x, hl.Partition.Auto)
 
@@ -211,7 +222,9 @@ class Product:
         # Tiles that overhang an edge repeat the last row or column, and that part is never read.
         self._columns, self._rows = hl.Func("columns"), hl.Func("rows")
         deep = below(k, length, t.depth)
-        self._columns[lane, k, x, b] = right[deep, below(x * width + lane, breadth, width), b]
+        self._loaded = hl.Func("loaded")
+        self._loaded[lane, k, x, b] = right[deep, below(x * width + lane, breadth, width), b]
+        self._columns[lane, k, x, b] = self._loaded[lane, k, x, b]
         row = hl.min(y, height - 1) if height % t.rows else y
         self._rows[k, y, b] = left[k if t.row_order == "direct" else deep, row, b]
 
@@ -278,10 +291,13 @@ class Product:
         else:
             columns.split(lane, lane, xi, t.lanes).reorder(xi, k, lane, x).vectorize(xi)
             columns.never_partition_all()
+        if t.column_order == "depth":  # load squares along the depth, and shuffle them
+            columns.split(k, k, yi, t.lanes, _SHIFT).unroll(yi)
+            self._loaded.compute_at(columns, k).vectorize(k).unroll(lane)
         if t.row_order != "direct":
             rows = self._rows.compute_at(total, y).store_in(hl.MemoryType.Stack)
             rows.bound_storage(k, t.depth)
             if t.row_order == "free":
                 rows.reorder_storage(y, k).reorder(y, k).vectorize(y)
-            else:
+            elif t.row_order == "depth":
                 rows.vectorize(k, tiling.power_of_two(min(t.lanes, t.depth)), _GUARD)

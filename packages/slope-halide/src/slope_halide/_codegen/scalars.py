@@ -74,17 +74,28 @@ def magnitude(x: Expr) -> Expr:
     return as_float(bits(x) & _unsigned(x.type().bits(), (1 << x.type().bits() - 1) - 1))
 
 
+def is_nan(x: Expr) -> Expr:
+    """Halide's own takes time in proportion to the paths through `x`, which can be billions."""
+    return hl.logical_not(x == x)
+
+
 def at_most(a: Expr, b: Expr) -> Expr:
     """`a <= b`, which Halide would turn into `not b < a` and so make true for NaN."""
     return (a < b) | (a == b)
 
 
+def _nan_if(condition: Expr, x: Expr) -> Expr:
+    """Setting every bit makes a NaN, and takes less time than a second select."""
+    width = x.type().bits()
+    return as_float(bits(x) | hl.select(condition, _unsigned(width, -1), _unsigned(width, 0)))
+
+
 def maximum(a: Expr, b: Expr) -> Expr:
-    return hl.select(hl.is_nan(b), b, hl.select(a < b, b, a))
+    return _nan_if(is_nan(b), hl.select(a < b, b, a))
 
 
 def minimum(a: Expr, b: Expr) -> Expr:
-    return hl.select(hl.is_nan(b), b, hl.select(b < a, b, a))
+    return _nan_if(is_nan(b), hl.select(b < a, b, a))
 
 
 def signed_abs(x: Expr) -> Expr:
@@ -116,10 +127,9 @@ def _saturated(x: Expr, dtype: str) -> Expr:
     width = _bits_of(dtype)
     low, end = (0, 2**width) if dtype[0] == "u" else (-(2 ** (width - 1)), 2 ** (width - 1))
     inside = hl.select((_like(x, low) < x) & (x < _like(x, end)), x, _like(x, 0))
-    kind = hl.Int(32) if end <= 2**31 else hl.Int(64) if end <= 2**63 else hl.UInt(64)
-    # Without the mask, Halide would merge the two casts into one that has no negative values.
-    whole = bits(hl.cast(kind, inside))
-    whole = hl.cast(hl.UInt(width), whole & _unsigned(kind.bits(), 2**width - 1))
+    # Halide would make a signed cast of this an unsigned one, so the sign goes separately.
+    whole = hl.cast(hl.UInt(width), magnitude(inside))
+    whole = hl.select(x < _like(x, 0), 0 - whole, whole)
     whole = hl.select(at_most(x, _like(x, low)), _unsigned(width, low), whole)
     return hl.select(at_most(_like(x, end), x), _unsigned(width, end - 1), whole)
 
@@ -178,14 +188,16 @@ class Scope:
     def exp(self, x: Expr) -> Expr:
         safe = hl.select(_f32(-105) < x, x, _f32(-105))
         safe = hl.select(safe < _f32(90), safe, _f32(90))
-        n = hl.round(safe * _f32(1 / math.log(2)))
+        # Adding this rounds to an integer, and leaves that integer plus 254 in the low bits.
+        shifter = 1.5 * 2**23 + 254
+        shifted = self._polynomial(safe, (shifter, 1 / math.log(2)))
+        n = shifted - _f32(shifter)
         r = (safe - n * _f32(_LN2_HEAD)) - n * _f32(_LN2_REST)
         near_one = self._polynomial(r, (1, 1, *_EXP_TAIL))
         # Scaling in two steps reaches both the subnormals and the largest floats.
-        power = bits(hl.i32(n)) + 254
-        half = power >> 1
+        power, half = bits(shifted), bits(shifted) >> 1
         scaled = as_float(bits(near_one) + ((half - 127) << 23)) * as_float((power - half) << 23)
-        return hl.select(hl.is_nan(x), x, scaled)
+        return _nan_if(is_nan(x), scaled)
 
     def log(self, x: Expr) -> Expr:
         subnormal = x < _f32(2.0**-126)
@@ -228,7 +240,7 @@ class Scope:
             return self._resized(as_float(x), 32)
         if target == "bfloat16":
             rounded = (bits(x) + 0x7FFF + (bits(x) >> 16 & 1)) >> 16
-            return hl.u16(hl.select(hl.is_nan(x), bits(x) >> 16 | 0x40, rounded))
+            return hl.u16(hl.select(is_nan(x), bits(x) >> 16 | 0x40, rounded))
         if target == "float16":
             return bits(self._resized(self._rounded_to_odd(x) if source == "float64" else x, 16))
         if target == "bool":

@@ -85,6 +85,7 @@ class _Writer:
         self.kernel, self._outer, self._most = kernel, kernel.loops[0], most
         self.lines: list[str] = []
         self.huge = False
+        self.transposed: list[Node] = []  # loads to make in square tiles
         self._names: dict[Node, str] = {}
         self._count = 0
         # An array whose reads all move with the outer loop is passed from its block's start.
@@ -152,6 +153,7 @@ class _Writer:
             if not node.heavy:
                 position = self.index(node.indices[0], self.shifts[node.detail] > 0)
                 heavy = f"{self._arrays[node.detail]}[{position}]"
+                heavy = f"k.transposed(at, {heavy})" if node in self.transposed else heavy
             return f"{heavy} != 0" if dtype == "bool" else heavy
         if node.op == "position":
             return f"hl.cast(stored_type({dtype!r}), {self.index(node.indices[0])})"
@@ -217,9 +219,9 @@ class _Writer:
         sizes = rows.extent, columns.extent, depth.extent
         self.lines.append(f"product = Product(left, right, {sizes}, {_arguments(chosen)})")
         self.output("product.at(i2, i1, i0)")
-        self.lines.append(
-            f"product.schedule(out, lanes={tiling.power_of_two(min(lanes, columns.extent))})"
-        )
+        finish = in_order(self.kernel.results.values(), into_heavy=False)
+        lanes = tiling.masked_width(finish, columns, columns.extent, lanes)
+        self.lines.append(f"product.schedule(out, {lanes=})")
 
     def update(self, width: int) -> None:
         kernel, destination = self.kernel, self.kernel.destination
@@ -263,8 +265,11 @@ def write(
         sizes = list(map(size_of, writer.shifts))
         writer.lines.append(f"k.leave_to({autoscheduler!r}, {extents}, {sizes})")
     elif isinstance(chosen, tiling.Map):
+        if chosen.tile and chosen.width == machine.lanes <= chosen.tile[1]:
+            across = kernel.loops[-1 - chosen.tile[0]]
+            writer.transposed = tiling.transposed(kernel.nodes, kernel.loops[-1], across)[:2]
         writer.output()
-        writer.lines.append(f"schedule_map(out, {_arguments(chosen)})")
+        writer.lines.append(f"schedule_map(k, {_arguments(chosen)})")
         outer = chosen.dimension == len(kernel.loops) - 1
         counts = (least, most) if outer else (kernel.loops[-1 - chosen.dimension].extent,)
         once = not chosen.tile and all(count % chosen.width == 0 for count in counts)

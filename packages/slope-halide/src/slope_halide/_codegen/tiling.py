@@ -74,9 +74,26 @@ def power_of_two(most: int) -> int:
     return 1 << most.bit_length() - 1
 
 
+def masked_width(nodes: Iterable[Node], loop: Loop, extent: int, lanes: int) -> int:
+    """The vector width for a loop whose last vector is masked. Halide cannot mask a reversed load."""
+    width = power_of_two(min(extent, lanes))
+    backwards = any(n.op == "load" and (stride(n.indices[0], loop) or 0) < 0 for n in nodes)
+    return 1 if backwards and extent % width else width
+
+
+def transposed(nodes: Iterable[Node], inner: Loop, outer: Loop) -> list[Node]:
+    """The loads that are adjacent along the outer loop and not the inner."""
+    return [n for n in _scattered(nodes, inner) if stride(n.indices[0], outer) == 1]
+
+
 def _scattered(nodes: Iterable[Node], loop: Loop) -> list[Node]:
     """The loads that a vector along the loop would make one element at a time."""
     return [n for n in nodes if n.op == "load" and stride(n.indices[0], loop) not in (0, 1, -1, 2)]
+
+
+def _has_masks(nodes: Iterable[Node]) -> bool:
+    """Whether it combines conditions, which LLVM does badly in more than one vector at a time."""
+    return any(n.op == "log" or (n.dtype.kind == "b" and n.op not in ("lt", "eq")) for n in nodes)
 
 
 def _map(kernel: Kernel, extents: list[int], machine: Machine) -> Map:
@@ -84,12 +101,11 @@ def _map(kernel: Kernel, extents: list[int], machine: Machine) -> Map:
     if small and len(loops) > 1 and extents[0] <= 4 and extents[1] >= lanes:
         return Map(1, lanes)
     extent, tile = extents[0], None
-    for load in _scattered(kernel.nodes, loops[0]):
-        for dimension, loop in enumerate(loops[1:], 1):
-            if stride(load.indices[0], loop) == 1 and extents[dimension] >= _CACHE_LINE:
-                tile = dimension, _CACHE_LINE
-    # Two vectors at a time overlap the latencies of a long chain of ops.
-    double = small and not tile and (extent % (2 * lanes) == 0 or extent >= 16 * lanes)
+    for dimension, loop in enumerate(loops[1:], 1):
+        if extents[dimension] >= lanes and transposed(kernel.nodes, loops[0], loop):
+            tile = dimension, power_of_two(min(extents[dimension], _CACHE_LINE))
+    double = small and not tile and not _has_masks(kernel.nodes)
+    double &= extent % (2 * lanes) == 0 or extent >= 16 * lanes
     atoms = (atom for node in kernel.nodes for index in node.indices for atom in index.atoms())
     edges = any(isinstance(atom, Clamp) and atom.inner.factor(loops[0]) for atom in atoms)
     width = min(extent, lanes * (2 if double and not edges else 1))
@@ -103,7 +119,7 @@ def _reduction(kernel: Kernel, extents: list[int], machine: Machine) -> Along | 
     along = (1 + lanes * len(_scattered(term, kernel.steps[-1]))) / min(length, lanes)
     across = (1 + lanes * len(_scattered(term, kernel.loops[-1]))) / min(extent, lanes)
     steps = math.prod(loop.extent for loop in kernel.steps)
-    most = _ACCUMULATORS * lanes if len(term) <= 16 else lanes
+    most = _ACCUMULATORS * lanes if len(term) <= 16 and not _has_masks(term) else lanes
     if length >= 4 and along + 2 / steps < across:
         width = min(most, power_of_two(length))
         return Along(width, min(width, lanes))
@@ -112,7 +128,8 @@ def _reduction(kernel: Kernel, extents: list[int], machine: Machine) -> Along | 
         return Across(width, width, length if steps * len(term) <= 8 * _SHORT else 1)
     # Long rows are read whole, a few at a time, which the prefetcher follows best.
     strip = -(-extent // -(-extent // _WIDEST_STRIP))
-    return Across(strip, lanes, next(n for n in (4, 3, 2, 1) if length % n == 0))
+    width = masked_width(term, kernel.loops[-1], strip, lanes)
+    return Across(strip, width, next(n for n in (4, 3, 2, 1) if length % n == 0))
 
 
 def schedule(kernel: Kernel, least: int, machine: Machine) -> Map | Along | Across | Update:
@@ -121,7 +138,7 @@ def schedule(kernel: Kernel, least: int, machine: Machine) -> Map | Along | Acro
     if kernel.combine is not None:
         inner = kernel.loops[-1]
         dense = kernel.destination.factor(inner) == stride(kernel.destination, inner) == 1
-        return Update(power_of_two(min(extents[0], machine.lanes)) if dense else 1)
+        return Update(masked_width(kernel.nodes, inner, extents[0], machine.lanes) if dense else 1)
     return (_reduction if kernel.heavy else _map)(kernel, extents, machine)
 
 
@@ -176,7 +193,8 @@ class Product(NamedTuple):
     task_rows: int
     task_columns: int
     depth: int
-    row_order: str  # "direct" if rows are read in place; else which is adjacent, "depth" or "free"
+    # Which axis is adjacent in memory: "depth", "free" or "neither". Rows may be read "direct".
+    row_order: str
     column_order: str
     parallel: bool
 
@@ -209,7 +227,7 @@ def product(kernel: Kernel, batch: int, threads: int, machine: Machine) -> Produ
         steps.extent,
         _DEEPEST_BYTES // itemsize,
     )
-    threads = threads if kernel.work >= 4 * _PARALLEL_WORK else 1
+    threads = threads if kernel.work >= 2 * _PARALLEL_WORK else 1
     passes = 1 if length <= deepest else -(-2 * length // deepest)
     passes = next((n for n in range(passes, 2 * passes) if length % n == 0), passes)
     depth = -(-length // passes)
@@ -220,11 +238,16 @@ def product(kernel: Kernel, batch: int, threads: int, machine: Machine) -> Produ
         (left, down), (right, across) = sides[::-1] if swapped else sides
         free, deep = _order(left, down, steps)
         plain = left.op == "load" and left.indices[0].factor(steps) == 1
-        row_order = "direct" if plain else "depth" if deep or not free else "free"
-        adjacent = _order(right, across, steps)[0]
+        row_order = "direct" if plain else "depth" if deep else "free" if free else "neither"
+        adjacent, turned = _order(right, across, steps)
+        turned &= depth >= lanes and length % depth == 0
+        column_order = "free" if adjacent else "depth" if turned else "neither"
         # Estimates in cycles for an element, on a core that does two vector multiply-adds a cycle.
         row_cost = 0.1 if plain else 0.3 if deep else 0.6 if free else 1.5
-        column_cost, result_cost = 0.4 if adjacent else 1.2, 1.2 if swapped else 0.3
+        column_cost, result_cost = (
+            0.4 if adjacent else 0.6 if turned else 1.2,
+            1.2 if swapped else 0.3,
+        )
         for rows, vectors in shapes:
             width = vectors * lanes
             step = max(rows * vectors, rows + vectors, 8) / 2 + 0.2 * vectors
@@ -238,6 +261,6 @@ def product(kernel: Kernel, batch: int, threads: int, machine: Machine) -> Produ
                     tasks = batch * -(-high // m) * -(-wide // n)
                     time *= -(-tasks // threads) + 0.1 * (threads > 1)
                     sizes = rows, vectors, lanes, m * rows, n * width, depth
-                    orders = row_order, "free" if adjacent else "depth"
+                    orders = row_order, column_order
                     options.append((time, Product(swapped, *sizes, *orders, threads > 1)))
     return min(options)[1]

@@ -63,7 +63,7 @@ def in_order(results: Iterable[Node], *, into_heavy: bool = True) -> list[Node]:
 
 
 def stride(index: Index, loop: Loop) -> int | None:
-    """How far an index mostly moves for a step of a loop, or None if that depends on data."""
+    """How far an index mostly moves for a step of a loop, or None if it jumps about."""
     step = 0
     for atom, k in index.terms:
         if isinstance(atom, Lookup):
@@ -75,6 +75,8 @@ def stride(index: Index, loop: Loop) -> int | None:
             if inner is None:
                 return None
             divisor = atom.divisor if isinstance(atom, Digit) else 1
+            if inner and isinstance(atom, Digit) and divisor * atom.extent % access.SHORTEST_RUN:
+                return None  # it wraps round in the middle of a vector
             step += k * (inner // divisor) if inner % divisor == 0 else 0
         elif atom == loop:
             step += k

@@ -92,9 +92,15 @@ class Executable:
         arena = pool.take(self._arena)
         addresses[0] = arena[0]
         slots = array("Q", addresses)
-        at = runtime.run(plan, slots.buffer_info()[0], 0)
-        while at != self._end:
-            at = runtime.run(plan, slots.buffer_info()[0], self._attend(at, addresses))
+        try:
+            at = runtime.run(plan, slots.buffer_info()[0], 0)
+            while at != self._end:
+                at = runtime.run(plan, slots.buffer_info()[0], self._attend(at, addresses))
+        except BaseException:
+            for arg in args:  # what is half overwritten must not pass for the old value
+                if type(arg) is Buffer and any(arg.storage is result for result in results):
+                    arg.storage = None
+            raise
         pool.give(self._arena, arena)
         return results
 

@@ -12,7 +12,7 @@ import numpy as np
 
 import slope
 from slope.backend import Buffer, Host, Params, Primitive, Value, Values, as_dtype
-from slope.errors import DTypeError, ShapeError
+from slope.errors import DTypeError, ShapeError, SlopeError
 from slope_numpy import _dlpack, kernels
 from slope_numpy._memory import aligned_empty, as_array, numpy_dtype
 from slope_numpy._table import FUNCTIONS, KERNELS
@@ -92,6 +92,8 @@ class NumpyHost(Host):
             raise DTypeError("tensor: a masked array would lose its mask. Pass its .filled(value).")
         try:
             source = np.asarray(data)
+        except SlopeError:
+            raise
         except ValueError as error:
             raise ShapeError(
                 f"tensor: the rows have different lengths ({error}). Pad them."

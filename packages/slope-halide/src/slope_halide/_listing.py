@@ -42,7 +42,7 @@ def listing(plan: Plan) -> str:
         else:
             rows, size, parallel = step.blocks
             heading = f"{'in parallel, ' * parallel}for each block of {size} of {rows} rows:"
-            heading = heading if step.blocks.count > 1 else "once:"
+            heading = heading if step.blocks.several else "once:"
             separator = " " if len(step.calls) == 1 else "\n        "
             text = separator.join([heading, *map(described, step.calls)])
         lines.append(f"{number:4}  {text}")

@@ -115,7 +115,8 @@ class _Planner:
                     self._wishes.setdefault(old, self._wishes[new])
 
     def run(self) -> None:
-        for self._now, step in enumerate(self._steps):
+        for number, step in enumerate(self._steps):
+            self._now = number
             if isinstance(step, Stage):
                 self._stage(step)
             else:
@@ -257,7 +258,7 @@ class _Planner:
             return None
         held = [x for x in stage.inputs if self._homes[x] is block]
         reads = [(kernel, x) for kernel in stage.kernels for x in held if x in kernel.loads]
-        if blocks.count > 1 and not all(kernel.reads_by_rows(x) for kernel, x in reads):
+        if blocks.several and not all(kernel.reads_by_rows(x) for kernel, x in reads):
             return None
         # Halide assumes that arrays do not overlap. A lone store that comes from the element that
         # it replaces is safe all the same, since it cannot be moved ahead of those loads.

@@ -239,7 +239,7 @@ class _Writer:
             )
         self.lines += [
             f"entry = at.define('entry', {entry})",
-            f"update(k, entry, {kernel.combine!r}, {out.dtype.name!r}, {extents}, {width=}, {back=})",
+            f"update(k, entry, {kernel.combine!r}, {out.dtype.name!r}, {extents}, {width}, {back})",
         ]
 
 
@@ -252,7 +252,7 @@ def write(
     writer, once = _Writer(kernel, most), False
     writer.declare()
     if heavy and kernel.is_product:
-        threads = machine.threads if blocks.count == 1 else 1
+        threads = 1 if blocks.several else machine.threads
         writer.product(heavy, tiling.product(kernel, least, threads, machine), machine.lanes)
         once = True
     elif isinstance(chosen := tiling.schedule(kernel, least, machine), tiling.Update):

@@ -31,8 +31,8 @@ class Blocks(NamedTuple):
     parallel: bool
 
     @property
-    def count(self) -> int:
-        return self.rows // self.size
+    def several(self) -> bool:
+        return self.rows >= 2 * self.size
 
     @property
     def largest(self) -> int:
@@ -75,7 +75,7 @@ def power_of_two(most: int) -> int:
 
 
 def masked_width(nodes: Iterable[Node], loop: Loop, extent: int, lanes: int) -> int:
-    """The vector width for a loop whose last vector is masked. Halide cannot mask a reversed load."""
+    """The width for a loop whose last vector is masked. Halide cannot mask a reversed load."""
     width = power_of_two(min(extent, lanes))
     backwards = any(n.op == "load" and (stride(n.indices[0], loop) or 0) < 0 for n in nodes)
     return 1 if backwards and extent % width else width
@@ -133,7 +133,7 @@ def _reduction(kernel: Kernel, extents: list[int], machine: Machine) -> Along | 
 
 
 def schedule(kernel: Kernel, least: int, machine: Machine) -> Map | Along | Across | Update:
-    """For a kernel other than a product, which is given at least `least` passes of its outer loop."""
+    """For any kernel but a product. It is given at least `least` passes of its outer loop."""
     extents = [*(loop.extent for loop in kernel.loops[:0:-1]), least]
     if kernel.combine is not None:
         inner = kernel.loops[-1]

@@ -80,7 +80,7 @@ class Index:
         whole, rest = self._separated(divisor)
         if rest.high < divisor:
             return whole, rest
-        # With rest = g * a + b and 0 <= b < g, only `a` takes part in a division by a multiple of g.
+        # With rest = g * a + b and 0 <= b < g, only `a` is divided by a multiple of g.
         for g in sorted({math.gcd(k, divisor) for _, k in rest.terms} - {1}, reverse=True):
             a, b = rest._separated(g)
             if b.high < g:

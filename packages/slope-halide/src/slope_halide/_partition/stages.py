@@ -102,7 +102,8 @@ def _shares_kernel(members: list[Root], root: Root) -> bool:
     if uses:
         return all(uses)
     shared = any(same and r.reads.get(x) for r in members for x, same in root.reads.items())
-    return shared or size <= _TINY
+    alike = not root.heavy and any(not r.heavy and r.reads == root.reads for r in members)
+    return shared or alike or size <= _TINY
 
 
 def _shares_stage(members: list[Kernel | Equation], item: Kernel | Equation, threads: int) -> bool:

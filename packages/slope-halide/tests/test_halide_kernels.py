@@ -1,0 +1,173 @@
+"""Products, convolutions and special functions, against NumPy in higher precision."""
+
+import math
+
+import numpy as np
+import pytest
+
+import slope
+from slope.nn import functional as F
+from slope.testing import assert_close
+from slope_halide import HalideBackend, _machine
+
+
+def normal(*shape, dtype="float32"):
+    return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
+
+
+def whole(*shape, dtype="float32"):
+    return np.random.default_rng(shape).integers(-4, 5, shape).astype(dtype)
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns", "dtype"),
+    [
+        (125, 781, 67, "float32"),
+        (7, 2053, 301, "float32"),
+        (300, 9, 5, "float64"),
+        (20, 9001, 11, "float32"),
+        (33, 70, 129, "int8"),
+    ],
+)
+def test_products_in_every_layout(rows, depth, columns, dtype):
+    a, b, bias = (whole(*s, dtype=dtype) for s in ((rows, depth), (depth, columns), (columns,)))
+
+    def products(a, at, b, bt, bias):
+        return [x @ y + bias.flip(0) for x in (a, at.T) for y in (b, bt.T)]
+
+    results = slope.jit(products, "halide")(a, a.T.copy(), b, b.T.copy(), bias)
+    assert_close(results, [a @ b + bias[::-1]] * 4, 0, 0)
+
+
+def test_products_keep_nan_and_infinity():
+    a, b = whole(40, 50), np.abs(whole(50, 30)) + 1
+    a[1, 2], a[3, 4] = np.nan, np.inf
+    flags = slope.jit(lambda a, b: (a @ b).isnan() * 1 + (a @ b).isinf() * 2, "halide")(a, b)
+    expected = np.zeros((40, 30), np.int64)
+    expected[1], expected[3] = 1, 2
+    assert_close(flags, expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "weights", "settings"),
+    [
+        ((6, 8, 16, 16), (12, 8, 3, 3), {"padding": 1}),
+        ((3, 6, 13, 11), (10, 3, 3, 2), {"padding": (2, 0), "dilation": 2, "groups": 2}),
+        ((4, 5, 15, 14), (9, 5, 3, 3), {"padding": 1, "stride": 2}),
+        ((2, 8, 9, 9), (8, 1, 3, 3), {"padding": 1, "groups": 8}),
+        ((2, 4, 5, 6, 7), (6, 4, 2, 3, 2), {"padding": 1}),
+    ],
+)
+def test_convolutions_and_their_gradients(shape, weights, settings):
+    def both(x, w):
+        conv = F.conv2d if x.ndim == 4 else F.conv3d
+        out, pullback = slope.vjp(lambda x, w: conv(x, w, **settings), x, w)
+        return out, pullback(out.sign())
+
+    args = slope.tensor(whole(*shape)), slope.tensor(whole(*weights))
+    assert_close(slope.jit(both, "halide")(*args), both(*args), 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "exact", "ulps"),
+    [
+        ("exp", np.exp, 2),
+        ("log", np.log, 2),
+        ("tanh", np.tanh, 6),
+        ("erf", np.vectorize(math.erf), 7),
+        ("sin", np.sin, 3),
+    ],
+)
+@np.errstate(all="ignore")
+def test_special_functions(name, exact, ulps):
+    everywhere = np.arange(0, 2**32, 40009).astype(np.uint32).view(np.float32)
+    edges = [0.0, -0.0, np.inf, -np.inf, np.nan, 88.72, 88.73, -103.9, 1e-45]
+    x = np.concatenate([everywhere, np.linspace(-12, 12, 50001), edges]).astype(np.float32)
+    got = slope.jit(getattr(slope, name), "halide")(x).numpy()
+    wanted = exact(x.astype(np.float64))
+    rounded = wanted.astype(np.float32)
+    ordinary = np.isfinite(rounded) & (wanted != 0)
+    assert (np.abs(got - wanted) / np.spacing(np.abs(rounded)))[ordinary].max() <= ulps
+    assert list(map(repr, got[~ordinary])) == list(map(repr, rounded[~ordinary]))
+
+
+@np.errstate(all="ignore")
+def test_no_algebra_changes_a_float():
+    def identities(x):
+        narrowed = x.double() * 1.0000001
+        return [
+            *(x - x, x * 0, x + 0.0, -x, (x + 1e8) - 1e8, x / x, x / 3, x * x - x * x),
+            *(x != x, x <= 1, x >= 1, x.sqrt().isnan(), x.double().isnan(), x.half().isinf()),
+            *(narrowed.float().double(), x.half().float(), x.clamp(min=0), x.round(), x.trunc()),
+        ]
+
+    x = slope.tensor([0.0, -0.0, 0.1, -2.5, 7e4, 1e-40, 3e38, np.inf, -np.inf, np.nan] * 4)
+    for got, wanted in zip(slope.jit(identities, "halide")(x), identities(x), strict=True):
+        assert_close(got, wanted, 0, 0)
+    for got, wanted in zip(slope.jit(identities, "halide")(x)[:4], identities(x), strict=False):
+        assert repr(got.tolist()) == repr(wanted.tolist())  # the signs of zeros too
+
+
+def test_long_sums_and_variance_are_accurate():
+    x = normal(1_000_003, 3) + 1000
+    sums, total, variance = slope.jit(lambda x: (x.sum(0), x.sum(), x.var(0)), "halide")(x)
+    wide = x.astype(np.float64)
+    np.testing.assert_allclose(sums.numpy(), wide.sum(0), 1e-6)
+    np.testing.assert_allclose(total.numpy(), wide.sum(), 1e-6)
+    np.testing.assert_allclose(variance.numpy(), wide.var(0, ddof=1), 1e-5)
+
+
+def test_a_long_chain_of_shared_values():
+    def chain(x):
+        for _ in range(400):
+            x = slope.maximum(x * x * 0.5 - 1, -x)
+        return x
+
+    x = slope.tensor(normal(19) / 2)
+    assert_close(slope.jit(chain, "halide")(x), chain(x), 0, 0)
+
+
+def mixed(x, w):
+    y = (x @ w).softmax(-1)
+    return y.T.exp(), (y * x[:, :1]).sum(0)
+
+
+@pytest.mark.parametrize("name", ["Adams2019", "Li2018", "Mullapudi2016"])
+def test_autoschedulers(name):
+    args = slope.tensor(normal(100, 30)), slope.tensor(normal(30, 67))
+    compiled = slope.jit(mixed, HalideBackend(autoscheduler=name))
+    assert name in compiled.lower(*args).code
+    assert_close(compiled(*args), mixed(*args))
+
+
+@pytest.mark.parametrize(("vector_bytes", "registers"), [(16, 32), (64, 32)])
+def test_the_schedules_for_other_vector_widths(vector_bytes, registers, monkeypatch):
+    machine = _machine.host()._replace(vector_bytes=vector_bytes, registers=registers)
+    monkeypatch.setattr(_machine, "host", lambda: machine)
+    args = slope.tensor(normal(301, 70)), slope.tensor(normal(70, 131))
+    assert_close(slope.jit(mixed, "halide")(*args), mixed(*args))
+
+
+@pytest.mark.sweep
+def test_more_than_two_billion_elements():
+    rows, columns = 2**16 + 3, 2**15 + 1
+
+    def large(row, at):
+        x = slope.arange(rows).to(slope.int8)[:, None] + row
+        x = x.at[at, at % columns].set(77)
+        flat = x.reshape(-1)
+        return (
+            x[-1],
+            x[:, -1],
+            x.amax(1),
+            flat[at * columns + 5],
+            (flat == 77).sum(),
+            x[at, at % columns],
+        )
+
+    row, at = whole(columns, dtype="int8"), np.array([7, rows - 2])
+    last, side, peaks, picked, count, written = slope.jit(large, "halide")(row, at)
+    starts = np.arange(rows).astype(np.int8)
+    assert_close([last, side, picked], [starts[-1] + row, starts + row[-1], starts[at] + row[5]])
+    assert written.tolist() == peaks.numpy()[at].tolist() == [77, 77]
+    assert count.item() == 2 + sum(int((starts + v == 77).sum()) for v in row)

@@ -1,0 +1,145 @@
+"""What is fused, what is stored, and where."""
+
+import re
+
+import numpy as np
+import pytest
+
+import slope
+from slope.nn import functional as F
+from slope_halide._memory import Arena
+from slope_halide._partition.indices import Digit, Nest, strided, unravel
+
+
+def spec(*shape):
+    return slope.TensorSpec(shape, slope.float32)
+
+
+class Listing:
+    def __init__(self, fn, *specs, **options):
+        self.code = slope.jit(fn, "halide", **options).lower(*specs).code
+        self.plan = self.code.split("\n\n")[0]
+        self.kernels, self.arena = map(int, re.findall(r"\d+", self.plan.splitlines()[0]))
+        self.steps = len(re.findall(r"^ +\d+  ", self.plan, re.M))
+        self.copies = self.plan.count("copy(")
+
+
+def test_views_and_maps_make_one_kernel():
+    def fn(x, y):
+        z = F.pad(x.T[::2].reshape(50, 4, 64), (8, 8)).flip(0) + y
+        return z.tanh() * z, z.exp()
+
+    listing = Listing(fn, spec(256, 100), spec(80))
+    assert (listing.kernels, listing.steps, listing.arena) == (1, 1, 0)
+
+
+def test_bias_and_activation_join_a_product():
+    listing = Listing(
+        lambda x, w, b: F.linear(x, w, b).relu(), spec(64, 96), spec(80, 96), spec(80)
+    )
+    assert (listing.kernels, listing.steps, listing.arena) == (1, 1, 0)
+
+
+def normalised(x):
+    centred = x - x.mean(-1, keepdim=True)
+    return centred * (centred.square().mean(-1, keepdim=True) + 1e-5).rsqrt()
+
+
+@pytest.mark.parametrize("fn", [lambda x: x.softmax(-1), normalised])
+def test_row_reductions_and_their_gradients_make_one_pass(fn):
+    def both(x, ct):
+        out, pullback = slope.vjp(fn, x)
+        return out, pullback(ct)
+
+    listing = Listing(both, spec(8192, 1000), spec(8192, 1000))
+    assert listing.steps == 1
+    assert listing.arena < 8192 * 1000 * 4 / 2
+
+
+def test_attention_never_holds_all_of_its_scores():
+    listing = Listing(F.scaled_dot_product_attention, *[spec(4096, 128, 32)] * 3)
+    assert listing.arena < 4096 * 128 * 128 * 4 / 2
+
+
+def test_expensive_values_are_computed_once():
+    def fn(x, y):
+        shared = x.exp()
+        return shared.sum(0), shared[:, None] * y, shared.T + 1
+
+    assert Listing(fn, spec(50, 60), spec(7, 60)).code.count("at.exp(") == 1
+
+
+def test_repeated_layers_share_kernels_and_memory():
+    def layers(count):
+        def fn(x, weights):
+            for w in weights:
+                x = normalised((x @ w).tanh())
+            return x
+
+        return Listing(fn, spec(64, 128), [spec(128, 128)] * count)
+
+    few, many = layers(3), layers(30)
+    assert (many.kernels, many.arena) == (few.kernels, few.arena)
+
+
+def test_maps_of_any_size_share_a_kernel():
+    listing = Listing(lambda *xs: [x.tanh() for x in xs], spec(300, 400), spec(777), spec(9, 9, 9))
+    assert listing.kernels == 1
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda w, x: w * 0.9 + 1,
+        lambda w, x: w - 0.1 * (x @ x.T),
+        lambda w, x: w.at[3].set(x[:, 0]).at[5].add(1.0),
+    ],
+)
+def test_donation_needs_no_copy(update):
+    listing = Listing(update, spec(512, 512), spec(512, 64), donate_argnums=0)
+    assert listing.copies == 0
+    assert listing.arena < 8192
+
+
+def test_a_scan_fills_its_results_in_place():
+    listing = Listing(lambda xs: slope.scan(lambda c, x: (c + x, c * x), xs[0], xs), spec(999, 64))
+    assert listing.arena < 8192
+
+
+def test_the_arena_reuses_space_and_never_overlaps():
+    rng, arena, live, peak = np.random.default_rng(0), Arena(), [], 0
+    for _ in range(2000):
+        if len(live) > rng.integers(12):
+            arena.release(live.pop(rng.integers(len(live))))
+        else:
+            live.append(arena.allocate(int(rng.integers(1, 9000))))
+        spans = sorted((block.offset, block.offset + block.size) for block in live)
+        assert all(a[1] <= b[0] for a, b in zip(spans, [*spans[1:], (arena.size,)], strict=False))
+        peak = max(peak, sum(block.size for block in live))
+    assert arena.size < 2 * peak
+
+
+def evaluated(index, grid):
+    def atom(a):
+        return evaluated(a.inner, grid) // a.divisor % a.extent if type(a) is Digit else grid[a]
+
+    return sum((k * atom(a) for a, k in index.terms), index.offset)
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_index_arithmetic(seed):
+    rng = np.random.default_rng(seed)
+    nest = Nest("i", tuple(rng.permutation([4, 6, 15]).tolist()))
+    grid = dict(zip(nest.loops, np.indices(nest.extents), strict=True))
+    index, wanted = nest.position, np.arange(360).reshape(nest.extents)
+    for _ in range(3):
+        shape = [[360], [2, 180], [8, 9, 5], [10, 6, 6], [3, 4, 30]][rng.integers(5)]
+        strides = (rng.permutation(len(shape)) * 7 + rng.choice([-2, 1, 30])).tolist()
+        places = np.unravel_index(wanted, shape)
+        for at, expected in zip(unravel(index, shape), places, strict=True):
+            assert (evaluated(at, grid) == expected).all()
+        moved = strided(index, shape, strides) + 1000
+        wanted = sum(at * k for at, k in zip(places, strides, strict=True)) + 1000
+        assert moved.low <= wanted.min() <= wanted.max() <= moved.high
+        index, wanted = divmod(moved, 360)[1], wanted % 360
+        assert (evaluated(index, grid) == wanted).all()

@@ -185,8 +185,11 @@ class Builder:
 
     def full(self, shape: Shape, number: Any, dtype: slope.DType, shared: bool = True) -> Operand:
         """One number, repeated. If it will be written into, it must not be `shared`."""
+        if not shared:
+            with self.generic(shape, [], [slope.TensorSpec(shape, dtype)]) as (_, results, yielded):
+                yielded.append(self.opaque(self.constant(number, dtype), dtype))
+            return results[0]
         scalar, target = self.constant(number, dtype), self.empty(shape, dtype)
-        scalar = scalar if shared else self.opaque(scalar, dtype)
         return self.tensor(
             f"linalg.fill ins({scalar} : {element(dtype)}) outs({target}) ->", shape, dtype
         )

@@ -15,6 +15,7 @@ from slope_iree import _arrays, _control, _scalars
 from slope_iree._arrays import array_op
 from slope_iree._builder import Builder, Operand, names, types
 from slope_iree._fusion import Loop, fuse
+from slope_iree._in_place import last_readers
 from slope_iree._loops import Scope, hidden
 
 _VIEWS = (p.broadcast, p.iota, p.size_of)
@@ -40,7 +41,8 @@ class _Body:
     """Writes the equations of one Program.
 
     IREE lets a scatter overwrite what is only a view of the caller's input. So a scatter works on
-    a copy, unless its operand is known to be `writable`. `in_place` outputs replace an input.
+    a copy, unless its operand is known to be `writable` and nothing needs it afterwards.
+    The outputs in `in_place` replace an input.
     """
 
     def __init__(
@@ -53,7 +55,7 @@ class _Body:
         in_place: Set[Atom] = frozenset(),
     ) -> None:
         self._b, self._cautious, self._scope = builder, cautious, Scope(builder)
-        self._writable = set(writable)
+        self._writable, self._last = set(writable), last_readers(program)
         self._scope.define(filled(program.inputs), args)
         for step in fuse(program):
             if isinstance(step, Loop):
@@ -91,8 +93,10 @@ class _Body:
                 return _Body(b, self._cautious, params[name], args[1:]).results
 
             return _control.cond(b, args[0], side, filled(equation.outputs))
-        if primitive is p.scatter and equation.inputs[0] not in self._writable:
-            args[0] = hidden(b, args[0])
+        if primitive is p.scatter:
+            direct = equation.inputs[0] in self._writable and equation.outputs[0] in self._last
+            # Written in place, it is the updates that are copied, as they may view the operand.
+            args[direct] = hidden(b, args[direct])
         if primitive is p.scatter or (
             primitive is p.reshape and equation.inputs[0] in self._writable
         ):

@@ -1,4 +1,4 @@
-"""Decides which donated inputs can safely hold their output.
+"""Decides which arrays can safely be overwritten.
 
 IREE writes an output into the buffer that it is told to, but does not order that write after the
 reads of an input in the same buffer. So the data flow itself must put every read first. Where it
@@ -11,14 +11,45 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
 from slope import primitives as p
-from slope.backend import Atom, Equation, Program
+from slope.backend import Atom, Equation, Program, Var
 from slope_iree._fusion import Loop, fuse
+
+
+def last_readers(program: Program) -> set[Var]:
+    """The results of the scatters that are the last to need their operand, or what it reshapes.
+
+    Whatever else reads the operand must lead only into the scatter. IREE should see to that
+    itself, but loses track of an array that has been reshaped.
+    """
+    equations, end = program.equations, len(program.equations)
+    users: dict[Atom, list[int]] = defaultdict(list, {atom: [end] for atom in program.outputs})
+    reshapes: dict[Atom, Atom] = {}
+    for position, equation in enumerate(equations):
+        for atom in equation.inputs:
+            users[atom].append(position)
+        if equation.primitive is p.reshape:
+            reshapes[equation.outputs[0]] = equation.inputs[0]
+
+    def ends_at(position: int) -> bool:
+        operand, seen = equations[position].inputs[0], {position}
+        pending = list(users[reshapes.get(operand, operand)])
+        while pending:
+            if (user := pending.pop()) > position:
+                return False
+            if user not in seen:
+                seen.add(user)
+                pending += [later for var in equations[user].outputs for later in users[var]]
+        return True
+
+    scatters = (i for i, equation in enumerate(equations) if equation.primitive is p.scatter)
+    return {equations[i].outputs[0] for i in scatters if ends_at(i)}
 
 
 def safe_donations(program: Program, donations: Mapping[int, int]) -> dict[int, int]:
     """Those of the donations that can be done in place."""
     if not donations:
         return {}
+    last = last_readers(program)
     makers: dict[Atom, Equation] = {var: eq for eq in program.equations for var in eq.outputs}
     loops = {var: step for step in fuse(program) if isinstance(step, Loop) for var in step.outputs}
     readers: dict[Atom, list[Equation]] = defaultdict(list)
@@ -42,9 +73,7 @@ def safe_donations(program: Program, donations: Mapping[int, int]) -> dict[int, 
     def is_safe(old: Atom, new: Atom) -> bool:
         scatter = makers.get(unshaped(new))
         if scatter and scatter.primitive is p.scatter:
-            # The old contents may be read only on the way to this scatter.
-            bypassing = reached(program.outputs, lambda equation: equation is not scatter)
-            return unshaped(scatter.inputs[0]) is old and old not in bypassing
+            return unshaped(scatter.inputs[0]) is old and scatter.outputs[0] in last
         if new not in loops:
             return False
         # Each element is read before it is written if the result depends on it. A product has a

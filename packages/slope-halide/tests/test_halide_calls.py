@@ -76,6 +76,22 @@ def test_donation_updates_in_place(size):
     assert_close(state, step(*expected), 0, 0)
 
 
+@pytest.mark.parametrize("shape", [(3,), (70_001,), (301, 203)])
+def test_results_that_overwrite_each_others_operands(shape):
+    def step(a, flag, n, b, row):
+        return b.float() + row, (a > 2) ^ flag, n + flag, (a - n).double() * 0.5, a * 3
+
+    donating = slope.jit(step, "halide", donate_argnums=(0, 1, 2, 3))
+    start = slope.tensor(np.random.default_rng(0).integers(0, 9, shape))
+    row = slope.arange(shape[-1]).float() % 3
+    state, expected = (
+        [start.float(), start > 4, start.to(slope.int16), start.double()] for _ in "ab"
+    )
+    for _ in range(3):
+        state, expected = donating(*state[:4], row), step(*expected[:4], row)
+        assert_close(state, expected, 0, 0)
+
+
 def test_donating_a_view_spares_what_it_views():
     base = slope.ones(4, 100)
     slope.jit(lambda x: x + 1, "halide", donate_argnums=0)(base[1:3])

@@ -165,7 +165,7 @@ def test_more_than_two_billion_elements():
             x[at, at % columns],
         )
 
-    row, at = whole(columns, dtype="int8"), np.array([7, rows - 2])
+    row, at = whole(columns, dtype="int8"), np.array([7, rows - 3])
     last, side, peaks, picked, count, written = slope.jit(large, "halide")(row, at)
     starts = np.arange(rows).astype(np.int8)
     assert_close([last, side, picked], [starts[-1] + row, starts + row[-1], starts[at] + row[5]])

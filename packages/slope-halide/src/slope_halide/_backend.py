@@ -20,7 +20,7 @@ from slope.backend import (
 )
 from slope.errors import BackendError, DTypeError
 from slope_halide import _machine, _rewrites
-from slope_halide._codegen.source import FORMS
+from slope_halide._codegen.source import FORMS, SPECIAL
 from slope_halide._listing import listing
 from slope_halide._partition.access import PLACEMENTS, REDUCTIONS, VIEWS
 from slope_halide._partition.fusion import UPDATES
@@ -30,7 +30,6 @@ AUTOSCHEDULERS = ("Adams2019", "Li2018", "Mullapudi2016")
 
 _SUPPORTED = {*VIEWS, *PLACEMENTS, *REDUCTIONS, *UPDATES, p.iota, p.gather, p.dot_general}
 _SUPPORTED |= {p.argsort, p.barrier, p.cond, p.while_loop}
-_FLOAT32_ONLY = (p.exp, p.log, p.tanh, p.erf)
 _REWRITES = (
     without_empty_arrays,
     halves_in_float32,
@@ -84,7 +83,7 @@ class HalideBackend(Backend):
         for rule in _REWRITES:
             if (result := rule(primitive, args, params)) is not None:
                 return result
-        if primitive in _FLOAT32_ONLY and args[0].dtype is slope.float64:
+        if primitive.name in SPECIAL and args[0].dtype is slope.float64:
             assert primitive.decompose is not None
             return primitive.decompose(*args)
         return None

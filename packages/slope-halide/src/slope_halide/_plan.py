@@ -210,13 +210,13 @@ class _Planner:
 
     def _stage(self, stage: Stage) -> None:
         plan, first = self._plan, stage.kernels[0]
-        blocks = tiling.blocks(stage, plan.machine)
+        blocks, settings = tiling.blocks(stage, plan.machine), (plan.machine, plan.autoscheduler)
         if plan.autoscheduler and not first.is_product and first.combine is None:
             blocks = Blocks(stage.rows, stage.rows, False)
-        codes = [source.write(k, blocks, plan.machine, plan.autoscheduler) for k in stage.kernels]
         scratch: dict[Var, Operand] = {}  # values of which each thread holds only its own rows
-        commits = []
-        for kernel, code in zip(stage.kernels, codes, strict=True):
+        calls, commits = [], []
+        for number, kernel in enumerate(stage.kernels):
+            replaced: dict[Var, Var] = {}  # the values that the kernel itself overwrites
             for x in kernel.results:
                 wish, row = self._wishes.get(x), bytes_of(x) // stage.rows
                 if kernel.base is not None:
@@ -226,23 +226,27 @@ class _Planner:
                         self._place(x)
                 elif self._last[x] == self._now:
                     scratch[x] = self._scratch(blocks, row)
-                elif wish and (way := self._way_to_overwrite(wish, stage, blocks, kernel, code)):
+                elif wish and (old := self._last_read(wish, stage, blocks)):
                     self._settle(x, wish)
-                    if way == "after the block":
+                    later = (k.loads.get(y) for k in stage.kernels[number + 1 :] for y in old)
+                    here = {at for y in old for at in kernel.loads.get(y, ())}
+                    aligned_reads = here <= {kernel.destination} and not any(later)
+                    if aligned_reads and source.can_overwrite(kernel, blocks, *settings):
+                        replaced.update(dict.fromkeys(old, x))
+                    else:  # the new rows wait until the stage is done with the old ones
                         scratch[x] = self._scratch(blocks, row)
                         commits.append(Call(None, row, [scratch[x], Operand(wish, per_row=row)]))
                 else:
                     self._place(x)
-        calls = []
-        for kernel, code in zip(stage.kernels, codes, strict=True):
+            code = source.write(kernel, blocks, *settings, replaced)
             passes = kernel.loops[0].extent // stage.rows
             operands = [
                 scratch.get(x)
                 or Operand(self._homes[x], at * x.dtype.itemsize, step * passes * x.dtype.itemsize)
                 for x, at, step in code.operands
             ]
-            number = plan.kernels.setdefault(code.text, len(plan.kernels))
-            calls.append(Call(number, passes, operands, kernel.equations))
+            known = plan.kernels.setdefault(code.text, len(plan.kernels))
+            calls.append(Call(known, passes, operands, kernel.equations))
         plan.instructions.append(Launch(blocks, calls + commits))
 
     def _scratch(self, blocks: Blocks, row: int) -> Operand:
@@ -250,22 +254,13 @@ class _Planner:
         threads = self._plan.machine.threads if blocks.parallel else 1
         return Operand(self._allocate(size * threads), per_thread=size * blocks.parallel)
 
-    def _way_to_overwrite(
-        self, block: Block, stage: Stage, blocks: Blocks, writer: Kernel, code: source.Code
-    ) -> str | None:
-        """How a stage can store a result over a value that it is the last to read, if it can."""
+    def _last_read(self, block: Block, stage: Stage, blocks: Blocks) -> list[Var]:
+        """The values in a block, provided that each row of them is done with after its own turn."""
         if self._busy[block] != self._now:
-            return None
+            return []
         held = [x for x in stage.inputs if self._homes[x] is block]
-        reads = [(kernel, x) for kernel in stage.kernels for x in held if x in kernel.loads]
-        if blocks.several and not all(kernel.reads_by_rows(x) for kernel, x in reads):
-            return None
-        # Halide assumes that arrays do not overlap. A lone store that comes from the element that
-        # it replaces is safe all the same, since it cannot be moved ahead of those loads.
-        direct = code.writes_once and len(writer.results) == 1
-        if direct and all(k is writer and set(k.loads[x]) == {k.destination} for k, x in reads):
-            return "directly"
-        return "after the block"
+        by_rows = (k.reads_by_rows(x) for k in stage.kernels for x in held if x in k.loads)
+        return held if not blocks.several or all(by_rows) else []
 
 
 def _successions(step: Stage | Equation) -> list[tuple[Atom, Var]]:

@@ -7,7 +7,7 @@ needs it. So kernels that differ only in those have one source, and compile once
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from slope.backend import Var
@@ -19,6 +19,7 @@ from slope_halide._partition.indices import Clamp, Digit, Index, Loop, Term
 from slope_halide._partition.kernels import Kernel, Node, in_order, looked_up
 
 _INT32 = 2**31 - 1
+SPECIAL = "exp", "log", "tanh", "erf"  # the functions that have their own float32 forms
 
 # For each op, its form for the first listed kinds that include its operands'.
 FORMS: dict[str, dict[str, str]] = {
@@ -59,7 +60,7 @@ FORMS: dict[str, dict[str, str]] = {
     "bitcast": {"uif": "hl.reinterpret(stored_type({target!r}), {0})"},
     "cast": {"buif": "at.cast({0}, {source!r}, {target!r})"},
     **{name: {"f": f"hl.{name}({{0}})"} for name in ("sqrt", "floor", "ceil", "round", "trunc")},
-    **{name: {"f": f"at.{name}({{0}})"} for name in ("exp", "log", "tanh", "erf")},
+    **{name: {"f": f"at.{name}({{0}})"} for name in SPECIAL},
 }
 
 
@@ -69,7 +70,6 @@ class Code(NamedTuple):
     text: str
     # The arrays, inputs first, each with the position of its element 0 as `offset + step * start`.
     operands: list[tuple[Var, int, int]]
-    writes_once: bool  # no element is stored twice
 
 
 def _number(value: float) -> str:
@@ -81,7 +81,8 @@ def _arguments(settings: tiling.Map | tiling.Along | tiling.Across | tiling.Prod
 
 
 class _Writer:
-    def __init__(self, kernel: Kernel, most: int) -> None:
+    def __init__(self, kernel: Kernel, most: int, replaced: Mapping[Var, Var]) -> None:
+        self._replaced = {old: list(kernel.results).index(new) for old, new in replaced.items()}
         self.kernel, self._outer, self._most = kernel, kernel.loops[0], most
         self.lines: list[str] = []
         self.huge = False
@@ -90,7 +91,9 @@ class _Writer:
         self._count = 0
         # An array whose reads all move with the outer loop is passed from its block's start.
         self.shifts = {
-            x: self.shift(at) for x, at in kernel.loads.items() if x not in kernel.results
+            x: self.shift(at)
+            for x, at in kernel.loads.items()
+            if x not in (*kernel.results, *replaced)
         }
         self._arrays = {x: f"x{i}" for i, x in enumerate(self.shifts)}
 
@@ -150,7 +153,9 @@ class _Writer:
         if node.op == "constant":
             return f"constant({dtype!r}, {_number(node.detail)})"
         if node.op == "load" or node.heavy:
-            if not node.heavy:
+            if node.op == "load" and node.detail in self._replaced:
+                heavy = f"at.old({self._replaced[node.detail]})"
+            elif not node.heavy:
                 position = self.index(node.indices[0], self.shifts[node.detail] > 0)
                 heavy = f"{self._arrays[node.detail]}[{position}]"
                 heavy = f"k.transposed(at, {heavy})" if node in self.transposed else heavy
@@ -172,7 +177,10 @@ class _Writer:
     def body(self, loops: Sequence[Loop], results: Iterable[Node], heavy: str = "") -> list[str]:
         """Open a scope, compute the results in it, and return them in their stored form."""
         results = list(results)
-        self.lines.append(f"at = k.scope({', '.join(loop.name for loop in reversed(loops))})")
+        variables = ", ".join(loop.name for loop in reversed(loops))
+        dtypes = [x.dtype.name for x in self.kernel.results]
+        opening = f"k.overwriting({dtypes}, " if self._replaced else "k.scope("
+        self.lines.append(f"at = {opening}{variables})")
         for node in in_order(results, into_heavy=False):
             self.lines.append(f"t{self._count} = {self._expression(node, heavy)}")
             self._names[node] = f"t{self._count}"
@@ -243,18 +251,38 @@ class _Writer:
         ]
 
 
-def write(
+def can_overwrite(
     kernel: Kernel, blocks: tiling.Blocks, machine: Machine, autoscheduler: str | None
+) -> bool:
+    """Whether a kernel can store a result over an input that it reads only at that element."""
+    if kernel.heavy or autoscheduler:
+        return kernel.is_product
+    # Halide lets a Func read itself only directly, and a polynomial is another Func.
+    if any(node.op in SPECIAL for node in kernel.nodes):
+        return False
+    least = blocks.size * kernel.loops[0].extent // blocks.rows
+    chosen = tiling.schedule(kernel, least, machine)
+    plain = isinstance(chosen, tiling.Map) and not (chosen.dimension or chosen.tile or chosen.edges)
+    return plain and not tiling.reads_backwards(kernel.nodes, kernel.loops[-1])
+
+
+def write(
+    kernel: Kernel,
+    blocks: tiling.Blocks,
+    machine: Machine,
+    autoscheduler: str | None,
+    replaced: Mapping[Var, Var],
 ) -> Code:
-    """The source of a kernel that is to run in these blocks."""
+    """The source of a kernel that runs in these blocks, and stores results over some inputs."""
     passes = kernel.loops[0].extent // blocks.rows
     least, most, heavy = blocks.size * passes, blocks.largest * passes, kernel.heavy
-    writer, once = _Writer(kernel, most), False
+    # Halide assumes that arrays do not overlap, so a map must name what it overwrites. A product
+    # need not: each element is stored once, and no store can be moved ahead of its own operands.
+    writer = _Writer(kernel, most, {} if heavy else replaced)
     writer.declare()
     if heavy and kernel.is_product:
         threads = 1 if blocks.several else machine.threads
         writer.product(heavy, tiling.product(kernel, least, threads, machine), machine.lanes)
-        once = True
     elif isinstance(chosen := tiling.schedule(kernel, least, machine), tiling.Update):
         writer.update(chosen.width)
     elif autoscheduler:
@@ -264,15 +292,17 @@ def write(
         extents = [loop.extent for loop in reversed(kernel.loops)]
         sizes = list(map(size_of, writer.shifts))
         writer.lines.append(f"k.leave_to({autoscheduler!r}, {extents}, {sizes})")
+    elif isinstance(chosen, tiling.Map) and replaced:
+        writer.output()
+        writer.lines.append(
+            f"schedule_overwrite(out, width={tiling.power_of_two(min(chosen.width, machine.lanes))})"
+        )
     elif isinstance(chosen, tiling.Map):
         if chosen.tile and chosen.width == machine.lanes <= chosen.tile[1]:
             across = kernel.loops[-1 - chosen.tile[0]]
             writer.transposed = tiling.transposed(kernel.nodes, kernel.loops[-1], across)[:2]
         writer.output()
         writer.lines.append(f"schedule_map(k, {_arguments(chosen)})")
-        outer = chosen.dimension == len(kernel.loops) - 1
-        counts = (least, most) if outer else (kernel.loops[-1 - chosen.dimension].extent,)
-        once = not chosen.tile and all(count % chosen.width == 0 for count in counts)
     else:
         assert heavy is not None
         writer.reduction(heavy)
@@ -287,4 +317,4 @@ def write(
     operands = [(x, 0, step) for x, step in writer.shifts.items()]
     operands += [(x, offset, writer.shift([destination])) for x in kernel.results]
     text = "\n".join([f"k = Kernel({'huge=True' * writer.huge})", *writer.lines])
-    return Code(text, operands, once)
+    return Code(text, operands)

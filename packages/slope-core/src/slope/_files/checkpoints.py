@@ -6,14 +6,16 @@ import functools
 import os
 from collections.abc import Mapping
 from contextlib import ExitStack
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from slope._base import dtypes
 from slope._base.dispatch import state
 from slope._tensor.tensor import Tensor
 from slope.errors import DTypeError, TransformError
-from slope.nn._module import Module
-from slope.optim._optimizer import Optimizer
+
+if TYPE_CHECKING:
+    from slope.nn._module import Module
+    from slope.optim._optimizer import Optimizer
 
 Path: TypeAlias = "str | bytes | os.PathLike[Any]"
 

@@ -449,6 +449,23 @@ def test_half_precision_layers_compute_in_float32(dtype):
         close(found.float(), getattr(torch.nn, name)(64)(x.float()), 2**-8)
 
 
+@pytest.mark.parametrize("setting", [0.0, 0.5, 1.0])
+def test_float_settings_may_be_traced(setting):
+    def run(x, s):
+        losses = F.smooth_l1_loss(x, 2 * x, beta=s), F.huber_loss(x, 2 * x, delta=s + 1)
+        return (
+            *losses,
+            F.cross_entropy(x, 1, label_smoothing=s),
+            F.hardtanh(x, -s, s),
+            F.dropout(x, s),
+        )
+
+    x = slope.linspace(-2, 2, 9)
+    results = [slope.manual_seed(0) or fn(x, setting) for fn in (run, slope.jit(run, "numpy"))]
+    for a, b in zip(*results, strict=True):
+        np.testing.assert_allclose(a.numpy(), b.numpy(), rtol=1e-6)
+
+
 def test_a_dynamic_batch_size():
     model = nn.Sequential(nn.Conv1d(2, 4, 3), nn.BatchNorm1d(4), nn.Flatten(), nn.Linear(12, 3))
     twin = slope.tree_map(lambda x: x, model)

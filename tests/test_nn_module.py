@@ -139,6 +139,9 @@ def test_ways_to_freeze():
 
 
 def test_repr():
+    assert (
+        repr(nn.Sequential(nn.ReLU(), slope.tanh)) == "Sequential(\n  (0): ReLU()\n  (1): tanh\n)"
+    )
     assert repr(ours()) == (
         "Module(\n"
         "  (stem): Sequential(\n"

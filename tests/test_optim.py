@@ -211,6 +211,10 @@ def test_mistakes():
         optim.Adam(nn.Linear(3, 2))(model, model)
     with pytest.raises(ShapeError, match="Average per-example"):
         optim.Adam(model)(model, slope.tree_map(lambda x: x[None], model))
+    grown = nn.Linear(2, 2)
+    grown.last_input = shared
+    with pytest.raises(TreeError, match=r"last_input was added.*buffer"):
+        optim.Adam(model)(grown, model)
     opt = optim.Adam(model.freeze("bias"))
     with pytest.raises(TreeError, match="unfrozen"):
         opt(model.unfreeze(), model)

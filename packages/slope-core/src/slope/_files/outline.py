@@ -74,8 +74,6 @@ class Outline:
             children, metadata = node.split(x)
             keys = map(key_of, node.labels(metadata)) if node.labels else None
             items = list(enumerate(children) if keys is None else zip(keys, children, strict=False))
-            if type(x) in tree.HIDING and items:
-                return self._part(items[0][1], name, in_module)
         parts = [[key, self._part(item, joined(name, str(key)), in_module)] for key, item in items]
         if isinstance(x, Mapping) or (node and node.labels):
             return {"dict": parts}

@@ -45,7 +45,7 @@ def hardtanh(
     input: TensorLike, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
 ) -> Tensor:
     """`x` limited to a range. At a bound the gradient is 0."""
-    if min_val > max_val:
+    if isinstance(crossed := min_val > max_val, bool) and crossed:  # unless they are traced
         raise ValueError(f"hardtanh: min_val {min_val} is above max_val {max_val}.")
     x = wrap(value_of("hardtanh", input))
     return where(x <= min_val, min_val, where(x >= max_val, max_val, x))

@@ -10,6 +10,8 @@ from slope.nn._module import Module
 
 
 def _summary(item: Any) -> str:
+    if isinstance(item, Module):
+        return repr(item)
     if hasattr(item, "shape"):
         return f"{item.dtype}{list(item.shape)}"
     return str(getattr(item, "__name__", item))
@@ -27,10 +29,12 @@ class _Items(Module):
     def __len__(self) -> int:
         return len(self._items())
 
+    def _rows(self) -> Iterable[tuple[str, str]]:
+        return ((name, _summary(item)) for name, item in self._items().items())
+
     def extra_repr(self) -> str:
-        """The items that are not modules."""
-        plain = ((k, v) for k, v in self._items().items() if not isinstance(v, Module))
-        return "\n".join(f"({name}): {_summary(item)}" for name, item in plain)
+        """Nothing, since each item has a line."""
+        return ""
 
 
 class _List(_Items):

@@ -164,7 +164,7 @@ def huber_loss(
     input: TensorLike, target: TensorLike, reduction: str = "mean", delta: float = 1.0
 ) -> Tensor:
     """Half the squared differences up to `delta`, and growing in a straight line beyond it."""
-    if not delta > 0:
+    if not isinstance(delta, Tensor) and not delta > 0:
         raise ValueError(f"huber_loss: delta must be positive, not {delta}.")
     x, y, dtype = _paired("huber_loss", input, target)
     gap = x - y
@@ -177,9 +177,12 @@ def smooth_l1_loss(
     input: TensorLike, target: TensorLike, *, reduction: str = "mean", beta: float = 1.0
 ) -> Tensor:
     """`huber_loss` divided by its `delta`, here called `beta`; at 0 that is `l1_loss`."""
-    if beta == 0:
-        return l1_loss(input, target, reduction=reduction)
-    return huber_loss(input, target, reduction, beta) / beta
+    if not isinstance(beta, Tensor) and not beta >= 0:
+        raise ValueError(f"smooth_l1_loss: beta must be 0 or more, not {beta}.")
+    x, y, dtype = _paired("smooth_l1_loss", input, target)
+    gap = x - y
+    losses = where(gap.abs() < beta, 0.5 * gap * gap / (beta + (beta == 0)), gap.abs() - 0.5 * beta)
+    return _reduced("smooth_l1_loss", losses, reduction).to(dtype)
 
 
 def _limited_log(p: Tensor) -> Tensor:

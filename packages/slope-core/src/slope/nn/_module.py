@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -336,10 +336,13 @@ class Module(Stateful):
         fields = ((k, v) for k, v in self.__dict__.items() if k[0] != "_" and k != "training")
         return ", ".join(f"{k}={v!r}" for k, v in fields if not _plan.holds_tensors(v))
 
+    def _rows(self) -> Iterable[tuple[str, str]]:
+        """The name and the text of each part that `repr` lists."""
+        return ((name, repr(child)) for name, child in self._submodules())
+
     def __repr__(self) -> str:
         rows: list[list[str]] = []  # a first name, a last name and a text; equal neighbours merge
-        for name, child in self._submodules():
-            text = repr(child)
+        for name, text in self._rows():
             if rows and rows[-1][2] == text and name.isdigit() and rows[-1][1].isdigit():
                 rows[-1][1] = name
             else:
@@ -350,7 +353,7 @@ class Module(Stateful):
             else f"({first}-{last}): {int(last) - int(first) + 1} x {text}"
             for first, last, text in rows
         ]
-        if not lines and "\n" not in self.extra_repr():
+        if not lines:
             return f"{type(self).__name__}({self.extra_repr()})"
         body = "\n".join(filter(None, [self.extra_repr(), *lines])).replace("\n", "\n  ")
         return f"{type(self).__name__}(\n  {body}\n)"

@@ -117,14 +117,15 @@ class Optimizer:
         """The model and the optimiser after one step. Neither argument changes."""
         name, (slots, known, settings) = type(self).__name__, self._settings.value
         structure, leaves, chosen = parameters(model)
-        gradients = tree.leaves_like(structure, grads, f"{name}: the gradients")
         names, numbers = dotted(structure), {key: n for n, key in enumerate(known)}
         odd = [names[i] for i in chosen if known.get(names[i], [None])[0] != leaves[i].shape]
         if odd := odd or sorted(known.keys() - set(names)):
             raise TreeError(
                 f"{name}: the model's parameter {odd[0]} was added, removed, resized or unfrozen "
-                "after this optimiser was made. Make a new one."
+                "after this optimiser was made. Make a new one; or if that tensor is not to be "
+                "trained, register it as a buffer."
             )
+        gradients = tree.leaves_like(structure, grads, f"{name}: the gradients")
         new = object.__new__(type(self))
         new.lr, new.steps, new._settings = self.lr, self.steps + 1, self._settings
         new._state = list(self._state)

@@ -13,7 +13,6 @@ from slope_halide._codegen.tiling import Blocks
 from slope_halide._machine import Machine
 from slope_halide._memory import CONSTANTS, FIRST_ARGUMENT, Arena, Block, aligned
 from slope_halide._partition.access import bytes_of
-from slope_halide._partition.kernels import Kernel
 from slope_halide._partition.stages import Stage, partition
 
 CONSTANT_BYTES = 8

@@ -30,7 +30,6 @@ def lowered(source: str, name: str) -> Any:
     kernel: loops.Kernel = namespace["k"]
     # The plan makes every access valid, and the interpreter stands in for Halide's runtime.
     features = ["NoRuntime", "NoAsserts", "NoBoundsQuery"] + ["LargeBuffers"] * kernel.huge
-    features += ["StrictFloat"] * kernel.all_strict
     target = hl.get_host_target()
     target.set_features([getattr(hl.TargetFeature, feature) for feature in features])
     pipeline = hl.Pipeline(kernel.out)

@@ -15,7 +15,6 @@ from slope_halide._codegen import tiling
 from slope_halide._codegen.scalars import (
     Expr,
     Scope,
-    bits,
     combine,
     expression,
     identity,
@@ -53,36 +52,15 @@ class Array:
         ]
 
 
-class Overwriting(Scope):
-    """The scope of a map that reads what its outputs held before. The target makes it strict."""
-
-    def __init__(self, zero: Expr, dtypes: Sequence[str], *variables: Any) -> None:
-        super().__init__(zero, *variables)
-        self._out = self._function("out", *(hl.undef(stored_type(dtype)) for dtype in dtypes))
-
-    def old(self, number: int) -> Expr:
-        held = self._out[self.variables]
-        return expression(held[number] if self._out.outputs() > 1 else held)
-
-    def define(self, name: str, *values: Expr) -> Func:
-        # Halide computes all values before storing any only if it sees that they read each other,
-        # and it does not look inside strict operations. So each also reads the first, in vain.
-        def tied(value: Expr) -> Expr:
-            first = hl.cast(hl.UInt(value.type().bits()), bits(self.old(0)))
-            return hl.select(self._zero == 0, value, hl.reinterpret(value.type(), first))
-
-        self._out[self.variables] = (values[0], *map(tied, values[1:])) if values[1:] else values[0]
-        return self._out
-
-
 class Kernel:
     """A pipeline that computes `count` passes of its outermost loop, from `start`."""
 
     def __init__(self, *, huge: bool = False) -> None:
-        self.huge, self.all_strict = huge, False
+        self.huge = huge
         self.start, self.count = hl.Param(hl.Int(64), "start"), hl.Param(hl.Int(32), "count")
         self.inputs: list[Array] = []
         self.tiles: list[tuple[Func, Func]] = []
+        self.holders: list[Func] = []
         self.out: Func = None
         self.autoscheduler: str | None = None
 
@@ -93,9 +71,10 @@ class Kernel:
     def scope(self, *variables: Any) -> Scope:
         return Scope(hl.u32(self.start >> 63), *variables)
 
-    def overwriting(self, dtypes: Sequence[str], *variables: Any) -> Scope:
-        self.all_strict = True
-        return Overwriting(hl.u32(self.count >> 31), dtypes, *variables)
+    def held(self, scope: Scope, load: Expr) -> Expr:
+        """A load of an element that the map overwrites, which is made once, before any store."""
+        self.holders.append(scope.define("held", load))
+        return expression(self.holders[-1][scope.variables])
 
     def transposed(self, scope: Scope, load: Expr) -> Expr:
         """A load that `schedule_map` makes along another dimension, and then shuffles."""
@@ -148,10 +127,16 @@ def schedule_map(
         out.partition(x, hl.Partition.Auto)
 
 
-def schedule_overwrite(out: Func, width: int) -> None:
-    """No element may be done twice, so the last vector of a row is masked."""
+def schedule_overwrite(kernel: Kernel, width: int) -> None:
+    """No element may be done twice, so a row's last vector keeps the lanes that it overlaps."""
+    out, lane = kernel.out, hl.Var("lane")
+    x = out.args()[0]
     if width > 1:
-        out.update().vectorize(out.args()[0], width, _GUARD)
+        out.split(x, x, lane, width, hl.TailStrategy.ShiftInwardsAndBlend).vectorize(lane)
+    for holder in kernel.holders:
+        holder.compute_at(out, x)
+        if width > 1:
+            holder.vectorize(x, width)
 
 
 def _domain(extents: Sequence[Any]) -> list[Any]:

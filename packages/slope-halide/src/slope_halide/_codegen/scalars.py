@@ -224,6 +224,15 @@ class Scope:
     def erf(self, x: Expr) -> Expr:
         return self._odd_and_levelling(x, 3.9, _ERF)
 
+    def after(self, old: Expr, new: Expr) -> Expr:
+        """`new`, made to depend on `old`.
+
+        Halide takes arrays not to overlap, so only this stops LLVM from overwriting an element
+        before it has loaded it.
+        """
+        nothing = bits(old) & hl.cast(hl.UInt(old.type().bits()), self._zero)
+        return hl.reinterpret(new.type(), bits(new) ^ nothing)
+
     def _hidden(self, x: Expr) -> Expr:
         return as_float(bits(x) ^ hl.cast(hl.UInt(x.type().bits()), self._zero))
 

@@ -82,18 +82,17 @@ def _arguments(settings: tiling.Map | tiling.Along | tiling.Across | tiling.Prod
 
 class _Writer:
     def __init__(self, kernel: Kernel, most: int, replaced: Mapping[Var, Var]) -> None:
-        self._replaced = {old: list(kernel.results).index(new) for old, new in replaced.items()}
+        self._replaced = replaced
         self.kernel, self._outer, self._most = kernel, kernel.loops[0], most
         self.lines: list[str] = []
         self.huge = False
         self.transposed: list[Node] = []  # loads to make in square tiles
         self._names: dict[Node, str] = {}
+        self._held: list[tuple[str, Var]] = []  # loads, and the results that overwrite them
         self._count = 0
         # An array whose reads all move with the outer loop is passed from its block's start.
         self.shifts = {
-            x: self.shift(at)
-            for x, at in kernel.loads.items()
-            if x not in (*kernel.results, *replaced)
+            x: self.shift(at) for x, at in kernel.loads.items() if x not in kernel.results
         }
         self._arrays = {x: f"x{i}" for i, x in enumerate(self.shifts)}
 
@@ -153,12 +152,14 @@ class _Writer:
         if node.op == "constant":
             return f"constant({dtype!r}, {_number(node.detail)})"
         if node.op == "load" or node.heavy:
-            if node.op == "load" and node.detail in self._replaced:
-                heavy = f"at.old({self._replaced[node.detail]})"
-            elif not node.heavy:
+            if not node.heavy:
                 position = self.index(node.indices[0], self.shifts[node.detail] > 0)
                 heavy = f"{self._arrays[node.detail]}[{position}]"
                 heavy = f"k.transposed(at, {heavy})" if node in self.transposed else heavy
+                if node.detail in self._replaced:
+                    self._held.append((f"old{len(self._held)}", self._replaced[node.detail]))
+                    self.lines.append(f"{self._held[-1][0]} = k.held(at, {heavy})")
+                    heavy = self._held[-1][0]
             return f"{heavy} != 0" if dtype == "bool" else heavy
         if node.op == "position":
             return f"hl.cast(stored_type({dtype!r}), {self.index(node.indices[0])})"
@@ -178,11 +179,10 @@ class _Writer:
         """Open a scope, compute the results in it, and return them in their stored form."""
         results = list(results)
         variables = ", ".join(loop.name for loop in reversed(loops))
-        dtypes = [x.dtype.name for x in self.kernel.results]
-        opening = f"k.overwriting({dtypes}, " if self._replaced else "k.scope("
-        self.lines.append(f"at = {opening}{variables})")
+        self.lines.append(f"at = k.scope({variables})")
         for node in in_order(results, into_heavy=False):
-            self.lines.append(f"t{self._count} = {self._expression(node, heavy)}")
+            text = self._expression(node, heavy)
+            self.lines.append(f"t{self._count} = {text}")
             self._names[node] = f"t{self._count}"
             self._count += 1
         return [
@@ -193,8 +193,11 @@ class _Writer:
     def define(
         self, name: str, loops: Sequence[Loop], results: Iterable[Node], heavy: str = ""
     ) -> None:
-        values = ", ".join(self.body(loops, results, heavy))
-        self.lines.append(f"{name} = at.define({name!r}, {values})")
+        values = self.body(loops, results, heavy)
+        for old, new in self._held:
+            number = list(self.kernel.results).index(new)
+            values[number] = f"at.after({old}, {values[number]})"
+        self.lines.append(f"{name} = at.define({name!r}, {', '.join(values)})")
 
     def output(self, heavy: str = "") -> None:
         loops, destination = self.kernel.loops, self.kernel.destination
@@ -257,13 +260,9 @@ def can_overwrite(
     """Whether a kernel can store a result over an input that it reads only at that element."""
     if kernel.heavy or autoscheduler:
         return kernel.is_product
-    # Halide lets a Func read itself only directly, and a polynomial is another Func.
-    if any(node.op in SPECIAL for node in kernel.nodes):
-        return False
     least = blocks.size * kernel.loops[0].extent // blocks.rows
     chosen = tiling.schedule(kernel, least, machine)
-    plain = isinstance(chosen, tiling.Map) and not (chosen.dimension or chosen.tile or chosen.edges)
-    return plain and not tiling.reads_backwards(kernel.nodes, kernel.loops[-1])
+    return isinstance(chosen, tiling.Map) and not (chosen.dimension or chosen.tile or chosen.edges)
 
 
 def write(
@@ -276,8 +275,7 @@ def write(
     """The source of a kernel that runs in these blocks, and stores results over some inputs."""
     passes = kernel.loops[0].extent // blocks.rows
     least, most, heavy = blocks.size * passes, blocks.largest * passes, kernel.heavy
-    # Halide assumes that arrays do not overlap, so a map must name what it overwrites. A product
-    # need not: each element is stored once, and no store can be moved ahead of its own operands.
+    # A product overwrites safely as it is: it has one result, and stores each element once.
     writer = _Writer(kernel, most, {} if heavy else replaced)
     writer.declare()
     if heavy and kernel.is_product:
@@ -294,9 +292,7 @@ def write(
         writer.lines.append(f"k.leave_to({autoscheduler!r}, {extents}, {sizes})")
     elif isinstance(chosen, tiling.Map) and replaced:
         writer.output()
-        writer.lines.append(
-            f"schedule_overwrite(out, width={tiling.power_of_two(min(chosen.width, machine.lanes))})"
-        )
+        writer.lines.append(f"schedule_overwrite(k, width={min(chosen.width, machine.lanes)})")
     elif isinstance(chosen, tiling.Map):
         if chosen.tile and chosen.width == machine.lanes <= chosen.tile[1]:
             across = kernel.loops[-1 - chosen.tile[0]]

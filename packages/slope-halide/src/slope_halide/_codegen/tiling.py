@@ -74,15 +74,11 @@ def power_of_two(most: int) -> int:
     return 1 << most.bit_length() - 1
 
 
-def reads_backwards(nodes: Iterable[Node], loop: Loop) -> bool:
-    """Whether a load is reversed along a loop. Halide cannot mask such a load."""
-    return any(n.op == "load" and (stride(n.indices[0], loop) or 0) < 0 for n in nodes)
-
-
 def masked_width(nodes: Iterable[Node], loop: Loop, extent: int, lanes: int) -> int:
-    """The width for a loop whose last vector is masked."""
+    """The width for a loop whose last vector is masked. Halide cannot mask a reversed load."""
     width = power_of_two(min(extent, lanes))
-    return 1 if extent % width and reads_backwards(nodes, loop) else width
+    backwards = any(n.op == "load" and (stride(n.indices[0], loop) or 0) < 0 for n in nodes)
+    return 1 if backwards and extent % width else width
 
 
 def transposed(nodes: Iterable[Node], inner: Loop, outer: Loop) -> list[Node]:
@@ -154,7 +150,6 @@ def _grain(kernel: Kernel, machine: Machine) -> int:
     if isinstance(chosen, Map):
         if chosen.tile and chosen.tile[0] == outer:
             return chosen.tile[1]
-        # This also keeps blocks aligned, as Halide takes an output that reads itself to be.
         return 2 * machine.lanes if chosen.dimension == outer else 1
     return power_of_two(min(chosen.strip, 256)) if type(chosen) is Across and not outer else 1
 

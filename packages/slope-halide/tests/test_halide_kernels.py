@@ -39,6 +39,15 @@ def test_products_in_every_layout(rows, depth, columns, dtype):
     assert_close(results, [a @ b + bias[::-1]] * 4, 0, 0)
 
 
+@pytest.mark.parametrize(("runs", "depth"), [(3, 25), (3, 30), (211, 2110)])
+def test_a_product_whose_depth_is_in_pieces(runs, depth):
+    def product(a, b):
+        return a[:, :, :10].reshape(40, -1)[:, :depth] @ b
+
+    a, b = whole(40, runs, 12), whole(depth, 50)
+    assert_close(slope.jit(product, "halide")(a, b), product(a, b), 0, 0)
+
+
 def test_products_keep_nan_and_infinity():
     a, b = whole(40, 50), np.abs(whole(50, 30)) + 1
     a[1, 2], a[3, 4] = np.nan, np.inf

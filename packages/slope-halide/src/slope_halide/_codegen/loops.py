@@ -254,11 +254,11 @@ class Product:
         self._rows[k, y, b] = left[k if t.row_order == "direct" else deep, row, b]
 
         self._tile, self._total = hl.Func("tile"), hl.Func("total")
-        self._step = hl.RDom([(0, t.depth)])
-        at = part * t.depth + self._step.x
+        self._step = hl.RDom([(0, t.run), (0, t.depth // t.run)])
+        at = part * t.depth + self._step.y * t.run + self._step.x
         self._ragged = length % t.depth > 0
         if self._ragged:
-            self._step.where(at < length)
+            self._step.where((at if t.run == t.depth else at - self._step.x) < length)
         zero = hl.cast(left.type(), 0)
         self._tile[x, y, part, b] = zero
         self._tile[x, y, part, b] += (
@@ -304,8 +304,8 @@ class Product:
         if not once:
             total.update().reorder(xi, yi, x, y, self._pass.x)
         tile.compute_at(total, x).vectorize(x).unroll(y)
-        tile.update().reorder(x, y, self._step.x).vectorize(x).unroll(y)
-        if t.depth % 2 == 0 and not self._ragged:
+        tile.update().reorder(x, y, self._step.x, self._step.y).vectorize(x).unroll(y)
+        if t.run % 2 == 0 and not self._ragged:
             tile.update().unroll(self._step.x, 2)
 
         columns = self._columns.store_in(hl.MemoryType.Stack).bound(lane, 0, width)

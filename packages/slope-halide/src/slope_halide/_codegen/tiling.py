@@ -5,13 +5,14 @@ Dimensions are numbered as Halide does, innermost first.
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from slope_halide._machine import Machine
 from slope_halide._partition.access import bytes_of
-from slope_halide._partition.indices import Clamp, Loop
+from slope_halide._partition.indices import Clamp, Digit, Index, Loop
 from slope_halide._partition.kernels import Kernel, Node, in_order, stride
 from slope_halide._partition.stages import Stage
 
@@ -193,6 +194,7 @@ class Product(NamedTuple):
     task_rows: int
     task_columns: int
     depth: int
+    run: int  # steps of the depth over which a row's address moves evenly
     # Which axis is adjacent in memory: "depth", "free" or "neither". Rows may be read "direct".
     row_order: str
     column_order: str
@@ -202,6 +204,12 @@ class Product(NamedTuple):
 _PANEL_BYTES = 3 << 16  # of packed columns, which stay in the second-level cache
 _DEEPEST_BYTES = 4096  # of one row, so that a tile's rows stay in the first-level cache
 _TOTAL_BYTES = 1 << 18  # of a task's partial sums
+_STRIP_BYTES = 4096  # of one row of a task's results. These buffers are all on the stack.
+_SHORTEST_RUN = 7
+_TILES = (6, 2), (4, 3), (4, 2), (8, 1), (2, 4), (6, 4), (8, 3)  # the last two need 32 registers
+# Cycles to pack an element.
+_ROW_COSTS = {"direct": 0.1, "depth": 0.3, "free": 0.6, "neither": 1.5}
+_COLUMN_COSTS = {"free": 0.4, "depth": 0.6, "neither": 1.2}
 
 
 def _order(operand: Node, free: Loop, depth: Loop) -> tuple[bool, bool]:
@@ -218,49 +226,76 @@ def _splits(tiles: int, most: int, threads: int) -> set[int]:
     return {-(-tiles // count) for count in counts}
 
 
-def product(kernel: Kernel, batch: int, threads: int, machine: Machine) -> Product:
-    """The tiling with the least estimated time, for a batch that `threads` threads share."""
+def _run(operand: Node, depth: Loop) -> int:
+    """How many steps in a row an operand can be read in place, at a short stride; or 0."""
+    for atom, k in operand.indices[0].terms if operand.op == "load" else ():
+        if atom == depth and k == 1:
+            return depth.extent
+        if type(atom) is Digit and atom[:2] == (Index.of(depth), 1) and k in (1, 2):
+            return (
+                atom.extent
+                if atom.extent >= _SHORTEST_RUN and not depth.extent % atom.extent
+                else 0
+            )
+    return 0
+
+
+def _depth(length: int, run: int, deepest: int) -> int:
+    """How much of the depth one pass takes: whole runs, and equal parts if that can be had."""
+    if length <= deepest:
+        return length
+    unit = run if 0 < run < length else 1
+    passes = min(-(-2 * length // deepest), length // unit)
+    even = (n for n in range(passes, 2 * passes) if length // unit % n == 0)
+    return -(-(length // unit) // next(even, passes)) * unit
+
+
+def _tilings(
+    kernel: Kernel, swapped: bool, batch: int, threads: int, machine: Machine
+) -> Iterator[tuple[float, Product]]:
+    """Tilings with their times, in cycles of a core that does two vector multiply-adds in each."""
     assert kernel.heavy is not None
     itemsize, (steps,) = kernel.heavy.dtype.itemsize, kernel.steps
+    sides = list(zip(kernel.heavy.args, kernel.loops[1:], strict=True))
+    (left, down), (right, across) = sides[::-1] if swapped else sides
     lanes, length, deepest = (
         machine.vector_bytes // itemsize,
         steps.extent,
         _DEEPEST_BYTES // itemsize,
     )
+    run = _run(left, steps)
+    run = length if run > deepest else run  # so long a run is as good as the whole
+    depth = _depth(length, run, deepest)
+    passes = -(-length // depth)
+
+    free, deep = _order(left, down, steps)
+    row_order = "direct" if run else "depth" if deep else "free" if free else "neither"
+    free, deep = _order(right, across, steps)
+    deep &= depth >= lanes and length % depth == 0
+    column_order = "free" if free else "depth" if deep else "neither"
+    run = run if 0 < run < length else depth
+
+    for rows, vectors in _TILES if machine.registers > 16 else _TILES[:-2]:
+        width = vectors * lanes
+        step = max(rows * vectors, rows + vectors, 8) / 2 + 0.2 * vectors + 4 / run
+        high, wide = -(-down.extent // rows), -(-across.extent // width)
+        widest = min(_PANEL_BYTES // depth, _STRIP_BYTES) // (width * itemsize)
+        for n in _splits(wide, widest, threads):
+            tallest = _TOTAL_BYTES // (n * width * rows * itemsize) if passes > 1 else high
+            for m in _splits(high, tallest, threads):
+                m = -(-m // 4) * 4 if swapped and m < high else m
+                packing = m * rows * _ROW_COSTS[row_order] + n * width * _COLUMN_COSTS[column_order]
+                finishing = 30 * passes + rows * width * (1.2 if swapped else 0.3)
+                task = length * (m * n * step + packing) + m * n * finishing + 200
+                tasks = batch * -(-high // m) * -(-wide // n)
+                sizes = rows, vectors, lanes, m * rows, n * width, depth, run
+                chosen = Product(swapped, *sizes, row_order, column_order, threads > 1)
+                # Finer tasks lose less when one thread is held up.
+                yield task * (-(-tasks // threads) + 0.1 * (threads > 1)), chosen
+
+
+def product(kernel: Kernel, batch: int, threads: int, machine: Machine) -> Product:
+    """The tiling with the least estimated time, for a batch that `threads` threads share."""
     threads = threads if kernel.work >= 2 * _PARALLEL_WORK else 1
-    passes = 1 if length <= deepest else -(-2 * length // deepest)
-    passes = next((n for n in range(passes, 2 * passes) if length % n == 0), passes)
-    depth = -(-length // passes)
-    shapes = [(6, 2), (4, 3), (4, 2), (8, 1), (2, 4)] + [(6, 4), (8, 3)] * (machine.registers > 16)
-    options = []
-    for swapped in (False, True):
-        sides = list(zip(kernel.heavy.args, kernel.loops[1:], strict=True))
-        (left, down), (right, across) = sides[::-1] if swapped else sides
-        free, deep = _order(left, down, steps)
-        plain = left.op == "load" and left.indices[0].factor(steps) == 1
-        row_order = "direct" if plain else "depth" if deep else "free" if free else "neither"
-        adjacent, turned = _order(right, across, steps)
-        turned &= depth >= lanes and length % depth == 0
-        column_order = "free" if adjacent else "depth" if turned else "neither"
-        # Estimates in cycles for an element, on a core that does two vector multiply-adds a cycle.
-        row_cost = 0.1 if plain else 0.3 if deep else 0.6 if free else 1.5
-        column_cost, result_cost = (
-            0.4 if adjacent else 0.6 if turned else 1.2,
-            1.2 if swapped else 0.3,
-        )
-        for rows, vectors in shapes:
-            width = vectors * lanes
-            step = max(rows * vectors, rows + vectors, 8) / 2 + 0.2 * vectors
-            high, wide = -(-down.extent // rows), -(-across.extent // width)
-            for n in _splits(wide, _PANEL_BYTES // (depth * width * itemsize), threads):
-                most = _TOTAL_BYTES // (n * width * rows * itemsize) if passes > 1 else high
-                for m in _splits(high, most, threads):
-                    m = -(-m // 4) * 4 if swapped and m < high else m
-                    time = length * (m * n * step + m * rows * row_cost + n * width * column_cost)
-                    time += m * n * (30 * passes + rows * width * result_cost) + 200
-                    tasks = batch * -(-high // m) * -(-wide // n)
-                    time *= -(-tasks // threads) + 0.1 * (threads > 1)
-                    sizes = rows, vectors, lanes, m * rows, n * width, depth
-                    orders = row_order, column_order
-                    options.append((time, Product(swapped, *sizes, *orders, threads > 1)))
-    return min(options)[1]
+    options = (_tilings(kernel, swapped, batch, threads, machine) for swapped in (False, True))
+    return min(itertools.chain(*options))[1]

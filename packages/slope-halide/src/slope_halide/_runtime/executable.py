@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from array import array
 from collections.abc import Collection, Sequence
+from ctypes import addressof, c_char
 from typing import Any
 
 import numpy as np
@@ -73,8 +74,11 @@ class Executable:
             if type(storage) is Storage:
                 addresses.append(storage.address)
             else:
-                storage = _dense(arg)
-                addresses.append(storage.ctypes.data)
+                try:  # the quickest way to an array's address, and it refuses one with gaps
+                    addresses.append(addressof(c_char.from_buffer(storage)))
+                except (TypeError, ValueError, BufferError):
+                    storage = _dense(arg)
+                    addresses.append(storage.ctypes.data)
             held.append(storage)
         results = []
         for donor, layout in self._outputs:

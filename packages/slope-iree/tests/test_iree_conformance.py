@@ -32,7 +32,7 @@ def test_conformance(group, dtype):
 def test_random_programs():
     # The later seeds are those that met faults in IREE's own fusion.
     testing.check_random_programs(
-        "iree", [*range(12), 49, 103, 135, 167, 170, 218, 244, 253], together=10
+        "iree", [*range(9), 49, 103, 135, 167, 170, 218, 244, 253, 659, 1058, 1089], together=10
     )
 
 

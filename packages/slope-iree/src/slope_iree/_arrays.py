@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from slope import primitives as p
-from slope.backend import Equation, Var, limits
+from slope.backend import Equation, Shape, Var, limits
 from slope_iree._builder import Builder, Operand, element, listed, names, spelled, types
 from slope_iree._loops import clamped
 from slope_iree._matmul import matmul
@@ -65,17 +65,29 @@ def array_op(b: Builder, equation: Equation, x: Operand, *rest: Operand) -> Oper
 
 def _window(b: Builder, equation: Equation, x: Operand, out: Var) -> Operand:
     params, pads = equation.params, equation.primitive is p.pad
+    starts, steps = params["starts"], params["steps"]
+    if not pads and (set(steps) != {1} or (out.shape[-1] == 1 and x.shape[-1] != 1)):
+        return _slice_with_gaps(b, x, out, starts, steps)
     sizes = b.mixed(x.shape if pads else out.shape)
-    window = f"{b.mixed(params['starts'])} {sizes} {listed(params['steps'])} : {x.type}"
-    if pads:
-        target = b.full(out.shape, params["fill"], out.dtype, shared=False)
-        text = f"tensor.insert_slice {x.name} into {target.name}{window} into"
-    else:
-        text = f"tensor.extract_slice {x.name}{window} to"
-        if set(params["steps"]) == {1} and (out.shape[-1] != 1 or x.shape[-1] == 1):
-            return b.tensor(text, out.shape, out.dtype)
-    # IREE fails when it moves a reshape past a pad, or fuses a slice with gaps into a gather.
+    window = f"{b.mixed(starts)} {sizes} {listed(steps)} : {x.type}"
+    if not pads:
+        return b.tensor(f"tensor.extract_slice {x.name}{window} to", out.shape, out.dtype)
+    target = b.full(out.shape, params["fill"], out.dtype, shared=False)
+    text = f"tensor.insert_slice {x.name} into {target.name}{window} into"
+    # A kernel, since IREE mixes up the axes when it moves a reshape past this.
     return b.kernel([out], lambda: [b.tensor(text, out.shape, out.dtype)])[0]
+
+
+def _slice_with_gaps(b: Builder, x: Operand, out: Var, starts: Shape, steps: Shape) -> Operand:
+    """As a loop: IREE cannot fuse such a `tensor.extract_slice` with its neighbours, yet tries."""
+    with b.generic(out.shape, [], [out]) as (_, results, yielded):
+        places = []
+        for axis, (start, step) in enumerate(zip(starts, steps, strict=True)):
+            count = b.let(f"linalg.index {axis} : index")
+            offset = b.let(f"arith.muli {count}, {b.index(step)} : index")
+            places.append(b.let(f"arith.addi {offset}, {b.index(start)} : index"))
+        yielded.append(b.let(f"tensor.extract {x.name}{listed(places)} : {x.type}"))
+    return results[0]
 
 
 def _scatter(b: Builder, x: Operand, updates: Operand, rows: Operand, mode: str) -> Operand:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from slope.backend import Params, Var
-from slope_iree._builder import Builder, Operand, listed, names, types
+from slope_iree._builder import Builder, Operand, names, types
 from slope_iree._scalars import truth
 
 # Writes a loop's body for a carry and rows, and returns its results.
@@ -65,19 +65,24 @@ def scan(
     if params["reverse"]:
         at = b.let(f"arith.subi {b.index(params['length'] - 1)}, {count} : index")
 
-    def row(x: Operand) -> str:
-        rest = x.shape[1:]
-        offsets, sizes = listed([at, *[0] * len(rest)]), b.mixed([1, *rest])
-        return f"{x.name}{offsets} {sizes} {listed([1] * len(x.shape))}"
+    # These are the flow dialect's slices, which IREE does not try to move reshapes past.
+    def place(x: Operand) -> str:
+        return ", ".join([at, *[b.index(0)] * (len(x.shape) - 1)])
 
-    rows = [
-        b.tensor(f"tensor.extract_slice {row(x)} : {x.type} to", x.shape[1:], x.dtype) for x in xs
-    ]
-    results = step(carry[:n] + rows)
-    results[n:] = [
-        b.tensor(f"tensor.insert_slice {y.name} into {row(ys)} : {y.type} into", ys.shape, ys.dtype)
-        for y, ys in zip(results[n:], carry[n:], strict=True)
-    ]
+    def read(x: Operand) -> Operand:
+        row = x._replace(shape=(1, *x.shape[1:]))
+        window = f"[{place(x)} for {', '.join(map(b.index, row.shape))}]"
+        name = b.let(f"flow.tensor.slice {x.name}{window} : {b.sized(x)} -> {b.sized(row)}")
+        return b.reshape(row._replace(name=name), x.shape[1:])
+
+    def write(y: Operand, ys: Operand) -> Operand:
+        row = b.reshape(y, (1, *y.shape))
+        both = f"{b.sized(row)} -> {ys.name} as {b.sized(ys)}"
+        text = f"flow.tensor.update {row.name}, {ys.name}[{place(ys)}] : {both}"
+        return ys._replace(name=b.let(text))
+
+    results = step(carry[:n] + list(map(read, xs)))
+    results[n:] = map(write, results[n:], carry[n:])
     _jump(b, head, results, b.let(f"arith.addi {count}, {b.index(1)} : index"))
     b.block(end)
     return carry

@@ -27,6 +27,7 @@ def whole(*shape, dtype="float32"):
         (300, 9, 5, "float64"),
         (20, 9001, 11, "float32"),
         (33, 70, 129, "int8"),
+        (403, 517, 1, "float32"),
     ],
 )
 def test_products_in_every_layout(rows, depth, columns, dtype):
@@ -180,3 +181,18 @@ def test_more_than_two_billion_elements():
     assert_close([last, side, picked], [starts[-1] + row, starts + row[-1], starts[at] + row[5]])
     assert written.tolist() == peaks.numpy()[at].tolist() == [77, 77]
     assert count.item() == 2 + sum(int((starts + v == 77).sum()) for v in row)
+
+
+@np.errstate(all="ignore")
+def test_nan_in_the_last_lanes_of_a_row():
+    def tails(x, w, at):
+        return [
+            *(x.amax(0), x.amin(0), x.amax(1), x.isnan().sum(0), x.isinf().sum(0)),
+            *(x.at[at].max(x.flip(0)[:9]), x.at[at].add(x[:9].isnan().float())),
+            *((w @ x).isnan(), slope.maximum(w @ x.nan_to_num(0, 0, 0), x), (x.T @ w).isinf()),
+        ]
+
+    x = whole(40, 77)
+    x[[0, 5, 39], [76, 74, 73]], x[[2, 38], [75, 72]] = np.nan, np.inf
+    args = list(map(slope.tensor, (x, np.abs(whole(40, 40)) + 1, np.arange(9) % 7)))
+    assert_close(slope.jit(tails, "halide")(*args), tails(*args), 0, 0)

@@ -179,32 +179,34 @@ class Reduction:
             for stage in (out, total, update):
                 stage.vectorize(lane)
 
-    def in_lanes(self, width: int, lanes: int) -> Expr:
+    def in_lanes(self, width: int, lanes: int, rows: int) -> Expr:
         """The result, from `width` accumulators that take the terms in turn."""
         total, kept, lane = self._total, self._kept, hl.Var("lane")
+        at, row, self._rows = [lane, *kept], kept[0], rows
         whole, rest = divmod(self._steps[0], width)
-        r, *outer = _domain([whole, *self._steps[1:]])
-        at = [lane, *kept]
         total[at] = self._identity
+        total.bound(lane, 0, width).vectorize(lane).unroll(row)
+        r, *outer = _domain([whole, *self._steps[1:]])
         total[at] = self._op(total[at], self._term[[r * width + lane, *outer, *kept]])
-        total.bound(lane, 0, width).vectorize(lane).update().reorder(lane, r, *outer).vectorize(
-            lane
-        )
+        total.update().reorder(lane, row, r, *outer).vectorize(lane).unroll(row)
         if rest:
             r, *outer = _domain([rest, *self._steps[1:]])
             term = self._term[[whole * width + r, *outer, *kept]]
             total[[r, *kept]] = self._op(total[[r, *kept]], term)
-            (total.update(1).vectorize if rest > 1 else total.update(1).unroll)(r)
+            tail = total.update(1).unroll(row)
+            (tail.vectorize if rest > 1 else tail.unroll)(r)
+        vectors = [total[[lane + i, *kept]] for i in range(0, width, lanes)]
         self._folded = hl.Func("folded")
-        self._folded[at] = _tree(
-            self._op, [total[[lane + i, *kept]] for i in range(0, width, lanes)]
-        )
-        self._folded.bound(lane, 0, lanes).vectorize(lane)
+        self._folded[at] = _tree(self._op, vectors)
+        self._folded.bound(lane, 0, lanes).vectorize(lane).unroll(row)
         return _tree(self._op, [self._folded[[i, *kept]] for i in range(lanes)])
 
     def schedule_along(self, out: Func) -> None:
+        row = self._kept[0]
+        if self._rows > 1:
+            out.never_partition_all().vectorize(row, self._rows, _SHIFT)
         for stage in (self._total, self._folded):
-            stage.compute_at(out, self._kept[0])
+            stage.compute_at(out, row)
 
 
 def update(

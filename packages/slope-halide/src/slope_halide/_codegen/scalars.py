@@ -84,6 +84,13 @@ def at_most(a: Expr, b: Expr) -> Expr:
     return (a < b) | (a == b)
 
 
+def select(condition: Expr, a: Expr, b: Expr) -> Expr:
+    """Floats are chosen by their bits, or Halide may tell LLVM that both are finite."""
+    if a.type().is_float():
+        return as_float(hl.select(condition, bits(a), bits(b)))
+    return hl.select(condition, a, b)
+
+
 def _nan_if(condition: Expr, x: Expr) -> Expr:
     """Setting every bit makes a NaN, and takes less time than a second select."""
     width = x.type().bits()

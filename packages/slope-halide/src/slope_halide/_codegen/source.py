@@ -56,7 +56,7 @@ FORMS: dict[str, dict[str, str]] = {
     "not": {"ui": "~{0}", "b": "hl.logical_not({0})"},
     "shift_left": {"ui": "shift_left({0}, {1})"},
     "shift_right": {"u": "shift_right({0}, {1})", "i": "signed_shift_right({0}, {1})"},
-    "select": {"b": "hl.select({0}, {1}, {2})"},
+    "select": {"b": "select({0}, {1}, {2})"},
     "bitcast": {"uif": "hl.reinterpret(stored_type({target!r}), {0})"},
     "cast": {"buif": "at.cast({0}, {source!r}, {target!r})"},
     **{name: {"f": f"hl.{name}({{0}})"} for name in ("sqrt", "floor", "ceil", "round", "trunc")},

@@ -21,6 +21,7 @@ _BLOCK_BYTES = 1 << 16  # what a block of a stage touches, so that it stays in t
 _CACHE_LINE = 16  # elements
 _ACCUMULATORS = 4  # vectors, enough to hide the latency of an addition
 _WIDEST_STRIP = 1024  # elements of a row of accumulators
+_FEW_NODES = 6  # of a term that is compiled once for each of several rows
 _SHORT = 9  # steps of a reduction, few enough to unroll
 
 
@@ -50,10 +51,11 @@ class Map(NamedTuple):
 
 
 class Along(NamedTuple):
-    """A reduction whose `width` accumulators lie along its innermost step."""
+    """A reduction whose `width` accumulators lie along its innermost step, for `rows` results."""
 
     width: int
     lanes: int
+    rows: int
 
 
 class Across(NamedTuple):
@@ -122,8 +124,16 @@ def _reduction(kernel: Kernel, extents: list[int], machine: Machine) -> Along | 
     steps = math.prod(loop.extent for loop in kernel.steps)
     most = _ACCUMULATORS * lanes if len(term) <= 16 and not _has_masks(term) else lanes
     if length >= 4 and along + 2 / steps < across:
-        width = min(most, power_of_two(length))
-        return Along(width, min(width, lanes))
+        # Several rows at once share the loads of what they have in common, such as a vector.
+        moves = {
+            (stride(n.indices[0], kernel.loops[-1]), stride(n.indices[0], kernel.steps[-1]))
+            for n in term
+            if n.op == "load"
+        }
+        shared = (0, 1) in moves and len(term) <= _FEW_NODES and kernel.work >= _PARALLEL_WORK
+        rows = _ACCUMULATORS if shared and extent >= _ACCUMULATORS and length >= 16 * lanes else 1
+        width = min(most if rows == 1 else 2 * lanes, most, power_of_two(length))
+        return Along(width, min(width, lanes), rows)
     if steps <= _SHORT or extent <= most or across > 1:
         width = min(extent, lanes if steps <= _SHORT or across > 1 else most)
         return Across(width, width, length if steps * len(term) <= 8 * _SHORT else 1)
@@ -152,7 +162,9 @@ def _grain(kernel: Kernel, machine: Machine) -> int:
         if chosen.tile and chosen.tile[0] == outer:
             return chosen.tile[1]
         return 2 * machine.lanes if chosen.dimension == outer else 1
-    return power_of_two(min(chosen.strip, 256)) if type(chosen) is Across and not outer else 1
+    if outer or isinstance(chosen, Update):
+        return 1
+    return chosen.rows if isinstance(chosen, Along) else power_of_two(min(chosen.strip, 256))
 
 
 def blocks(stage: Stage, machine: Machine) -> Blocks:

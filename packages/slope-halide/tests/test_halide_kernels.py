@@ -137,6 +137,16 @@ def test_a_long_chain_of_shared_values():
     assert_close(slope.jit(chain, "halide")(x), chain(x), 0, 0)
 
 
+def test_a_long_chain_of_reshapes_and_transposes():
+    def shuffled(x):
+        for i in range(40):
+            x = x.reshape([(60, 77), (42, 110), (35, 132)][i % 3]).T + 1
+        return x
+
+    x = whole(60, 77)
+    assert_close(slope.jit(shuffled, "halide")(x), shuffled(x), 0, 0)
+
+
 def mixed(x, w):
     y = (x @ w).softmax(-1)
     return y.T.exp(), (y * x[:, :1]).sum(0)

@@ -87,6 +87,16 @@ def test_maps_of_any_size_share_a_kernel():
     assert listing.kernels == 1
 
 
+def test_an_unrolled_loop_over_rows_shares_its_kernels():
+    def fn(xs, w):
+        h = xs[0]
+        for t in range(len(xs)):
+            h = (h @ w + xs[t]).tanh()
+        return h
+
+    assert Listing(fn, spec(50, 16, 32), spec(32, 32)).kernels <= 2
+
+
 @pytest.mark.parametrize(
     "update",
     [

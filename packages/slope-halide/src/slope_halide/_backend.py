@@ -77,7 +77,7 @@ class HalideBackend(Backend):
             for dtype in (primitive.infer(*args, **params)[1], *(x.dtype for x in args)):
                 _refuse_complex(primitive, dtype)
         if self.name in primitive.lowerings or not (
-            self.supports(primitive) or primitive in (p.conv, p.conv_input, p.conv_weight)
+            self.supports(primitive) or primitive in _rewrites.CONVOLUTIONS
         ):
             return None
         for rule in _REWRITES:

@@ -239,11 +239,11 @@ class _Planner:
                     self._place(x)
             code = source.write(kernel, blocks, *settings, replaced)
             passes = kernel.loops[0].extent // stage.rows
-            operands = [
-                scratch.get(x)
-                or Operand(self._homes[x], at * x.dtype.itemsize, step * passes * x.dtype.itemsize)
-                for x, at, step in code.operands
-            ]
+            operands = []
+            for x, at, step in code.operands:
+                size = x.dtype.itemsize
+                start = scratch.get(x) or Operand(self._homes[x], per_row=step * passes * size)
+                operands.append(start._replace(offset=at * size))
             known = plan.kernels.setdefault(code.text, len(plan.kernels))
             calls.append(Call(known, passes, operands, kernel.equations))
         plan.instructions.append(Launch(blocks, calls + commits))

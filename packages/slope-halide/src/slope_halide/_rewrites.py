@@ -153,9 +153,7 @@ def _span(start: int, count: int) -> Ints:
 
 def _windows(x: Value, kernel: Ints, geometry: Params) -> Value:
     """The windows of an input as a view, with the axes (N, G, C, *kernel, *positions)."""
-    n, groups = len(kernel), geometry["groups"]
-    x = p.padded(x, geometry["padding"])
-    x = p.reshaped(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
+    n, x = len(kernel), _grouped(p.padded(x, geometry["padding"]), 1, geometry["groups"])
     for i in reversed(range(n)):
         step, dilation = geometry["stride"][i], geometry["dilation"][i]
         x = p.unfold(x, axis=x.ndim - n + i, size=kernel[i], step=step, dilation=dilation)
@@ -181,47 +179,52 @@ def _flat_windows(x: Value, kernel: Ints, geometry: Params) -> Value:
     return p.reshaped(x, (*x.shape[:-1], *positions))
 
 
-def convolutions(primitive: Primitive, args: Values, params: Params) -> Any:
-    """A convolution is a product for each image. Its windows are packed but never stored."""
-    if primitive not in (p.conv, p.conv_input, p.conv_weight):
-        return None
-    (a, b), groups, n = args, params["groups"], args[0].ndim - 2
-    shape = primitive.infer(a, b, **params)[0]
-    if primitive is p.conv:
-        grouped = p.reshaped(b, (groups, b.shape[0] // groups, *b.shape[1:]))
-        weights = p.restore(grouped, (a.shape[0], *grouped.shape), (0,))
-        contract = _span(3, n + 1), _span(2, n + 1)
-        ragged = n > 1 and set(params["stride"]) == {1} and shape[-1] % SHORTEST_RUN
-        windows = (_flat_windows if ragged else _windows)(a, _shape(b)[2:], params)
-        out = p.dot_general(weights, windows, contract=contract, batch=((0, 1), (0, 1)))
-        out = p.reshaped(out, (*shape[:2], *out.shape[3:]))
-        return p.strided_slice(out, starts=(0,) * out.ndim, shape=shape, steps=(1,) * out.ndim)
-    if primitive is p.conv_weight:
-        outputs = p.reshaped(b, (b.shape[0], groups, b.shape[1] // groups, *b.shape[2:]))
-        windows = _windows(a, params["size"], params)
-        contract = (0, *_span(n + 3, n)), (0, *_span(3, n))
-        if groups == 1:
-            windows, outputs = (
-                p.reshaped(x, (x.shape[0], *x.shape[2:])) for x in (windows, outputs)
-            )
-            contract = (0, *_span(n + 2, n)), (0, *_span(2, n))
-        batch = ((1,), (1,)) if groups > 1 else ((), ())
-        out = p.dot_general(windows, outputs, contract=contract, batch=batch)
-        return p.reshaped(
-            p.permuted(
-                p.reshaped(out, (groups, -(-math.prod(shape) // shape[0]), shape[0] // groups)),
-                (0, 2, 1),
-            ),
-            shape,
-        )
-    if any(step > 1 for step in params["stride"]):
+def _grouped(x: Value, axis: int, groups: int) -> Value:
+    return p.reshaped(x, (*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :]))
+
+
+def _conv(x: Value, w: Value, shape: Ints, geometry: Params) -> Value:
+    n, grouped = x.ndim - 2, _grouped(w, 0, geometry["groups"])
+    ragged = n > 1 and set(geometry["stride"]) == {1} and shape[-1] % SHORTEST_RUN
+    windows = (_flat_windows if ragged else _windows)(x, _shape(w)[2:], geometry)
+    weights = p.restore(grouped, (shape[0], *grouped.shape), (0,))
+    contract = _span(3, n + 1), _span(2, n + 1)
+    out = p.dot_general(weights, windows, contract=contract, batch=((0, 1), (0, 1)))
+    out = p.reshaped(out, (*shape[:2], *out.shape[3:]))
+    return p.strided_slice(out, starts=(0,) * out.ndim, shape=shape, steps=(1,) * out.ndim)
+
+
+def _conv_weight(x: Value, y: Value, shape: Ints, geometry: Params) -> Value:
+    n, groups = x.ndim - 2, geometry["groups"]
+    windows, outputs = _windows(x, shape[2:], geometry), _grouped(y, 1, groups)
+    contract = (0, *_span(n + 3, n)), (0, *_span(3, n))
+    # One group is no batch, and so the product can be split over the images.
+    batch = ((1,), (1,)) if groups > 1 else ((), ())
+    out = p.dot_general(windows, outputs, contract=contract, batch=batch)
+    out = p.reshaped(out, (groups, math.prod(shape[1:]), shape[0] // groups))
+    return p.reshaped(p.permuted(out, (0, 2, 1)), shape)
+
+
+def _conv_input(w: Value, y: Value, shape: Ints, geometry: Params) -> Value | None:
+    if any(step > 1 for step in geometry["stride"]):
         return None  # core's product and fold multiply no zeros
     # With unit strides, it is a convolution with the weights reversed.
-    grouped = p.reshaped(a, (groups, a.shape[0] // groups, *a.shape[1:]))
-    swapped = p.permuted(grouped, (0, 2, 1, *_span(3, n)))
-    weights = p.reshaped(swapped, (shape[1], a.shape[0] // groups, *a.shape[2:]))
-    reach = [(size - 1) * gap for size, gap in zip(a.shape[2:], params["dilation"], strict=True)]
-    padding = tuple((r - lo, r - hi) for r, (lo, hi) in zip(reach, params["padding"], strict=True))
-    geometry = {key: params[key] for key in ("stride", "dilation", "groups")}
-    (reversed_once,) = p.barrier.bind([p.flip(weights, axes=_span(2, n))], {})
-    return p.conv(b, reversed_once, padding=padding, **geometry)
+    n, groups, gaps = w.ndim - 2, geometry["groups"], geometry["dilation"]
+    swapped = p.permuted(_grouped(w, 0, groups), (0, 2, 1, *_span(3, n)))
+    weights = p.reshaped(swapped, (shape[1], w.shape[0] // groups, *w.shape[2:]))
+    (stored,) = p.barrier.bind([p.flip(weights, axes=_span(2, n))], {})
+    reaches = [(size - 1) * gap for size, gap in zip(w.shape[2:], gaps, strict=True)]
+    pairs = zip(reaches, geometry["padding"], strict=True)
+    padding = tuple((reach - before, reach - after) for reach, (before, after) in pairs)
+    return p.conv(y, stored, padding=padding, stride=(1,) * n, dilation=gaps, groups=groups)
+
+
+CONVOLUTIONS = {p.conv: _conv, p.conv_weight: _conv_weight, p.conv_input: _conv_input}
+
+
+def convolutions(primitive: Primitive, args: Values, params: Params) -> Any:
+    """A convolution is a product with its input's windows, which are a view and never stored."""
+    for kind, rule in CONVOLUTIONS.items():
+        if primitive is kind:
+            return rule(args[0], args[1], primitive.infer(*args, **params)[0], params)
+    return None

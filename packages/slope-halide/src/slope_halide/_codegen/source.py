@@ -94,6 +94,8 @@ class _Writer:
         self.shifts = {
             x: self.shift(at) for x, at in kernel.loads.items() if x not in kernel.results
         }
+        # Likewise a constant offset, so that the slices of an array share a kernel.
+        self.offsets = {x: max(min(at.low for at in kernel.loads[x]), 0) for x in self.shifts}
         self._arrays = {x: f"x{i}" for i, x in enumerate(self.shifts)}
 
     def shift(self, indices: Iterable[Index]) -> int:
@@ -153,7 +155,8 @@ class _Writer:
             return f"constant({dtype!r}, {_number(node.detail)})"
         if node.op == "load" or node.heavy:
             if not node.heavy:
-                position = self.index(node.indices[0], self.shifts[node.detail] > 0)
+                at = node.indices[0] + -self.offsets[node.detail]
+                position = self.index(at, self.shifts[node.detail] > 0)
                 heavy = f"{self._arrays[node.detail]}[{position}]"
                 heavy = f"k.transposed(at, {heavy})" if node in self.transposed else heavy
                 if node.detail in self._replaced:
@@ -310,7 +313,7 @@ def write(
             writer.lines.append(f"total.schedule_across(out, {_arguments(chosen)})")
     destination = kernel.destination
     offset = destination.offset if kernel.combine is None else 0
-    operands = [(x, 0, step) for x, step in writer.shifts.items()]
+    operands = [(x, writer.offsets[x], step) for x, step in writer.shifts.items()]
     operands += [(x, offset, writer.shift([destination])) for x in kernel.results]
     text = "\n".join([f"k = Kernel({'huge=True' * writer.huge})", *writer.lines])
     return Code(text, operands)

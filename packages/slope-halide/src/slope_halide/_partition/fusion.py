@@ -25,6 +25,7 @@ _DEEPEST = 100  # a chain of ops, which is followed by recursion
 _CHEAP = 4  # the cost that is worth repeating to save a store and a load
 _MOST_READS = 16
 _MOST_PARTS = 4
+_MOST_ATOMS = 24  # in an index, which can double with each reshape of a transpose
 _WIDE_ROW = 128  # elements; the ragged ends of a shorter padded row would dominate it
 _SMALL = 256  # elements, for which a kernel's launch costs more than its loop
 
@@ -153,6 +154,8 @@ def _operand_reads(equation: Equation, read: _Read) -> Iterator[tuple[Atom, _Rea
 def _fuses(equation: Equation, reads: dict[_Read, int], estimate: _Estimate) -> bool:
     primitive, size = equation.primitive, size_of(equation.outputs[0])
     if is_written_in_parts(equation) or max(reads.values()) > _DEEPEST:
+        return False
+    if any(len(list(read.position.atoms())) > _MOST_ATOMS for read in reads):
         return False
     if estimate.follows_heavy:
         read = next(iter(reads))

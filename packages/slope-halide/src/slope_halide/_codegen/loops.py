@@ -58,6 +58,7 @@ class Kernel:
     def __init__(self, *, huge: bool = False) -> None:
         self.huge = huge
         self.start, self.count = hl.Param(hl.Int(64), "start"), hl.Param(hl.Int(32), "count")
+        self.zero = hl.u32(self.start >> 63)
         self.inputs: list[Array] = []
         self.tiles: list[tuple[Func, Func]] = []
         self.holders: list[Func] = []
@@ -69,7 +70,7 @@ class Kernel:
         return self.inputs[-1]
 
     def scope(self, *variables: Any) -> Scope:
-        return Scope(hl.u32(self.start >> 63), *variables)
+        return Scope(self.zero, *variables)
 
     def held(self, scope: Scope, load: Expr) -> Expr:
         """A load of an element that the map overwrites, which is made once, before any store."""
@@ -255,7 +256,7 @@ class Product:
         row = hl.min(y, height - 1) if height % t.rows else y
         self._rows[k, y, b] = left[k if t.row_order == "direct" else deep, row, b]
 
-        self._tile, self._total = hl.Func("tile"), hl.Func("total")
+        self._tile, self._total, self._once = hl.Func("tile"), hl.Func("total"), hl.Var("once")
         self._step = hl.RDom([(0, t.run), (0, t.depth // t.run)])
         at = part * t.depth + self._step.y * t.run + self._step.x
         self._ragged = length % t.depth > 0
@@ -267,18 +268,18 @@ class Product:
             self._rows[at, y, b] * self._columns[x % width, at, x // width, b]
         )
         if self._passes == 1:
-            self._total[x, y, b] = self._tile[x, y, 0, b]
+            self._total[x, y, b, self._once] = self._tile[x, y, 0, b]
         else:
             self._pass = hl.RDom([(0, self._passes)])
-            self._total[x, y, b] = zero
-            self._total[x, y, b] += self._tile[x, y, self._pass.x, b]
+            self._total[x, y, b, self._once] = zero
+            self._total[x, y, b, self._once] += self._tile[x, y, self._pass.x, b]
 
     def at(self, column: Any, row: Any, batch: Any) -> Expr:
-        swapped = self._tiling.swapped
-        return expression(self._total[[row, column, batch] if swapped else [column, row, batch]])
+        x, y = (row, column) if self._tiling.swapped else (column, row)
+        return expression(self._total[x, y, batch, 0])
 
-    def schedule(self, out: Func, lanes: int) -> None:
-        t, total, tile = self._tiling, self._total, self._tile
+    def schedule(self, kernel: Kernel, lanes: int) -> None:
+        t, out, total, tile = self._tiling, kernel.out, self._total, self._tile
         x, y, k, _, lane, _ = self._variables
         width, (inner, outer, batch) = t.vectors * t.lanes, out.args()
         across, down = (outer, inner) if t.swapped else (inner, outer)
@@ -305,6 +306,10 @@ class Product:
         (total if once else total.update()).unroll(yi)
         if not once:
             total.update().reorder(xi, yi, x, y, self._pass.x)
+        # A tile needs nearly every register, and LLVM spills it to keep other loops' constants.
+        # A parallel loop of one pass, which Halide cannot tell, gives it a function of its own.
+        total.bound(self._once, 0, 1 - hl.i32(kernel.start >> 63)).bound_storage(self._once, 2)
+        (total if once else total.update()).parallel(self._once)
         tile.compute_at(total, x).vectorize(x).unroll(y)
         tile.update().reorder(x, y, self._step.x, self._step.y).vectorize(x).unroll(y)
         if t.run % 2 == 0 and not self._ragged:

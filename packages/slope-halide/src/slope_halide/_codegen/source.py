@@ -235,7 +235,7 @@ class _Writer:
         self.output("product.at(i2, i1, i0)")
         finish = in_order(self.kernel.results.values(), into_heavy=False)
         lanes = tiling.masked_width(finish, columns, columns.extent, lanes)
-        self.lines.append(f"product.schedule(out, {lanes=})")
+        self.lines.append(f"product.schedule(k, {lanes=})")
 
     def update(self, width: int) -> None:
         kernel, destination = self.kernel, self.kernel.destination

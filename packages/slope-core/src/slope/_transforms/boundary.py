@@ -39,6 +39,8 @@ class Layout(NamedTuple):
     def build(self, values: Iterable[Value], handle: Callable[[Value], Tensor] = wrap) -> Any:
         """The pytree with these values."""
         source = iter(values)
+        if self.structure is None and self.slots[0] is TENSOR:  # the commonest result of a call
+            return handle(next(source))
         leaves = [
             handle(next(source))
             if slot is TENSOR

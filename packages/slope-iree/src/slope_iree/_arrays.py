@@ -65,21 +65,24 @@ def array_op(b: Builder, equation: Equation, x: Operand, *rest: Operand) -> Oper
 
 def _window(b: Builder, equation: Equation, x: Operand, out: Var) -> Operand:
     params, pads = equation.params, equation.primitive is p.pad
-    starts, steps = params["starts"], params["steps"]
-    if not pads and (set(steps) != {1} or (out.shape[-1] == 1 and x.shape[-1] != 1)):
-        return _slice_with_gaps(b, x, out, starts, steps)
-    sizes = b.mixed(x.shape if pads else out.shape)
-    window = f"{b.mixed(starts)} {sizes} {listed(steps)} : {x.type}"
-    if not pads:
-        return b.tensor(f"tensor.extract_slice {x.name}{window} to", out.shape, out.dtype)
-    target = b.full(out.shape, params["fill"], out.dtype, shared=False)
-    text = f"tensor.insert_slice {x.name} into {target.name}{window} into"
-    # A kernel, since IREE mixes up the axes when it moves a reshape past this.
+    starts, sizes = params["starts"], x.shape if pads else out.shape
+    steps = tuple(1 if n == 1 else step for n, step in zip(sizes, params["steps"], strict=True))
+    window = f"{b.mixed(starts)} {b.mixed(sizes)} {listed(steps)} : {x.type}"
+    if pads:
+        target = b.full(out.shape, params["fill"], out.dtype, shared=False)
+        text = f"tensor.insert_slice {x.name} into {target.name}{window} into"
+    elif set(steps) != {1}:
+        return _stepped(b, x, out, starts, steps)
+    else:
+        text = f"tensor.extract_slice {x.name}{window} to"
+        if out.shape[-1] != 1 or x.shape[-1] == 1:
+            return b.tensor(text, out.shape, out.dtype)
+    # A kernel, since IREE fails when it moves a reshape past a pad, or gathers from a column.
     return b.kernel([out], lambda: [b.tensor(text, out.shape, out.dtype)])[0]
 
 
-def _slice_with_gaps(b: Builder, x: Operand, out: Var, starts: Shape, steps: Shape) -> Operand:
-    """As a loop: IREE cannot fuse such a `tensor.extract_slice` with its neighbours, yet tries."""
+def _stepped(b: Builder, x: Operand, out: Var, starts: Shape, steps: Shape) -> Operand:
+    """A slice as a loop: IREE tries to fuse a stepped `tensor.extract_slice`, and fails."""
     with b.generic(out.shape, [], [out]) as (_, results, yielded):
         places = []
         for axis, (start, step) in enumerate(zip(starts, steps, strict=True)):

@@ -28,8 +28,9 @@ if TYPE_CHECKING:
     from slope._tensor.tensor import Tensor
 
 
-def _bits(shape: Shape) -> Value:
-    return reshaped(random_bits(next_seed(), count=numel(shape)), shape)
+def _bits(shape: Shape, seed: Value | None = None) -> Value:
+    """An op that needs more bits inverts its seed for them, so that it is still one draw."""
+    return reshaped(random_bits(seed or next_seed(), count=numel(shape)), shape)
 
 
 def _fraction(bits: Value, dtype: DType) -> Value:
@@ -48,14 +49,15 @@ def _high_half(x: Value, factor: int) -> Value:
 
 def _below(shape: Shape, span: Extent) -> Value:
     """Uniform uint64 numbers below `span`."""
-    bits = _bits(shape)
+    seed = next_seed()
+    bits = _bits(shape, seed)
     if span == 2**64:
         return bits
     if not isinstance(span, int) or span <= 2**32:
         return p.remainder(bits, value_of("randint", span, uint64))
     # The remainder of 64 bits would favour the start of so wide a range. Scale a 128-bit fraction.
-    low = bits * span
-    return _high_half(bits, span) + to_dtype(low + _high_half(_bits(shape), span) < low, uint64)
+    low, more = bits * span, _bits(shape, ~seed)
+    return _high_half(bits, span) + to_dtype(low + _high_half(more, span) < low, uint64)
 
 
 def _float_dtype(op: str, dtype: Any, device: str | None) -> DType:
@@ -87,8 +89,10 @@ def randn(*sizes: Any, size: Any = None, dtype: Any = None, device: str | None =
     """Normal numbers with mean 0 and variance 1, by the Box-Muller method."""
     dtype = _float_dtype("randn", dtype, device)
     shape = as_shape("randn", listed("randn", sizes, size))
-    wide, bits = dtypes.promote_types(dtype, float32), _bits(shape)
-    u, v = _fraction(bits, wide), _fraction(_bits(shape) if wide is float64 else bits << 32, wide)
+    wide, seed = dtypes.promote_types(dtype, float32), next_seed()
+    bits = _bits(shape, seed)
+    more = _bits(shape, ~seed) if wide is float64 else bits << 32
+    u, v = _fraction(bits, wide), _fraction(more, wide)
     return wrap(to_dtype(p.sqrt(p.log(1 - u) * -2) * p.cos(v * (2 * math.pi)), dtype))
 
 

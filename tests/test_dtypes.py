@@ -163,3 +163,12 @@ def test_sums_of_narrow_dtypes_do_not_overflow_or_stall(mode):
     results = mode(program)(*(ones(name, (4096,)) for name in names))
     assert [x.item() for x in results] == [4096] * 6 + [1, 4096]
     assert [x.dtype.name for x in results[:6]] == ["int64"] * 3 + names[3:]
+
+
+def test_float_division_by_a_constant_zero(mode):
+    def fn(x):
+        return slope.stack([x / 0.0, x / -0.0]), slope.zeros(()) / 0.0
+
+    quotients, undefined = mode(fn)(slope.tensor([2.0, 0.0]))
+    np.testing.assert_array_equal(quotients, [[np.inf, np.nan], [-np.inf, np.nan]])
+    assert undefined.isnan()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import slope
@@ -10,6 +11,7 @@ from slope.backend import (
     Backend,
     Emitted,
     Executable,
+    Literal,
     Options,
     Params,
     Primitive,
@@ -80,6 +82,10 @@ class HalideBackend(Backend):
             self.supports(primitive) or primitive in _rewrites.CONVOLUTIONS
         ):
             return None
+        divisor = args[-1] if primitive is p.div else None
+        if isinstance(divisor, Literal) and divisor.dtype.kind == "f" and divisor.number == 0:
+            # Halide refuses to divide by a constant zero. This product has the same value.
+            return args[0] * math.copysign(math.inf, divisor.number)
         for rule in _REWRITES:
             if (result := rule(primitive, args, params)) is not None:
                 return result

@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import models
+import slope_models
 import workloads
 
 import slope
@@ -19,19 +21,7 @@ def _mlp(x: Any, y: Any, *weights: Any) -> Callable[[], Any]:
         layer.weight, layer.bias = weight, bias
         layers += [layer, nn.ReLU()]
     model = nn.Sequential(*layers[:-1])
-    opt = optim.Adam(model, lr=workloads.LR)
-
-    @slope.jit(donate_argnums=(0, 1))
-    def step(model: Any, opt: Any, x: Any, y: Any) -> Any:
-        loss, grads = slope.value_and_grad(lambda m: nn.functional.cross_entropy(m(x), y))(model)
-        return *opt(model, grads), loss
-
-    def call() -> Any:
-        nonlocal model, opt
-        model, opt, loss = step(model, opt, x, y)
-        return loss
-
-    return call
+    return slope_models.training(model, optim.Adam(model, lr=workloads.LR), x, y)
 
 
 def _adam(*args: Any) -> Callable[[], Any]:
@@ -67,8 +57,10 @@ _FUNCTIONS = {
 
 def forms(backend: str, kind: str, arrays: list[Any]) -> Iterator[Callable[[], Any]]:
     slope.set_backend(backend)
-    args = list(map(slope.tensor, arrays))
-    if kind in _FUNCTIONS:
+    args = workloads.converted(arrays, slope.tensor)
+    if kind in models.INPUTS:
+        yield from getattr(slope_models, kind)(*args)
+    elif kind in _FUNCTIONS:
         fn = slope.jit(_FUNCTIONS[kind])
         yield lambda: fn(*args)
     else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import Any, NamedTuple
 
+import models
 import numpy as np
 
 
@@ -22,6 +23,22 @@ class Workload(NamedTuple):
 
 # Each comes at round sizes, and at sizes that are no multiple of any tile.
 _TABLE = {
+    "models": {
+        # batch, the image's side, and the width of each block
+        "resnet": [(64, 32, 32, 64, 128), (61, 30, 28, 60, 116)],
+        "separable": [(64, 32, 32, 64, 128)],
+        # layers, width, tokens, batch, heads and vocabulary
+        "transformer": [(4, 256, 128, 8, 4, 1024), (3, 260, 117, 7, 5, 1003)],
+        # layers, width, heads, vocabulary and context
+        "gpt2": [(12, 768, 12, 50257, 128)],
+        # batch and the image's side
+        "resnet18": [(1, 224)],
+        # batch, and then the width of each layer
+        "per_example": [(64, 784, 128, 128, 10), (61, 781, 125, 131, 11)],
+        # steps and the size of the state
+        "scan": [(1000, 16), (997, 13)],
+        "scan_grad": [(1000, 16), (997, 13)],
+    },
     "train": {
         # batch, and then the width of each layer
         "mlp": [
@@ -67,6 +84,8 @@ def inputs(workload: Workload) -> list[Any]:
     def normal(*shape: int) -> Any:
         return rng.standard_normal(shape, np.float32)
 
+    if kind in models.INPUTS:
+        return models.INPUTS[kind](*sizes)
     if kind == "mlp":
         batch, *widths = sizes
         layers = [(normal(o, i) / i**0.5, normal(o) / 10) for i, o in itertools.pairwise(widths)]
@@ -84,6 +103,17 @@ def inputs(workload: Workload) -> list[Any]:
         left = normal(k, m) if kind == "matmul_at" else normal(*batch, m, k)
         return [left, normal(n, k) if kind == "matmul_bt" else normal(*batch, k, n)]
     return [normal(*sizes)]
+
+
+def converted(inputs: list[Any], convert: Any) -> list[Any]:
+    """The inputs with each array, in a state dict too, as one library's tensor."""
+
+    def each(x: Any) -> Any:
+        if isinstance(x, dict):
+            return {key: each(value) for key, value in x.items()}
+        return convert(x) if isinstance(x, np.ndarray) else x
+
+    return list(map(each, inputs))
 
 
 # These are written alike in every library.

@@ -1,7 +1,17 @@
 """Everything that a backend needs from core, besides `slope.primitives`."""
 
 from slope._backends.cache import cached
-from slope._backends.protocol import PROTOCOL_VERSION, Backend, Emitted, Executable, Host, Options
+from slope._backends.protocol import (
+    PROTOCOL_VERSION,
+    Backend,
+    Emitted,
+    Executable,
+    Host,
+    Kernel,
+    Options,
+    Record,
+    TimedExecutable,
+)
 from slope._backends.registry import get_backend
 from slope._base.dispatch import Params, Primitive, Values
 from slope._base.dtypes import as_dtype, limits
@@ -24,10 +34,10 @@ from slope._program.staging import made_by
 # fmt: off
 __all__ = [
     "Atom", "Backend", "Buffer", "Elementwise", "Emitted", "Equation", "Executable", "Extent",
-    "Host", "Literal", "Options", "PROTOCOL_VERSION", "Params", "Primitive", "Program", "Shape",
-    "Size", "Value", "Values", "Var", "as_dtype", "cached", "check_program", "get_backend",
-    "halves_in_float32", "inline", "is_static", "limits", "made_by", "merge_duplicates", "numel",
-    "remove_dead_code", "rewrite", "simplify", "specialise", "sums_in_stages",
-    "without_empty_arrays",
+    "Host", "Kernel", "Literal", "Options", "PROTOCOL_VERSION", "Params", "Primitive", "Program",
+    "Record", "Shape", "Size", "TimedExecutable", "Value", "Values", "Var", "as_dtype", "cached",
+    "check_program", "get_backend", "halves_in_float32", "inline", "is_static", "limits", "made_by",
+    "merge_duplicates", "numel", "remove_dead_code", "rewrite", "simplify", "specialise",
+    "sums_in_stages", "without_empty_arrays",
 ]
 # fmt: on

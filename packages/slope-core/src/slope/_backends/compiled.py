@@ -10,11 +10,12 @@ from typing import Any
 
 from slope._backends import log, registry
 from slope._backends.pipeline import prepare
-from slope._backends.protocol import Backend, Emitted, Executable, Options
+from slope._backends.protocol import Backend, Emitted, Executable, Options, TimedExecutable
 from slope._base.dispatch import Values
 from slope._base.sizes import Size
 from slope._base.values import Buffer, Literal, Value
 from slope._primitives.markers import alias, check
+from slope._profile import recording
 from slope._program.ir import Atom, Program
 from slope._program.passes import specialise, symbol_values
 
@@ -88,20 +89,30 @@ class Compiled:
                 self._executable = self.emitted.load() if computes else lambda *_: ()
             return self._executable
 
+    @cached_property
+    def _timed(self) -> TimedExecutable:
+        if (self._specs or self.prepared.program.effectful) and self.emitted.load_timed:
+            return self.emitted.load_timed()
+        return recording.as_one_kernel(self._load(), self.prepared.program)
+
     def __call__(self, args: Values) -> list[Value]:
         executable = self._executable or self._load()
         for arg in args:
             if type(arg) is Buffer and arg.storage is None:
                 arg.read()
         reusable = self._reusable(args) if self._donated else ()
-        specs = self._specs
+        specs, sizes = self._specs, {}
         if self.prepared.program.symbols:
             sizes = symbol_values(self.prepared.program, args)
             specs = [
                 (tuple(n.substitute(sizes) if isinstance(n, Size) else n for n in shape), dtype)
                 for shape, dtype in specs
             ]
-        pairs = zip(specs, executable(args, reusable), strict=True)
+        if recording.open_logs:
+            storages = recording.timed_call(self._timed, args, reusable, self.backend.name, sizes)
+        else:
+            storages = executable(args, reusable)
+        pairs = zip(specs, storages, strict=True)
         results: list[Value] = [Buffer(shape, dtype, storage) for (shape, dtype), storage in pairs]
         if not self._in_order:
             pool = [*results, *args, *self._literals]

@@ -9,14 +9,29 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 if TYPE_CHECKING:
     from slope._base.dispatch import Params, Primitive, Values
     from slope._base.dtypes import DType
+    from slope._base.sizes import Extent
     from slope._base.values import Buffer, TensorSpec, Value
-    from slope._program.ir import Program
+    from slope._program.ir import Equation, Program
 
 PROTOCOL_VERSION = 1
 
 # Takes one Buffer or Literal per input, and the positions of the donated inputs whose storage
 # nothing else refers to, which alone may be overwritten. Returns one storage per output.
 Executable: TypeAlias = "Callable[[Values, Collection[int]], Sequence[Any]]"
+
+
+class Kernel(NamedTuple):
+    """A piece of compiled code that a profile times by itself."""
+
+    name: str
+    equations: Sequence[Equation]  # all that it computes, which give its arithmetic and its lines
+    bytes: Extent  # of the arrays that one run reads and writes
+
+
+# Is told of a kernel, when it began by `time.perf_counter`, the seconds it took, and in how many
+# runs. The spans of one call do not overlap.
+Record: TypeAlias = Callable[[Kernel, float, float, int], None]
+TimedExecutable: TypeAlias = "Callable[[Values, Collection[int], Record], Sequence[Any]]"
 
 
 class Options(NamedTuple):
@@ -31,6 +46,8 @@ class Emitted(NamedTuple):
 
     code: str
     load: Callable[[], Executable]
+    # For `slope.profile`, which without it times the whole Program as one kernel.
+    load_timed: Callable[[], TimedExecutable] | None = None
 
 
 class Backend(ABC):

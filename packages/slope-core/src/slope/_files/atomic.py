@@ -10,7 +10,9 @@ from typing import BinaryIO
 
 
 @contextmanager
-def replacing(path: str) -> Iterator[BinaryIO]:
+def replacing(
+    path: str, op: str = "save", example: str = "model.safetensors"
+) -> Iterator[BinaryIO]:
     """A new file, which takes the place of `path` once all of it has reached the disk.
 
     Until then the old file stays whole, whatever goes wrong. A symbolic link is followed.
@@ -19,9 +21,9 @@ def replacing(path: str) -> Iterator[BinaryIO]:
     folder = os.path.dirname(target)
     if os.path.exists(target) and not os.path.isfile(target):
         error = IsADirectoryError if os.path.isdir(target) else OSError
-        raise error(f"save: {path} is not a regular file. Name one, such as model.safetensors.")
+        raise error(f"{op}: {path} is not a regular file. Name one, such as {example}.")
     if not os.path.isdir(folder):
-        raise FileNotFoundError(f"save: the folder {folder} does not exist. Create it first.")
+        raise FileNotFoundError(f"{op}: the folder {folder} does not exist. Create it first.")
     partial = os.path.join(folder, f".slope-{os.urandom(8).hex()}.partial")
     try:
         with open(partial, "xb") as file:

@@ -1,0 +1,1 @@
+"""Time per kernel: collecting it, and showing it."""

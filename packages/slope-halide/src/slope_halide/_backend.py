@@ -16,6 +16,7 @@ from slope.backend import (
     Params,
     Primitive,
     Program,
+    TimedExecutable,
     Values,
     halves_in_float32,
     without_empty_arrays,
@@ -106,4 +107,9 @@ class HalideBackend(Backend):
 
             return executable.Executable(plan)
 
-        return Emitted(listing(plan), load)
+        def load_timed() -> TimedExecutable:
+            from slope_halide._runtime import profiling
+
+            return profiling.TimedExecutable(plan).timed
+
+        return Emitted(listing(plan), load, load_timed)

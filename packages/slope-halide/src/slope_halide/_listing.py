@@ -27,9 +27,9 @@ def listing(plan: Plan) -> str:
         return named(x.block) + f"+{x.offset}" * bool(x.offset) + " per thread" * bool(x.per_thread)
 
     def described(call: Call) -> str:
-        name = "copy" if call.kernel is None else f"kernel{call.kernel}"
         results = ", ".join(f"{eq.outputs[0].spec} {eq.primitive}" for eq in call.equations)
-        return f"{name}({', '.join(map(operand, call.operands))}){f'  # {results}' * bool(results)}"
+        text = f"{call.name}({', '.join(map(operand, call.operands))})"
+        return f"{text}  # {results}" if results else text
 
     lines = [f"plan: {len(plan.kernels)} kernel(s), an arena of {plan.arena.size} bytes"]
     lines += [f"  out{output} replaces in{position}" for position, output in plan.donations.items()]

@@ -34,7 +34,13 @@ class Call(NamedTuple):
     kernel: int | None
     passes: int
     operands: Sequence[Operand]
-    equations: Sequence[Equation] = ()
+    traffic: int  # bytes read and written over all rows, each array counted once
+    equations: Sequence[Equation] = ()  # whose results it stores
+    computes: Sequence[Equation] = ()  # those, and all that are fused into them
+
+    @property
+    def name(self) -> str:
+        return "copy" if self.kernel is None else f"kernel{self.kernel}"
 
 
 class Launch(NamedTuple):
@@ -176,7 +182,7 @@ class _Planner:
             parallel = old.size >= 2 * _COPY_BYTES and self._plan.machine.threads > 1
             blocks = Blocks(old.size, _COPY_BYTES if parallel else old.size, parallel)
             operands = Operand(old, per_row=1), Operand(new, per_row=1)
-            self._plan.instructions.append(Launch(blocks, [Call(None, 1, operands)]))
+            self._plan.instructions.append(Launch(blocks, [Call(None, 1, operands, 2 * old.size)]))
 
     def _equation(self, equation: Equation) -> None:
         primitive, inputs, params, outputs, _ = equation
@@ -234,7 +240,8 @@ class _Planner:
                         replaced.update(dict.fromkeys(old, x))
                     else:  # the new rows wait until the stage is done with the old ones
                         scratch[x] = self._scratch(blocks, row)
-                        commits.append(Call(None, row, [scratch[x], Operand(wish, per_row=row)]))
+                        ends = scratch[x], Operand(wish, per_row=row)
+                        commits.append(Call(None, row, ends, 2 * bytes_of(x)))
                 else:
                     self._place(x)
             code = source.write(kernel, blocks, *settings, replaced)
@@ -245,7 +252,8 @@ class _Planner:
                 start = scratch.get(x) or Operand(self._homes[x], per_row=step * passes * size)
                 operands.append(start._replace(offset=at * size))
             known = plan.kernels.setdefault(code.text, len(plan.kernels))
-            calls.append(Call(known, passes, operands, kernel.equations))
+            about = kernel.traffic, kernel.equations, kernel.computes
+            calls.append(Call(known, passes, operands, *about))
         plan.instructions.append(Launch(blocks, calls + commits))
 
     def _scratch(self, blocks: Blocks, row: int) -> Operand:

@@ -98,12 +98,17 @@ def _store(path: Path, entry: bytes) -> None:
         _sweep(root)
 
 
+def entries(root: Path) -> list[os.DirEntry[str]]:
+    """The files in the folder that are Slope's own."""
+    with os.scandir(root) as items:
+        return [i for i in items if _OURS.fullmatch(i.name) and i.is_file(follow_symlinks=False)]
+
+
 def _sweep(root: Path) -> None:
     found = []
-    for item in os.scandir(root):
+    for item in entries(root):
         with contextlib.suppress(OSError):  # another process may be sweeping too
-            if _OURS.fullmatch(item.name):
-                found.append((item.stat().st_mtime, item.stat().st_size, item.path))
+            found.append((item.stat().st_mtime, item.stat().st_size, item.path))
     room = LIMIT - LIMIT // 16
     for _, size, path in sorted(found, reverse=True):
         room -= size

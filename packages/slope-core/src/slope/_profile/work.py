@@ -10,7 +10,7 @@ from slope._primitives.elementwise import Elementwise
 from slope._program.ir import Equation
 
 _FREE = frozenset({"cast", "bitcast", "select"})
-_PER_OPERAND_ELEMENT = ("reduce_", "cum", "fold")
+_PER_OPERAND_ELEMENT = frozenset({"sum", "prod", "max", "min", "cumsum", "cumprod", "fold"})
 
 
 def flops(equation: Equation) -> Extent:
@@ -26,7 +26,7 @@ def flops(equation: Equation) -> Extent:
         roles = {"conv": (b, out), "conv_input": (a, b), "conv_weight": (out, b)}
         weights, result = roles[primitive.name]
         return 2 * numel(result) * numel(weights[1:])
-    if primitive.name.startswith(_PER_OPERAND_ELEMENT):
+    if primitive.name in _PER_OPERAND_ELEMENT:
         return numel(inputs[0].shape)
     if isinstance(primitive, Elementwise) and primitive.name not in _FREE:
         return numel(outputs[0].shape)
@@ -40,7 +40,7 @@ def at_sizes(amount: Extent, sizes: dict[str, Extent]) -> int:
 
 def by_weight(equations: Sequence[Equation], sizes: dict[str, Extent]) -> list[Equation]:
     """The equations with the most arithmetic first, and of equal ones, the later."""
-    return sorted(reversed(equations), key=lambda equation: -at_sizes(flops(equation), sizes))
+    return sorted(equations, key=lambda equation: at_sizes(flops(equation), sizes))[::-1]
 
 
 def lines(weightiest_first: Sequence[Equation]) -> tuple[Source, ...]:

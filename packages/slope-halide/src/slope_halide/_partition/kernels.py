@@ -99,7 +99,22 @@ class Kernel:
     combine: str | None = None
     base: Atom | None = None
     splittable: bool = True  # passes of the outermost loop are independent
-    equations: Sequence[Equation] = field(default_factory=list)
+    equations: Sequence[Equation] = field(default_factory=list)  # whose results it stores
+    fused: Sequence[Equation] = field(default_factory=list)  # that it computes element by element
+
+    @property
+    def computes(self) -> list[Equation]:
+        return list({eq.outputs[0]: eq for eq in (*self.fused, *self.equations)}.values())
+
+    @property
+    def traffic(self) -> int:
+        """The bytes that it reads and writes, if each element passes once."""
+        points = math.prod(loop.extent for loop in self.loops)
+        visits = points * math.prod(loop.extent for loop in self.steps)
+        read = (
+            min(size_of(x), visits * len(at)) * x.dtype.itemsize for x, at in self.loads.items()
+        )
+        return sum(read) + sum(points * x.dtype.itemsize for x in self.results)
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -143,6 +158,7 @@ class _Body:
 
     def __init__(self, fused: Mapping[Var, Equation], steps: Nest | None) -> None:
         self._fused, self.steps = fused, steps
+        self.computed: dict[Var, Equation] = {}
         self._memo: dict[tuple[Atom, Index], Node] = {}
 
     def element(self, x: Atom, position: Index) -> Node:
@@ -152,6 +168,7 @@ class _Body:
                 node = Node("constant", x.dtype, detail=x.number)
             elif x in self._fused:
                 node = self._computed(self._fused[x], position)
+                self.computed[x] = self._fused[x]
             else:
                 node = Node("load", x.dtype, indices=(position,), detail=x)
             self._memo[x, position] = node
@@ -211,6 +228,7 @@ def _build(fused: Mapping[Var, Equation], nest: Nest, fill: _Fill, **traits: Any
         kernel = Kernel(
             nest.loops, body.steps.loops if body.steps else [], results, destination, **traits
         )
+        kernel.fused = list(body.computed.values())
         indices = [destination, *(index for node in kernel.nodes for index in node.indices)]
         # The destination goes first, since it must come out free of divisions.
         finer = nest.refined([destination])

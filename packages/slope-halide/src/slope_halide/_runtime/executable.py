@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from array import array
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from ctypes import addressof, c_char
 from typing import Any
 
@@ -14,7 +14,7 @@ from slope.backend import Atom, Buffer, Values
 from slope.errors import BackendError
 from slope_halide._memory import FIRST_ARGUMENT, Block
 from slope_halide._partition.access import bytes_of, shape_of
-from slope_halide._plan import CONSTANT_BYTES, HostCall, Jump, Launch, Plan
+from slope_halide._plan import CONSTANT_BYTES, Call, HostCall, Jump, Launch, Plan
 from slope_halide._runtime import native
 from slope_halide._runtime.host_calls import host_function
 from slope_halide._runtime.storage import Storage, pool, size_class, view
@@ -27,15 +27,24 @@ def _layout(x: Atom) -> tuple[int, tuple[int, ...], np.dtype[Any]]:
     return size_class(bytes_of(x)), shape_of(x), numpy_dtype(x.dtype)
 
 
+def launch_words(blocks: Sequence[int], *calls: Sequence[int]) -> list[int]:
+    """A launch as the interpreter reads it."""
+    words = list(itertools.chain(blocks, *calls))
+    return [_LAUNCH, len(words) + 2, *words]
+
+
 class Executable:
     """Runs a plan. Any number of threads may call it at once."""
 
     def __init__(self, plan: Plan) -> None:
         self._runtime = native.runtime()
         self._kernels = [self._runtime.kernel(source) for source in plan.kernels]
-        lengths = (len(self._encoded(step, None)) for step in plan.instructions)
-        starts = list(itertools.accumulate(lengths, initial=0))
-        words = [word for step in plan.instructions for word in self._encoded(step, starts)]
+        encoded = list(map(self._encoded, plan.instructions))
+        starts = list(itertools.accumulate(map(len, encoded), initial=0))
+        words = list(itertools.chain(*encoded))
+        for start, step in zip(starts, plan.instructions, strict=False):
+            if isinstance(step, Jump):
+                words[start + 1] = starts[step.target]
         self._words, self._end = array("q", [*words, _LEAVE, 0]), len(words)
         self._host_calls = {
             start: (host_function(step.equation), step)
@@ -49,21 +58,29 @@ class Executable:
         donors = {output: position for position, output in plan.donations.items()}
         self._outputs = [(donors.get(i), _layout(x)) for i, x in enumerate(plan.program.outputs)]
 
-    def _encoded(self, step: Launch | Jump | HostCall, starts: Sequence[int] | None) -> list[int]:
+    def _encoded(self, step: Launch | Jump | HostCall) -> list[int]:
         if isinstance(step, HostCall):
             return [_LEAVE, 0]
         if isinstance(step, Jump):
-            target, flag = starts[step.target] if starts else 0, step.unless
-            return [_UNLESS, target, flag.slot, flag.offset] if flag else [_JUMP, target]
-        words = list(step.blocks)
-        for kernel, passes, operands, _ in step.calls:
-            function = self._runtime.copy if kernel is None else self._kernels[kernel].address
-            words += [function, passes, len(operands)]
-            for block, offset, per_row, per_thread in operands:
-                words += [block.slot, block.offset + offset, per_row, per_thread]
-        return [_LAUNCH, len(words) + 2, *words]
+            flag = step.unless  # the target is filled in once every length is known
+            return [_UNLESS, 0, flag.slot, flag.offset] if flag else [_JUMP, 0]
+        return launch_words(step.blocks, *map(self._call_words, step.calls))
 
-    def __call__(self, args: Values, reusable: Collection[int]) -> list[Any]:
+    def _call_words(self, call: Call) -> list[int]:
+        copy = self._runtime.address("slope_copy")
+        function = copy if call.kernel is None else self._kernels[call.kernel].address
+        words = [function, call.passes, len(call.operands)]
+        for block, offset, per_row, per_thread in call.operands:
+            words += [block.slot, block.offset + offset, per_row, per_thread]
+        return words
+
+    def __call__(
+        self,
+        args: Values,
+        reusable: Collection[int],
+        begin: Callable[[list[int]], None] | None = None,
+    ) -> list[Any]:
+        """`begin` gets the slots just before the plan starts, and may add to them."""
         runtime = self._runtime
         if not runtime.has_workers:
             runtime.start_workers()
@@ -95,6 +112,8 @@ class Executable:
             results.append(storage)
         arena = pool.take(self._arena)
         addresses[0] = arena[0]
+        if begin:
+            begin(addresses)
         slots = array("Q", addresses)
         try:
             at = runtime.run(plan, slots.buffer_info()[0], 0)

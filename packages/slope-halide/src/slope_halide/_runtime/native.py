@@ -9,6 +9,7 @@ import itertools
 import os
 import platform
 import threading
+import time
 import weakref
 from importlib import metadata
 from pathlib import Path
@@ -22,6 +23,7 @@ from slope_halide._machine import MOST_THREADS, host
 
 _HERE = Path(__file__).parent
 _EXPORTS = "slope_run", "slope_copy", "slope_work", "slope_add_worker", "slope_reset"
+_EXPORTS_FOR_PROFILES = "slope_lap", "slope_timed"
 _PAUSES = {
     "x86_64": "call void @llvm.x86.sse2.pause()",
     "aarch64": "call void @llvm.aarch64.hint(i32 1)",
@@ -62,7 +64,8 @@ class Runtime:
         machine = llvm.Target.from_default_triple().create_target_machine(
             reloc="pic", codemodel="small"
         )
-        text = (_HERE / "interpreter.ll").read_text()
+        text = "".join((_HERE / name).read_text() for name in ("interpreter.ll", "stopwatch.ll"))
+        text = text.replace("MONOTONIC", str(time.CLOCK_MONOTONIC))
         text = text.replace("PAUSE", _PAUSES.get(platform.machine(), ""))
         text = text.replace("MOST_THREADS", str(MOST_THREADS))
         text = text.replace("THREAD_BYTES", str(128 * MOST_THREADS))
@@ -75,7 +78,7 @@ class Runtime:
         # Python's own locks are portable, and need no GIL.
         builder.import_symbol("slope_sleep", _address(ctypes.pythonapi.PyThread_acquire_lock))
         builder.import_symbol("slope_wake", _address(ctypes.pythonapi.PyThread_release_lock))
-        for name in _EXPORTS:
+        for name in (*_EXPORTS, *_EXPORTS_FOR_PROFILES):
             builder.export_symbol(name)
         self._library = builder.link(self._linker, "runtime")
         # Workers are still in this code while Python shuts down, so it must never be unloaded.
@@ -83,11 +86,14 @@ class Runtime:
 
         pointer, word = ctypes.c_void_p, ctypes.c_int64
         self.run = self._function("slope_run", word, pointer, pointer, word)
-        self.copy: int = self._library["slope_copy"]
         self._kernels: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
         self._numbers = itertools.count()
         self.has_workers = False
         os.register_at_fork(after_in_child=self._forget_workers)
+
+    def address(self, name: str) -> int:
+        """Where one of the runtime's functions is."""
+        return int(self._library[name])
 
     def _function(self, name: str, result: Any, *arguments: Any) -> Any:
         return ctypes.CFUNCTYPE(result, *arguments)(self._library[name])  # releases the GIL

@@ -34,7 +34,7 @@ def _number(number: Any) -> str:
 class Source:
     """`text` defines `run`. `objects` are the things that it names and that have no spelling."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, extra_parameters: Sequence[str] = ()) -> None:
         self.objects: dict[str, Any] = {}
         self._lines: list[str] = []
         self._depth = 1
@@ -49,7 +49,7 @@ class Source:
             self._write(f"{self._symbols[name]} = {parameters[position]}.shape[{axis}]")
         self._write(f"return [{', '.join(self._body(program))}]")
         header = [f"{name} = {spelling}" for spelling, name in self._constants.items()]
-        signature = f"def run({', '.join(parameters)}):"
+        signature = f"def run({', '.join([*parameters, *extra_parameters])}):"
         self.text = "\n".join([*header, *[""] * bool(header), signature, *self._lines, ""])
 
     def _write(self, line: str) -> None:

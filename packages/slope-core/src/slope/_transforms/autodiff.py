@@ -196,7 +196,7 @@ def value_and_grad(
 
     def evaluate(*args: Any, **kwargs: Any) -> Any:
         run = _Recording("grad", *of_chosen("grad", fn, argnums, args, kwargs), has_aux, each=True)
-        if run.layout.structure is not None:
+        if not tree.is_single(run.layout.structure):
             if tree.hidden_axes(run.layout.structure):
                 remedy = "Reduce over them with .sum(dims) or .mean(dims)."
                 tree.refuse_hidden(run.layout.structure, "grad: the loss must be a scalar", remedy)

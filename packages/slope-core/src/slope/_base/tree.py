@@ -42,6 +42,17 @@ class Hiding(NamedTuple):
     error: type[Exception]
 
 
+class Wrapper:
+    """The base of a type that is one tensor under another spelling. Ops read through it.
+
+    It is a node, so that a transform returns the type that it was given. Where two trees must
+    have one structure, it also matches a bare leaf.
+    """
+
+    __slots__ = ("_tensor",)
+    _tensor: Any
+
+
 NODES = _Nodes()
 HIDING: dict[type, Hiding] = {}
 
@@ -129,6 +140,11 @@ def count(structure: Structure) -> int:
     return 1 if structure is None else sum(map(count, structure[2]))
 
 
+def is_single(structure: Structure) -> bool:
+    """Whether it is that of one tensor, bare or in a `Wrapper`."""
+    return structure is None or issubclass(structure[0], Wrapper)
+
+
 def hidden_axes(structure: Structure) -> tuple[Any, ...]:
     """The axes that the root hides."""
     return cast("tuple[Any, ...]", structure[1]) if structure and structure[0] in HIDING else ()
@@ -151,7 +167,9 @@ def refuse_hidden(structure: Structure, rule: str, remedy: str) -> None:
 
 
 def widened(structure: Structure, tree: Any, what: str) -> Structure:
-    """The structure, with the axes added to each leaf that its counterpart in `tree` hides."""
+    """The structure, with each leaf given the wrapper or hidden axes of its match in `tree`."""
+    if structure is None and isinstance(tree, Wrapper):
+        return flatten(tree, [])
     own = hidden_axes(structure)
     if type(tree) in HIDING and (structure is None or (own and structure[2])):
         other = flatten(tree, [])
@@ -192,6 +210,8 @@ def describe(structure: Structure) -> str:
     kind, _, parts = structure
     if kind is type(None):
         return "None"
+    if issubclass(kind, Wrapper):
+        return kind.__name__
     if kind in HIDING:
         return f"{kind.__name__}({', '.join(map(repr, hidden_axes(structure)))})"
     names = [f"{label.strip('.[]')}=" for label in labels(structure)]
@@ -214,6 +234,8 @@ def children_like(structure: Structure, tree: Any, what: str) -> list[Any]:
             return found
         if type(tree) is dict and tree.keys() == set(_keys(metadata)):
             return [tree[key] for key in _keys(metadata)]
+    if issubclass(kind, Wrapper) and (tree is None or NODES[type(tree)] is None):
+        return [tree]
     expected, got = describe(structure), describe(flatten(tree, []))
     detail = f" with the static fields {statics(structure)}" if expected == got else ""
     raise TreeError(

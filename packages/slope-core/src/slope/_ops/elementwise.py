@@ -434,7 +434,11 @@ def exp(input: TensorLike) -> Tensor:
 @overridable
 def expm1(input: TensorLike) -> Tensor:
     """`exp(input) - 1`, accurate near 0."""
-    return _real_function(p.expm1, input)
+    x = floating("expm1", input)
+    if x.dtype.kind != "c":
+        return wrap(p.expm1(x))
+    # The formula that is accurate near 0 meets 0 * inf far from it, where the plain one is right.
+    return wrap(select((p.absolute(p.real(x)) < 1) & p.ne(x, 0), p.expm1(x), p.exp(x) - 1))
 
 
 @overridable

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from slope._base import dtypes
 from slope._base.sizes import Extent, Shape, Size, numel, surely_at_most
+from slope._base.tree import Wrapper
 from slope._base.values import Value
 from slope._ops import elementwise as ops
 from slope._ops.lookup import as_index, as_updates, checked, combined
@@ -75,7 +76,7 @@ def _entry(item: Any) -> Any:
         return item
     if isinstance(item, Size):
         return as_extent("indexing", item)
-    if isinstance(item, handles.Tensor | list | tuple | range | bool) or is_array(item):
+    if isinstance(item, handles.Tensor | Wrapper | list | tuple | range | bool) or is_array(item):
         value = value_of("indexing", item)
         if value.dtype.kind == "b":
             return value
@@ -108,7 +109,9 @@ def _entries(index: Any, shape: Shape) -> list[tuple[Any, int]]:
     axis = 0
     entry: Any
     for entry, width in zip(entries if dots else [*entries, ...], [*widths, 0], strict=False):
-        if _is_mask(entry) and entry.shape != shape[axis : axis + width]:
+        if _is_mask(entry) and any(
+            n not in (0, size) for n, size in zip(entry.shape, shape[axis:], strict=False)
+        ):
             raise IndexError(
                 f"indexing: a mask of shape {entry.shape} does not match the sizes "
                 f"{shape[axis : axis + width]} of shape {shape}."
@@ -258,6 +261,8 @@ def _through_mask(
     if len(masks) != 1 or not _is_mask(entries[masks[0]][0]):
         return None
     (mask, axis), earlier, later = entries[masks[0]], entries[: masks[0]], entries[masks[0] + 1 :]
+    if mask.shape != x.shape[axis : axis + mask.ndim]:  # a size of 0 matches any
+        return None
     first, trailing = (
         sum(e is None or type(e) is slice for e, _ in part) for part in (earlier, later)
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from slope._backends import registry
@@ -11,7 +12,7 @@ from slope._base.dtypes import int64
 from slope._base.sizes import Extent, Shape, numel
 from slope._base.values import Value
 from slope._primitives import indexing as p
-from slope._primitives.elementwise import clamped, eq, minimum, select, size_as, to_dtype
+from slope._primitives.elementwise import clamped, eq, le, minimum, select, size_as, to_dtype
 from slope._primitives.families import Axes
 from slope._primitives.markers import check
 from slope._primitives.shape import (
@@ -269,14 +270,17 @@ def scatter_nd(input: TensorLike, indices: TensorLike, updates: TensorLike) -> T
     return wrap(combined(x, added, parts, tuple(range(len(parts))), "add"))
 
 
-def count_not_above(bounds: Value, values: Value) -> Value:
-    """How many of each ascending row of `bounds` are at most each value of the matching row."""
+def count_not_above(bounds: Value, values: Value, counts: Callable[..., Value] = le) -> Value:
+    """How many of each ascending row of `bounds` are at most each value of the matching row.
+
+    `counts(bound, value)` may give another meaning to "at most".
+    """
     length, last = bounds.shape[-1], bounds.ndim - 1
     found = full(values.shape, 0, int64)
     for level in reversed(range(length.bit_length() if isinstance(length, int) else 40)):
         further = found + 2**level
-        fits = (further <= size_as(length, int64)) & (along(bounds, further - 1, last) <= values)
-        found = select(fits, further, found)
+        fits = counts(along(bounds, further - 1, last), values)
+        found = select(fits & (further <= size_as(length, int64)), further, found)
     return found
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from slope._base import dtypes
 from slope._base.dispatch import Primitive
 from slope._base.sizes import numel
+from slope._base.tree import Wrapper
 from slope._base.values import Value
 from slope._ops import elementwise as ops
 from slope._ops.lookup import along
@@ -174,7 +175,7 @@ def amin(input: TensorLike, dim: Dims = None, keepdim: bool = False) -> Tensor:
 
 
 def _is_operand(dim: Any) -> bool:
-    return isinstance(dim, handles.Tensor | float) or (is_array(dim) and dim.ndim > 0)
+    return isinstance(dim, handles.Tensor | Wrapper | float) or (is_array(dim) and dim.ndim > 0)
 
 
 @overridable

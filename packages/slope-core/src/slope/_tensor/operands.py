@@ -10,6 +10,7 @@ from slope._base import dtypes
 from slope._base.dispatch import Values, tick
 from slope._base.dtypes import DEFAULTS, RANK, DType
 from slope._base.sizes import Shape, Size
+from slope._base.tree import Wrapper
 from slope._base.values import Literal, Value
 from slope._primitives.elementwise import size_as, to_dtype
 from slope._primitives.shape import broadcast, concatenate, reshaped
@@ -34,7 +35,7 @@ def wrap(value: Value) -> Tensor:
 
 def is_array(x: object) -> bool:
     """Whether it is an array or a scalar of NumPy or of a library like it."""
-    return hasattr(type(x), "__array__") and not isinstance(x, handles.Tensor)
+    return hasattr(type(x), "__array__") and not isinstance(x, (handles.Tensor, Wrapper))
 
 
 def weak(x: Any) -> tuple[Any, DType] | None:
@@ -53,7 +54,7 @@ def weak(x: Any) -> tuple[Any, DType] | None:
 
 
 def is_operand(x: object) -> bool:
-    """Whether it is of a type that can stand for a tensor."""
+    """Whether a tensor's operators take it. They leave a `Wrapper` to answer with its own type."""
     plain = isinstance(x, handles.Tensor | list | tuple | range)
     return plain or hasattr(type(x), "__slope_function__") or is_array(x) or weak(x) is not None
 
@@ -73,7 +74,7 @@ def _scalar(op: str, x: Any, dtype: DType, wraps: bool = False) -> Value:
 
 def _holds_tensor(data: Any) -> bool:
     if not isinstance(data, list | tuple):
-        return isinstance(data, handles.Tensor | Size)
+        return isinstance(data, handles.Tensor | Size | Wrapper)
     return not DEFAULTS.keys() >= set(map(type, data)) and any(map(_holds_tensor, data))
 
 
@@ -81,6 +82,8 @@ def value_of(op: str, x: TensorLike, dtype: DType | None = None) -> Value:
     """The value of anything that can stand for a tensor, in `dtype` if one is given."""
     if type(x) is handles.Tensor:
         return x._value if dtype is None else to_dtype(x._value, dtype)
+    if isinstance(x, Wrapper):
+        return value_of(op, x._tensor, dtype)
     if not is_array(x) and (scalar := weak(x)):
         return _scalar(op, scalar[0], dtype or scalar[1])
     if isinstance(x, handles.Tensor):

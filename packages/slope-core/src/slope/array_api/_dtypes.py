@@ -1,0 +1,111 @@
+"""Questions about dtypes and devices, and casts."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any, NamedTuple, TypeAlias
+
+from slope._base import dtypes
+from slope._base.dtypes import DType, as_dtype
+from slope._ops import elementwise as ops
+from slope._tensor.arguments import one_of
+from slope._tensor.operands import weak
+from slope.array_api._array import Array, Operand
+from slope.errors import DTypeError
+
+Kind: TypeAlias = DType | str | tuple[DType | str, ...]
+
+_KINDS = {
+    "bool": "b",
+    "signed integer": "i",
+    "unsigned integer": "u",
+    "integral": "iu",
+    "real floating": "f",
+    "complex floating": "c",
+    "numeric": "iufc",
+}
+
+
+class FloatInfo(NamedTuple):
+    """The result of `finfo`."""
+
+    bits: int
+    eps: float
+    max: float
+    min: float
+    smallest_normal: float
+    dtype: DType
+
+
+class IntegerInfo(NamedTuple):
+    """The result of `iinfo`."""
+
+    bits: int
+    max: int
+    min: int
+    dtype: DType
+
+
+def _dtype_of(x: Any) -> DType:
+    return as_dtype(x if isinstance(x, type) else getattr(x, "dtype", x))
+
+
+def astype(x: Array, dtype: DType, /, *, copy: bool = True, device: str | None = None) -> Array:
+    """Convert to a dtype. Without `copy`, the result is `x` itself if nothing has to change."""
+    out = ops.to(x, dtype=as_dtype(dtype), device=device)
+    if not copy and type(x) is Array and (out.dtype, out.device) == (x.dtype, x.device):
+        return x
+    return Array(out.clone())
+
+
+def can_cast(from_: DType | Array, to: DType, /) -> bool:
+    """Whether the standard's rules, which never make an integer a float, promote one to `to`."""
+    source, target = _dtype_of(from_), as_dtype(to)
+    related = source.kind == target.kind or (source.kind, target.kind) == ("f", "c")
+    if (source.kind, target.kind) == ("u", "i"):
+        return source.bits < target.bits
+    return related and dtypes.promote_types(source, target) is target
+
+
+def finfo(type: DType | Array, /) -> FloatInfo:
+    """The limits of a float dtype, or of each part of a complex one."""
+    dtype = dtypes.real_part(_dtype_of(type))
+    if dtype.kind != "f":
+        raise DTypeError(f"finfo: {dtype} is not a floating-point dtype. For integers, use iinfo.")
+    largest = dtypes.largest_finite(dtype)
+    smallest = 2.0 ** (2 - math.frexp(largest)[1])
+    eps = 2.0 ** -dtypes.fraction_bits(dtype)
+    return FloatInfo(dtype.bits, eps, largest, -largest, smallest, dtype)
+
+
+def iinfo(type: DType | Array, /) -> IntegerInfo:
+    """The limits of an integer dtype."""
+    dtype = _dtype_of(type)
+    if dtype.kind not in "iu":
+        raise DTypeError(f"iinfo: {dtype} is not an integer dtype. For floats, use finfo.")
+    least, greatest = dtypes.limits(dtype)
+    return IntegerInfo(dtype.bits, greatest, least, dtype)
+
+
+def isdtype(dtype: DType, kind: Kind) -> bool:
+    """Whether a dtype is the given one, is of a kind such as "integral", or is any of a tuple."""
+    if isinstance(kind, tuple):
+        return any(isdtype(dtype, each) for each in kind)
+    if not isinstance(kind, str):
+        return as_dtype(dtype) is as_dtype(kind)
+    one_of("isdtype", "kind", kind, list(_KINDS))
+    return as_dtype(dtype).kind in _KINDS[kind]
+
+
+def result_type(*arrays_and_dtypes: Operand | DType) -> DType:
+    """The dtype in which an op on these arrays, dtypes and Python numbers computes."""
+    if not arrays_and_dtypes:
+        raise ValueError("result_type: give at least one array or dtype.")
+    fixed = [_dtype_of(x) for x in arrays_and_dtypes if not weak(x)]
+    # With no dtype but those of numbers, bool lets the highest kind among them decide.
+    dtype = functools.reduce(dtypes.promote_types, fixed, dtypes.bool_)
+    for x in arrays_and_dtypes:
+        if (scalar := weak(x)) and dtypes.RANK[scalar[1].kind] > dtypes.RANK[dtype.kind]:
+            dtype = dtypes.promote_types(dtype, scalar[1])
+    return dtype

@@ -1,0 +1,143 @@
+"""Searching, sorting and distinct elements."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from slope._base.sizes import numel
+from slope._base.values import Value
+from slope._ops import creation, lookup, reductions, selection
+from slope._ops import elementwise as ops
+from slope._ops.shape import stack
+from slope._primitives.elementwise import eq, ne
+from slope._primitives.families import check_kind
+from slope._primitives.shape import reshaped
+from slope._tensor.arguments import one_of
+from slope._tensor.operands import promoted, value_of, wrap
+from slope.array_api._array import Array, Operand
+from slope.array_api._axes import with_axis
+from slope.errors import ShapeError
+
+
+def argmax(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
+    """The index of the first greatest value along an axis, or in the flattened array."""
+    axis = None if axis is None else with_axis("argmax", x, axis)[1]
+    return Array(reductions.argmax(x, axis, bool(keepdims)))
+
+
+def argmin(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
+    """The index of the first least value along an axis, or in the flattened array."""
+    axis = None if axis is None else with_axis("argmin", x, axis)[1]
+    return Array(reductions.argmin(x, axis, bool(keepdims)))
+
+
+def nonzero(x: Array, /) -> tuple[Array, ...]:
+    """For each axis, the coordinates of the nonzero elements."""
+    if not value_of("nonzero", x).shape:
+        raise ShapeError("nonzero: a 0-d array has no coordinates. Reshape it to (1,).")
+    return tuple(map(Array, selection.nonzero(x, as_tuple=True)))
+
+
+def where(condition: Array, x1: Operand, x2: Operand, /) -> Array:
+    """`x1` where the condition holds, and `x2` elsewhere."""
+    return Array(ops.where(condition, x1, x2))
+
+
+def _sorts_before(a: Value, b: Value) -> Value:
+    return (a < b) | (ne(b, b) & eq(a, a))
+
+
+def _sorts_no_later(a: Value, b: Value) -> Value:
+    return (a <= b) | ne(b, b)
+
+
+def searchsorted(
+    x1: Array,
+    x2: Operand,
+    /,
+    *,
+    side: Literal["left", "right"] = "left",
+    sorter: Array | None = None,
+) -> Array:
+    """Where to insert each of `x2` into the vector `x1`, or `x1[sorter]`, to keep it ascending.
+
+    `side` says on which side of equal elements. NaN is the largest, as in `sort`.
+    """
+    op = "searchsorted"
+    one_of(op, "side", side, ("left", "right"))
+    bounds, values = promoted(op, x1, x2)
+    check_kind(op, bounds, "buif")
+    if bounds.ndim != 1:
+        raise ShapeError(f"{op}: x1 must be a vector, but has shape {bounds.shape}.")
+    if sorter is not None:
+        if (shape := value_of(op, sorter).shape) != bounds.shape:
+            raise ShapeError(f"{op}: sorter has shape {shape}, but x1 has shape {bounds.shape}.")
+        bounds = lookup.take(wrap(bounds), sorter)._value
+    flat = reshaped(values, (numel(values.shape),))
+    places = lookup.count_not_above(
+        bounds, flat, _sorts_before if side == "left" else _sorts_no_later
+    )
+    return Array(wrap(reshaped(places, values.shape)))
+
+
+def argsort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
+    """The indices that sort along an axis. The sort is always stable, and NaN is the largest."""
+    return Array(reductions.argsort(*with_axis("argsort", x, axis), descending))
+
+
+def sort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
+    """The elements in the order of `argsort`."""
+    return Array(reductions.sort(*with_axis("sort", x, axis), descending).values)
+
+
+class UniqueAll(NamedTuple):
+    """The result of `unique_all`."""
+
+    values: Array
+    indices: Array
+    inverse_indices: Array
+    counts: Array
+
+
+class UniqueCounts(NamedTuple):
+    """The result of `unique_counts`."""
+
+    values: Array
+    counts: Array
+
+
+class UniqueInverse(NamedTuple):
+    """The result of `unique_inverse`."""
+
+    values: Array
+    inverse_indices: Array
+
+
+def unique_all(x: Array, /) -> UniqueAll:
+    """The distinct elements, where each first occurs, each element's place among them, and counts.
+
+    They ascend, and complex ones by their real parts first. Every NaN is distinct.
+    """
+    whole = wrap(value_of("unique_all", x))
+    flat, size = whole.flatten(), whole.numel()
+    keys = stack([flat.real, flat.imag], 1) if flat.dtype.is_complex else flat
+    _, inverse, counts = selection.unique(keys, return_inverse=True, return_counts=True, dim=0)
+    first = counts.full_like(size).at[inverse].min(creation.arange(size, device=flat.device))
+    return UniqueAll(*map(Array, (flat[first], first, inverse.reshape(whole.shape), counts)))
+
+
+def unique_counts(x: Array, /) -> UniqueCounts:
+    """The distinct elements, and how often each occurs."""
+    found = unique_all(x)
+    return UniqueCounts(found.values, found.counts)
+
+
+def unique_inverse(x: Array, /) -> UniqueInverse:
+    """The distinct elements, and each element's place among them."""
+    found = unique_all(x)
+    return UniqueInverse(found.values, found.inverse_indices)
+
+
+def unique_values(x: Array, /) -> Array:
+    """The distinct elements."""
+    return unique_all(x).values

@@ -7,6 +7,7 @@ An index out of range is a plain `IndexError`.
 __all__ = [
     "BackendError",
     "DTypeError",
+    "DeviceError",
     "DonatedError",
     "FileFormatError",
     "LeakedTracerError",
@@ -60,6 +61,10 @@ class DonatedError(SlopeError, RuntimeError):
 
 class BackendError(SlopeError, RuntimeError):
     """A backend is missing, cannot be loaded, or cannot compile a Program."""
+
+
+class DeviceError(BackendError):
+    """A device that is not there, or tensors on different devices."""
 
 
 class ProgramError(SlopeError, ValueError):

@@ -2,6 +2,7 @@
 
 from slope_numpy import kernels
 from slope_numpy._backend import NumpyBackend
+from slope_numpy._foreign import array_at
 from slope_numpy._host import NumpyHost
 from slope_numpy._memory import ALIGNMENT, aligned_empty, as_array, numpy_dtype
 
@@ -10,6 +11,7 @@ __all__ = [
     "NumpyBackend",
     "NumpyHost",
     "aligned_empty",
+    "array_at",
     "as_array",
     "kernels",
     "numpy_dtype",

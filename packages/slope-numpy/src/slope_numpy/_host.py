@@ -117,7 +117,7 @@ class NumpyHost(Host):
         out[...] = source if own is dtype else kernels.cast(source, out.dtype)
         if python and own.kind in "ui" and dtype.kind in "ui" and (out != source).any():
             raise OverflowError(f"tensor: {source[out != source][0]} does not fit in {dtype}.")
-        return Buffer(out.shape, dtype, out)
+        return Buffer(out.shape, dtype, out, None)
 
     def to_array(self, value: Value) -> Any:
         """A read-only view."""
@@ -132,7 +132,7 @@ class NumpyHost(Host):
     def true_positions(self, mask: Value) -> Buffer:
         """The flat positions of the true elements."""
         found = np.flatnonzero(as_array(mask)).astype(np.int64, copy=False)
-        return Buffer(found.shape, slope.int64, found)
+        return Buffer(found.shape, slope.int64, found, mask.device)
 
     def from_bytes(self, spec: slope.TensorSpec, fill: Callable[[memoryview], None]) -> Buffer:
         """Aligned memory that is filled where it lies, so that nothing is copied afterwards."""
@@ -153,7 +153,8 @@ class NumpyHost(Host):
 
     def from_dlpack(self, source: Any) -> Buffer:
         """An aligned copy."""
-        return self.from_data(_dlpack.view(source), None)
+        copy = self.from_data(_dlpack.view(source), None)
+        return Buffer(copy.shape, copy.dtype, copy.storage)
 
     def to_dlpack(self, array: Any, **options: Any) -> Any:
         """A capsule of a copy, or with `copy=False`, of the array itself."""

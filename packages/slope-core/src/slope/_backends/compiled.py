@@ -8,12 +8,13 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from slope._backends import log, registry
+from slope._backends import devices, log, registry
 from slope._backends.pipeline import prepare
 from slope._backends.protocol import Backend, Emitted, Executable, Options, TimedExecutable
+from slope._base import placement
 from slope._base.dispatch import Values
 from slope._base.sizes import Size
-from slope._base.values import Buffer, Literal, Value
+from slope._base.values import CPU, Buffer, Literal, Value
 from slope._primitives.markers import alias, check
 from slope._profile import recording
 from slope._program.ir import Atom, Program
@@ -135,6 +136,15 @@ class Compiled:
         if len(set(args)) < len(args):  # one buffer passed twice would be read after being written
             found = [i for i in found if args.count(args[i]) == 1]
         return found
+
+
+def run_placed(
+    program: Program, choice: str | Backend | None, donated: tuple[int, ...], args: Values
+) -> list[Value]:
+    """Run a Program on the device that its operands are on, and leave the results there."""
+    device = placement.common("jit", args)
+    results = Compiled.of(program, devices.backend_for(device, choice), donated)(args)
+    return [placement.tagged(x, device or CPU) if type(x) is Buffer else x for x in results]
 
 
 def consume(args: Values, donated: tuple[int, ...]) -> None:

@@ -6,11 +6,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+from slope.errors import BackendError
+
 if TYPE_CHECKING:
     from slope._base.dispatch import Params, Primitive, Values
     from slope._base.dtypes import DType
     from slope._base.sizes import Extent
     from slope._base.values import Buffer, TensorSpec, Value
+    from slope._export.interface import Exporter
     from slope._program.ir import Equation, Program
 
 PROTOCOL_VERSION = 1
@@ -50,6 +53,13 @@ class Emitted(NamedTuple):
     load_timed: Callable[[], TimedExecutable] | None = None
 
 
+class Device(NamedTuple):
+    """What a backend knows of a device other than the CPU."""
+
+    description: str
+    dtypes: Collection[DType]  # those that it computes in
+
+
 class Backend(ABC):
     """A compiler of Programs. An entry point in the group `slope.backends` names the subclass."""
 
@@ -57,6 +67,8 @@ class Backend(ABC):
     protocol: int  # the literal version that the backend was written for
     priority = 0  # with no choice made, the installed backend of highest priority is used
     dynamic_shapes = False  # if not, it gets a Program specialised to each call's sizes
+    # The kinds of device that it has besides the CPU, each with its rank in the automatic choice.
+    device_kinds: Mapping[str, int] = {}
 
     @abstractmethod
     def supports(self, primitive: Primitive) -> bool:
@@ -73,6 +85,21 @@ class Backend(ABC):
     def emit(self, program: Program, options: Options) -> Emitted:
         """Generate code for a well-typed Program, whose outputs are distinct computed values."""
 
+    def devices(self, kind: str) -> Sequence[Device]:
+        """The devices of one of `device_kinds` on this machine. A DeviceError says why not."""
+        raise NotImplementedError
+
+    def on(self, kind: str, index: int = 0) -> Backend:
+        """This backend as a compiler for one of `devices(kind)`. Only running needs the device."""
+        raise NotImplementedError
+
+    def exporter(self, target: str | None) -> Exporter:
+        """What writes this backend's part of `jit(f).export`. Without it, there are no exports."""
+        raise BackendError(
+            f"export: the {self.name} backend cannot export. Choose one that can, with "
+            "jit(f, backend=...)."
+        )
+
 
 class Host(ABC):
     """The library that runs eager ops. An entry point in `slope.hosts` names the subclass."""
@@ -86,7 +113,7 @@ class Host(ABC):
 
     @abstractmethod
     def from_data(self, data: Any, dtype: DType | None) -> Buffer:
-        """A copy of an array, or of nested sequences of numbers."""
+        """A copy of an array, or of nested sequences of numbers. Its `device` is None."""
 
     @abstractmethod
     def to_array(self, value: Value) -> Any:

@@ -24,6 +24,7 @@ _lock = threading.RLock()
 _loaded: dict[str, Backend] = {}
 _scoped: ContextVar[Backend | None] = ContextVar("slope_backend", default=None)
 _default: Backend | None = None
+_automatic = False  # whether `_default` is Slope's choice rather than the user's
 loaded_host: Host | None = None
 
 
@@ -58,6 +59,12 @@ def backends() -> list[str]:
     return sorted(_entry_points(_BACKENDS))
 
 
+def distribution(name: str) -> str:
+    """The package that provides an installed backend, with its version. It is not imported."""
+    entry = _entry_points(_BACKENDS)[name]
+    return f"{entry.dist.name} {entry.dist.version}" if entry.dist else str(entry.module)
+
+
 def get_backend(choice: str | Backend | None = None) -> Backend:
     """The backend of that name, or the one that `jit` would use now."""
     if choice is None:
@@ -83,11 +90,18 @@ def scoped() -> Backend | None:
     return _scoped.get()
 
 
+def named() -> Backend | None:
+    """The backend that the user chose for `jit`, or None if the choice is left to Slope."""
+    if _scoped.get() or (_default and not _automatic):
+        return get_backend()
+    return _choose_default() if _default is None and os.environ.get("SLOPE_BACKEND") else None
+
+
 def _choose_default() -> Backend:
-    global _default
+    global _default, _automatic
     if name := os.environ.get("SLOPE_BACKEND"):
         try:
-            _default = get_backend(name)
+            _default, _automatic = get_backend(name), False
         except BackendError as error:
             raise BackendError(f"SLOPE_BACKEND: {error}") from error
         return _default
@@ -99,7 +113,7 @@ def _choose_default() -> Backend:
             failures.append(str(error))
     if not working:
         raise BackendError(" ".join(failures) or _NONE_INSTALLED)
-    _default = max(working, key=lambda backend: backend.priority)
+    _automatic, _default = True, max(working, key=lambda backend: backend.priority)
     for failure in failures:
         warnings.warn(f"{failure} Using {_default.name!r}.", RuntimeWarning, stacklevel=2)
     return _default
@@ -107,8 +121,8 @@ def _choose_default() -> Backend:
 
 def set_backend(name: str | Backend | None) -> None:
     """Choose the backend that `jit` uses in every thread. None restores the automatic choice."""
-    global _default
-    _default = None if name is None else get_backend(name)
+    global _default, _automatic
+    _default, _automatic = None if name is None else get_backend(name), False
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeAlias
 
 from slope._backends import registry
+from slope._base import placement
 from slope._base.source import Source, user_line
 from slope._base.values import PRIMITIVES, Buffer, Tracer, Value
 from slope.errors import BackendError, LeakedTracerError, TracedValueError, TransformError
@@ -106,7 +107,7 @@ class Primitive:
             if trace is not None and (top is None or trace.level > top.level):
                 top = trace
         if top is None:
-            return self.run(args, params)
+            return self._run_placed(args, params) if placement.in_use else self.run(args, params)
         if not top.active:
             raise top.leak()
         return top.process(self, args, params)
@@ -126,6 +127,16 @@ class Primitive:
         if state.watch is not None:
             state.watch(self, args, out)
         return out
+
+    def destination(self, args: Values, params: Params) -> Any:
+        """The device of the result for concrete operands."""
+        return placement.common(self.name, args)
+
+    def _run_placed(self, args: Values, params: Params) -> Any:
+        device, result = self.destination(args, params), self.run(args, params)
+        if self.multiple:
+            return [placement.tagged(x, device) for x in result]
+        return placement.tagged(result, device)
 
     def unsupported(self, backend: str) -> BackendError:
         """The error for a backend that has no way to compute this primitive."""

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from slope._base.dispatch import Primitive, Trace
 
 PRIMITIVES: dict[str, Primitive] = {}
+CPU = "cpu"
 
 
 class TensorSpec(NamedTuple):
@@ -46,6 +47,7 @@ class Value:
     shape: Shape
     dtype: DType
     trace: Trace | None = None
+    device: str | None = None  # None goes wherever it is used
 
     @property
     def ndim(self) -> int:
@@ -95,10 +97,13 @@ class Buffer(Value):
     Several buffers may share one storage, and a backend may swap it for another of equal contents.
     """
 
-    __slots__ = ("storage",)
+    __slots__ = ("device", "storage")
 
-    def __init__(self, shape: Shape, dtype: DType, storage: Any) -> None:
-        self.shape, self.dtype, self.storage = shape, dtype, storage
+    def __init__(self, shape: Shape, dtype: DType, storage: Any, device: str | None = CPU) -> None:
+        self.shape = shape
+        self.dtype = dtype
+        self.storage = storage
+        self.device = device
 
     def read(self) -> Any:
         """The storage; raises if it was donated."""
@@ -121,3 +126,9 @@ class Tracer(Value):
     def underlying(self) -> Value | None:
         """The value that this one has outside its transform, if it has just one."""
         return None
+
+    @property
+    def device(self) -> str | None:  # type: ignore[override]
+        """The device of the concrete value behind it, if there is one."""
+        inner = self.underlying()
+        return None if inner is None else inner.device

@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Any
 from slope._base import dtypes
 from slope._base.dtypes import DType, float32, float64, int64
 from slope._base.sizes import Size
+from slope._base.tree import Wrapper
+from slope._base.values import Value
 from slope._primitives.elementwise import eq, maximum, select, size_as, to_dtype
 from slope._primitives.markers import copy
 from slope._primitives.shape import positions
+from slope._primitives.transfer import created
 from slope._tensor import tensor as handles
-from slope._tensor.arguments import as_extent, as_shape, check_device, listed
+from slope._tensor.arguments import as_extent, as_shape, listed
 from slope._tensor.operands import TensorLike, broadcast_to, promoted, scalar_of, value_of, wrap
 from slope._tensor.override import overridable
 
@@ -20,19 +23,24 @@ if TYPE_CHECKING:
     from slope._tensor.tensor import Tensor
 
 
-def chosen(op: str, dtype: Any, device: str | None, default: Any = None) -> Any:
-    """The dtype that a creation op was asked for, having checked its device."""
-    check_device(op, device)
+def chosen(dtype: Any, default: Any = None) -> Any:
+    """The dtype that a creation op was asked for."""
     return default if dtype is None else dtypes.as_dtype(dtype)
+
+
+def device_like(like: Value, device: str | None) -> str | None:
+    """The device for a tensor that is made like another."""
+    return like.device if device is None else device
 
 
 def tensor(data: TensorLike, dtype: Any = None, device: str | None = None) -> Tensor:
     """A tensor with a copy of numbers, nested lists, a NumPy array or other tensors.
 
-    Python floats make float32 and ints int64; an array keeps its dtype.
+    Python floats make float32 and ints int64; an array keeps its dtype, a tensor its device too.
     """
-    value = value_of("tensor", data, chosen("tensor", dtype, device))
-    return wrap(copy(value) if isinstance(data, handles.Tensor) else value)
+    value = value_of("tensor", data, chosen(dtype))
+    value = copy(value) if isinstance(data, handles.Tensor | Wrapper) else value
+    return wrap(created("tensor", value, device))
 
 
 @overridable
@@ -40,42 +48,43 @@ def full(
     size: Any, fill_value: TensorLike, *, dtype: Any = None, device: str | None = None
 ) -> Tensor:
     """One value, repeated."""
-    value = value_of("full", fill_value, chosen("full", dtype, device))
-    return wrap(broadcast_to("full", value, as_shape("full", size)))
+    value = value_of("full", fill_value, chosen(dtype))
+    return wrap(created("full", broadcast_to("full", value, as_shape("full", size)), device))
 
 
 @overridable
 def zeros(*sizes: Any, size: Any = None, dtype: Any = None, device: str | None = None) -> Tensor:
     """Zeros, by default float32."""
     shape = as_shape("zeros", listed("zeros", sizes, size))
-    return full(shape, 0, dtype=chosen("zeros", dtype, device, float32))
+    return full(shape, 0, dtype=chosen(dtype, float32), device=device)
 
 
 @overridable
 def ones(*sizes: Any, size: Any = None, dtype: Any = None, device: str | None = None) -> Tensor:
     """Ones, by default float32."""
     shape = as_shape("ones", listed("ones", sizes, size))
-    return full(shape, 1, dtype=chosen("ones", dtype, device, float32))
+    return full(shape, 1, dtype=chosen(dtype, float32), device=device)
 
 
 @overridable
 def full_like(
     input: TensorLike, fill_value: TensorLike, *, dtype: Any = None, device: str | None = None
 ) -> Tensor:
-    """One value, in the shape and dtype of `input`."""
+    """One value, with the shape, dtype and device of `input`."""
     like = value_of("full_like", input)
-    return full(like.shape, fill_value, dtype=chosen("full_like", dtype, device, like.dtype))
+    dtype, device = chosen(dtype, like.dtype), device_like(like, device)
+    return full(like.shape, fill_value, dtype=dtype, device=device)
 
 
 @overridable
 def zeros_like(input: TensorLike, *, dtype: Any = None, device: str | None = None) -> Tensor:
-    """Zeros in the shape and dtype of `input`."""
+    """Zeros with the shape, dtype and device of `input`."""
     return full_like(input, 0, dtype=dtype, device=device)
 
 
 @overridable
 def ones_like(input: TensorLike, *, dtype: Any = None, device: str | None = None) -> Tensor:
-    """Ones in the shape and dtype of `input`."""
+    """Ones with the shape, dtype and device of `input`."""
     return full_like(input, 1, dtype=dtype, device=device)
 
 
@@ -84,7 +93,7 @@ def eye(n: int, m: int | None = None, *, dtype: Any = None, device: str | None =
     """An `n` by `m` matrix with ones on its diagonal."""
     shape = as_shape("eye", (n, n if m is None else m))
     same = eq(positions(shape, 0), positions(shape, 1))
-    return wrap(to_dtype(same, chosen("eye", dtype, device, float32)))
+    return wrap(created("eye", to_dtype(same, chosen(dtype, float32)), device))
 
 
 @overridable
@@ -115,7 +124,8 @@ def arange(
     line = to_dtype(positions((count if count >= 0 else 0,), 0), exact)
     line = line * value_of("arange", stride, exact) if stride != 1 else line
     line = line + value_of("arange", first, exact) if first != 0 else line
-    return wrap(to_dtype(line, chosen("arange", dtype, device, int64 if whole else float32)))
+    line = to_dtype(line, chosen(dtype, int64 if whole else float32))
+    return wrap(created("arange", line, device))
 
 
 @overridable
@@ -129,4 +139,4 @@ def linspace(
     line = positions(as_shape("linspace", [steps]), 0)
     gaps = maximum(size_as(line.shape[0], int64) - 1, 1)
     out = select(eq(line, gaps), b, a + to_dtype(line, exact) * ((b - a) / to_dtype(gaps, exact)))
-    return wrap(to_dtype(out, chosen("linspace", dtype, device, natural)))
+    return wrap(created("linspace", to_dtype(out, chosen(dtype, natural)), device))

@@ -9,7 +9,7 @@ from slope._base import dtypes
 from slope._base.dtypes import DType, float32, float64, int64, uint64
 from slope._base.sizes import Extent, Shape, numel
 from slope._base.values import Value
-from slope._ops.creation import chosen
+from slope._ops.creation import chosen, device_like
 from slope._ops.lookup import count_not_above
 from slope._primitives import elementwise as p
 from slope._primitives.elementwise import select, to_dtype
@@ -18,6 +18,7 @@ from slope._primitives.markers import check, stop_gradient
 from slope._primitives.random import random_bits
 from slope._primitives.reductions import argsort, cumsum
 from slope._primitives.shape import full, narrow, reduce_sum, reshaped
+from slope._primitives.transfer import created
 from slope._tensor.arguments import as_extent, as_shape, listed
 from slope._tensor.operands import TensorLike, broadcast_to, value_of, wrap
 from slope._tensor.override import overridable
@@ -60,8 +61,8 @@ def _below(shape: Shape, span: Extent) -> Value:
     return _high_half(bits, span) + to_dtype(low + _high_half(more, span) < low, uint64)
 
 
-def _float_dtype(op: str, dtype: Any, device: str | None) -> DType:
-    result: DType = chosen(op, dtype, device, float32)
+def _float_dtype(op: str, dtype: Any) -> DType:
+    result: DType = chosen(dtype, float32)
     if result.kind != "f":
         raise DTypeError(f"{op}: makes floats, not {result}. Use randint for integers.")
     return result
@@ -80,20 +81,21 @@ def _check_range(op: str, low: Extent, high: Extent, dtype: DType) -> None:
 @overridable
 def rand(*sizes: Any, size: Any = None, dtype: Any = None, device: str | None = None) -> Tensor:
     """Uniform numbers in [0, 1)."""
-    dtype = _float_dtype("rand", dtype, device)
-    return wrap(_fraction(_bits(as_shape("rand", listed("rand", sizes, size))), dtype))
+    dtype, shape = _float_dtype("rand", dtype), as_shape("rand", listed("rand", sizes, size))
+    return wrap(created("rand", _fraction(_bits(shape), dtype), device))
 
 
 @overridable
 def randn(*sizes: Any, size: Any = None, dtype: Any = None, device: str | None = None) -> Tensor:
     """Normal numbers with mean 0 and variance 1, by the Box-Muller method."""
-    dtype = _float_dtype("randn", dtype, device)
+    dtype = _float_dtype("randn", dtype)
     shape = as_shape("randn", listed("randn", sizes, size))
     wide, seed = dtypes.promote_types(dtype, float32), next_seed()
     bits = _bits(shape, seed)
     more = _bits(shape, ~seed) if wide is float64 else bits << 32
     u, v = _fraction(bits, wide), _fraction(more, wide)
-    return wrap(to_dtype(p.sqrt(p.log(1 - u) * -2) * p.cos(v * (2 * math.pi)), dtype))
+    normal = p.sqrt(p.log(1 - u) * -2) * p.cos(v * (2 * math.pi))
+    return wrap(created("randn", to_dtype(normal, dtype), device))
 
 
 @overridable
@@ -112,37 +114,38 @@ def randint(
         low, high = 0, low
     if not isinstance(size, list | tuple):
         raise TypeError(f"randint: the last argument is the shape, as a tuple, not {size!r}.")
-    dtype = chosen("randint", dtype, device, int64)
+    dtype = chosen(dtype, int64)
     low, high = as_extent("randint", low), as_extent("randint", high)
     if high <= low:
         raise ValueError(f"randint: the range [{low}, {high}) is empty. Make high exceed low.")
     _check_range("randint", low, high, dtype)
     bits = _below(as_shape("randint", size), high - low)
     whole = uint64 if dtype is uint64 else int64
-    return wrap(to_dtype(to_dtype(bits, whole) + value_of("randint", low, whole), dtype))
+    numbers = to_dtype(bits, whole) + value_of("randint", low, whole)
+    return wrap(created("randint", to_dtype(numbers, dtype), device))
 
 
 @overridable
 def randperm(n: int, *, dtype: Any = None, device: str | None = None) -> Tensor:
     """The integers below `n`, shuffled."""
-    shape, dtype = as_shape("randperm", [n]), chosen("randperm", dtype, device, int64)
+    shape, dtype = as_shape("randperm", [n]), chosen(dtype, int64)
     _check_range("randperm", 0, shape[0] or 1, dtype)
     order = argsort(_bits(shape), count=shape[0], descending=False)
-    return wrap(to_dtype(order, dtype))
+    return wrap(created("randperm", to_dtype(order, dtype), device))
 
 
 @overridable
 def rand_like(input: TensorLike, *, dtype: Any = None, device: str | None = None) -> Tensor:
-    """`rand` in the shape and dtype of `input`."""
+    """`rand` with the shape, dtype and device of `input`."""
     like = value_of("rand_like", input)
-    return rand(like.shape, dtype=dtype or like.dtype, device=device)
+    return rand(like.shape, dtype=dtype or like.dtype, device=device_like(like, device))
 
 
 @overridable
 def randn_like(input: TensorLike, *, dtype: Any = None, device: str | None = None) -> Tensor:
-    """`randn` in the shape and dtype of `input`."""
+    """`randn` with the shape, dtype and device of `input`."""
     like = value_of("randn_like", input)
-    return randn(like.shape, dtype=dtype or like.dtype, device=device)
+    return randn(like.shape, dtype=dtype or like.dtype, device=device_like(like, device))
 
 
 @overridable
@@ -154,9 +157,11 @@ def randint_like(
     dtype: Any = None,
     device: str | None = None,
 ) -> Tensor:
-    """`randint` in the shape and dtype of `input`."""
+    """`randint` with the shape, dtype and device of `input`."""
     like = value_of("randint_like", input)
-    return randint(low, high, like.shape, dtype=dtype or like.dtype, device=device)
+    return randint(
+        low, high, like.shape, dtype=dtype or like.dtype, device=device_like(like, device)
+    )
 
 
 def _require(bad: Value, message: str) -> None:

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+from slope._base import dtypes
 from slope._base.sizes import Extent, Shape, Size
 from slope.errors import BackendError, ShapeError, SlopeError
 
@@ -77,6 +78,20 @@ def check_device(op: str, device: object) -> None:
     """Raise unless it is None or the CPU."""
     if device is not None and str(device) != "cpu":
         raise BackendError(f"{op}: there is no device {device!r}. Slope runs on 'cpu'.")
+
+
+def conversion(
+    *targets: Any, dtype: Any = None, device: Any = None
+) -> tuple[dtypes.DType | None, Any]:
+    """The dtype and the device that the arguments of `to` ask for. Either may be None."""
+    for target in targets:
+        if isinstance(target, str) and target not in dtypes.DTYPES:
+            device = target
+        elif isinstance(target, type) or not hasattr(target, "dtype"):
+            dtype = target
+        else:
+            dtype, device = target.dtype, getattr(target, "device", device)
+    return None if dtype is None else dtypes.as_dtype(dtype), device
 
 
 def one_of(op: str, what: str, x: object, choices: Sequence[object]) -> None:

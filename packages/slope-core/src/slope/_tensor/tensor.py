@@ -9,8 +9,9 @@ from slope._backends import registry
 from slope._base.dispatch import concrete, peek, state, tick
 from slope._base.dtypes import DType
 from slope._base.sizes import Shape, Size, is_static, numel
-from slope._base.values import Buffer, Value
+from slope._base.values import CPU, Buffer, Value
 from slope._ops.indexing import assigned
+from slope._primitives.transfer import created, device_of
 from slope._tensor import override, scalars
 from slope._tensor.methods import PLAIN, TensorMethods
 from slope._tensor.operands import TensorLike, value_of
@@ -33,7 +34,7 @@ class Tensor(TensorMethods):
     _exact: Value | None = None  # see PythonFloat
 
     def __init__(self, data: TensorLike) -> None:
-        self._value, self._born = value_of("Tensor", data), tick()
+        self._value, self._born = created("Tensor", value_of("Tensor", data), None), tick()
 
     @property
     def shape(self) -> Shape:
@@ -55,8 +56,8 @@ class Tensor(TensorMethods):
 
     @property
     def device(self) -> str:
-        """Where the elements are."""
-        return "cpu"
+        """The name of its device, one of `slope.devices()`."""
+        return device_of(self._value)
 
     def _contents(self, need: str, remedy: str = "Return it, and read it outside.") -> Any:
         return registry.host().to_array(concrete(self._exact or self._value, need, remedy))
@@ -77,7 +78,7 @@ class Tensor(TensorMethods):
         return self._contents(need, *remedy).item()
 
     def numpy(self) -> Any:
-        """The contents as a read-only NumPy array, without a copy."""
+        """The contents as a read-only NumPy array: a view, or from another device a copy."""
         self._undifferentiated("Converting to NumPy")
         remedy = "Return it, and convert it outside."
         return registry.host().to_array(concrete(self._value, "Converting to NumPy", remedy))
@@ -95,6 +96,11 @@ class Tensor(TensorMethods):
 
     def __dlpack__(self, **options: Any) -> Any:
         """A DLPack capsule. It holds a copy, unless the consumer asks for `copy=False`."""
+        if options.get("copy") is False and self.device != CPU:
+            raise BufferError(
+                f"a tensor on {self.device!r} is exported as a copy on the CPU. Leave out "
+                "copy=False."
+            )
         return registry.host().to_dlpack(self.numpy(), **options)
 
     def __dlpack_device__(self) -> tuple[builtins.int, builtins.int]:
@@ -158,7 +164,9 @@ class Tensor(TensorMethods):
         if isinstance(found, Buffer) and found.storage is None:
             return f"tensor(<donated: {value.spec}>)"
         shape = f", shape={value.shape}" if 0 in value.shape and value.ndim > 1 else ""
-        return f"tensor({registry.host().format(found, 'tensor(')}{shape}, dtype={value.dtype})"
+        device = "" if found.device in (None, CPU) else f", device={found.device!r}"
+        elements = registry.host().format(found, "tensor(")
+        return f"tensor({elements}{shape}, dtype={value.dtype}{device})"
 
 
 class PythonFloat(scalars.FloatArithmetic, Tensor):

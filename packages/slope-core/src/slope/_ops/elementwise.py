@@ -13,7 +13,8 @@ from slope._primitives import markers
 from slope._primitives.elementwise import Elementwise, select, to_dtype
 from slope._primitives.families import check_kind
 from slope._primitives.shape import full
-from slope._tensor.arguments import as_int, check_device, one_of
+from slope._primitives.transfer import moved
+from slope._tensor.arguments import as_int, conversion, one_of
 from slope._tensor.operands import (
     TensorLike,
     aligned,
@@ -330,13 +331,8 @@ def cast(input: TensorLike, dtype: Any) -> Tensor:
 @overridable
 def to(input: TensorLike, *targets: Any, dtype: Any = None, device: str | None = None) -> Tensor:
     """Convert to a dtype, a device, or those of another tensor."""
-    for target in targets:
-        if isinstance(target, str) and target not in dtypes.DTYPES:
-            device = target
-        else:
-            dtype = target if isinstance(target, type) else getattr(target, "dtype", target)
-    check_device("to", device)
-    return wrap(value_of("to", input, None if dtype is None else dtypes.as_dtype(dtype)))
+    dtype, device = conversion(*targets, dtype=dtype, device=device)
+    return wrap(moved("to", value_of("to", input, dtype), device))
 
 
 @overridable

@@ -16,7 +16,7 @@ from slope.errors import ShapeError
 
 def alias(x: Value) -> Value:
     """A concrete value that shares memory with `x`, and survives the donation of `x`."""
-    return Buffer(x.shape, x.dtype, x.read()) if isinstance(x, Buffer) else x
+    return Buffer(x.shape, x.dtype, x.read(), x.device) if isinstance(x, Buffer) else x
 
 
 class Identity(Elementwise):

@@ -331,6 +331,14 @@ class TensorMethods:
         """The same values; a tensor has no layout that users can see."""
         return elementwise.to(self)
 
+    def cpu(self) -> Tensor:
+        """`to("cpu")`."""
+        return elementwise.to(self, "cpu")
+
+    def cuda(self, device: builtins.int = 0) -> Tensor:
+        """`to` the CUDA device of that number."""
+        return elementwise.to(self, f"cuda:{device}")
+
     def half(self) -> Tensor:
         """`cast` to float16."""
         return elementwise.cast(self, dtypes.float16)

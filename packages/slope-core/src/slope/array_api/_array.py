@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 from slope._base import tree
 from slope._base.dtypes import RANK, DType
@@ -206,8 +206,8 @@ class Array(tree.Wrapper):
     def __dlpack_device__(self, /) -> tuple[int, int]:
         return self._tensor.__dlpack_device__()
 
-    def __reduce__(self) -> tuple[type[Self], tuple[Tensor]]:
-        return type(self), (self._tensor,)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Array, (self._tensor,)
 
     def __format__(self, spec: str) -> str:
         return format(self._tensor, spec) if spec else repr(self)

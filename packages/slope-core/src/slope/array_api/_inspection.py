@@ -4,12 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
+from slope._backends import devices
 from slope._base import dtypes
 from slope._base.dtypes import DEFAULTS, DTYPES, DType
-from slope._tensor.arguments import check_device
+from slope._base.values import CPU
 from slope.array_api._dtypes import Kind, isdtype
 
 _STANDARD = [d for d in DTYPES.values() if d not in (dtypes.float16, dtypes.bfloat16)]
+
+
+def _held(op: str, device: str | None) -> list[DType]:
+    name = CPU if device is None else devices.canonical(op, device)
+    return [d for d in _STANDARD if name == CPU or d in devices.describe(op, name)[1].dtypes]
 
 
 class Info:
@@ -21,15 +27,15 @@ class Info:
 
     def devices(self) -> list[str]:
         """The names of the devices that an array can be on."""
-        return ["cpu"]
+        return devices.devices()
 
     def default_device(self) -> str:
         """Where a new array is, unless a device is named."""
-        return "cpu"
+        return CPU
 
     def default_dtypes(self, *, device: str | None = None) -> dict[str, DType]:
         """The dtypes that Python's numbers make, and that of indices."""
-        check_device("default_dtypes", device)
+        _held("default_dtypes", device)  # they are the same on every device that exists
         return {
             "real floating": DEFAULTS[float],
             "complex floating": DEFAULTS[complex],
@@ -38,9 +44,8 @@ class Info:
         }
 
     def dtypes(self, *, device: str | None = None, kind: Kind | None = None) -> dict[str, DType]:
-        """The standard's dtypes by name, or those of a kind that `isdtype` knows."""
-        check_device("dtypes", device)
-        return {d.name: d for d in _STANDARD if kind is None or isdtype(d, kind)}
+        """The standard's dtypes that a device holds, by name. `kind` is as in `isdtype`."""
+        return {d.name: d for d in _held("dtypes", device) if kind is None or isdtype(d, kind)}
 
 
 def __array_namespace_info__() -> Info:  # noqa: N807

@@ -6,12 +6,12 @@ from typing import Literal, NamedTuple
 
 from slope._base.sizes import numel
 from slope._base.values import Value
-from slope._ops import creation, lookup, reductions, selection
 from slope._ops import elementwise as ops
+from slope._ops import lookup, reductions, selection
 from slope._ops.shape import stack
 from slope._primitives.elementwise import eq, ne
 from slope._primitives.families import check_kind
-from slope._primitives.shape import reshaped
+from slope._primitives.shape import positions, reshaped
 from slope._tensor.arguments import one_of
 from slope._tensor.operands import promoted, value_of, wrap
 from slope.array_api._array import Array, Operand
@@ -122,7 +122,7 @@ def unique_all(x: Array, /) -> UniqueAll:
     flat, size = whole.flatten(), whole.numel()
     keys = stack([flat.real, flat.imag], 1) if flat.dtype.is_complex else flat
     _, inverse, counts = selection.unique(keys, return_inverse=True, return_counts=True, dim=0)
-    first = counts.full_like(size).at[inverse].min(creation.arange(size, device=flat.device))
+    first = counts.full_like(size).at[inverse].min(wrap(positions((size,), 0)))
     return UniqueAll(*map(Array, (flat[first], first, inverse.reshape(whole.shape), counts)))
 
 

@@ -8,9 +8,10 @@ from typing import Any
 
 from slope._base import dtypes
 from slope._base.dtypes import DType
-from slope._ops import creation, reductions
 from slope._ops import elementwise as ops
+from slope._ops import reductions
 from slope._ops.shape import cat
+from slope._primitives.shape import full
 from slope._tensor.arguments import as_int
 from slope._tensor.operands import TensorLike, floating, value_of, wrap
 from slope._tensor.tensor import Tensor
@@ -99,10 +100,10 @@ def count_nonzero(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> 
     return _reduced(reductions.sum, ops.cast(x, dtypes.bool_), axis, keepdims)
 
 
-def _edge(x: Tensor, axis: int, value: TensorLike) -> Tensor:
-    """One slice of `value` that fits before or after `x`."""
-    shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
-    return creation.full(shape, value, dtype=x.dtype, device=x.device)
+def _starting_with(x: Tensor, axis: int, initial: int) -> Tensor:
+    """`x` after one slice of `initial`."""
+    shape = x._value.shape
+    return cat([wrap(full((*shape[:axis], 1, *shape[axis + 1 :]), initial, x.dtype)), x], axis)
 
 
 def cumulative_sum(
@@ -116,7 +117,7 @@ def cumulative_sum(
     """Running sums along an axis, with `include_initial` from 0."""
     tensor, axis = with_axis("cumulative_sum", x, axis)
     out = tensor.cumsum(axis, dtype=_accumulator("cumulative_sum", x, dtype))
-    return Array(cat([_edge(out, axis, 0), out], axis) if include_initial else out)
+    return Array(_starting_with(out, axis, 0) if include_initial else out)
 
 
 def cumulative_prod(
@@ -130,7 +131,7 @@ def cumulative_prod(
     """Running products along an axis, with `include_initial` from 1."""
     tensor, axis = with_axis("cumulative_prod", x, axis)
     out = tensor.cumprod(axis, dtype=_accumulator("cumulative_prod", x, dtype))
-    return Array(cat([_edge(out, axis, 1), out], axis) if include_initial else out)
+    return Array(_starting_with(out, axis, 1) if include_initial else out)
 
 
 def diff(

@@ -8,10 +8,19 @@ from typing import Any
 import numpy as np
 
 from slope import primitives as p
-from slope.backend import Backend, Emitted, Executable, Options, Primitive, Program, Values
+from slope.backend import (
+    Backend,
+    Emitted,
+    Executable,
+    Options,
+    Primitive,
+    Program,
+    Values,
+)
 from slope_numpy._memory import as_array
 from slope_numpy._source import Source
 from slope_numpy._table import FUNCTIONS, KERNELS, NAMESPACE
+from slope_numpy._timing import load_timed
 
 _SUPPORTED = {*FUNCTIONS, *KERNELS, p.cond, p.scan, p.while_loop, p.barrier}
 
@@ -43,4 +52,4 @@ class NumpyBackend(Backend):
 
             return execute
 
-        return Emitted(source.text, load)
+        return Emitted(source.text, load, lambda: load_timed(program))

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
-from slope._base import tree
+from slope._base import placement, tree
 from slope._base.dispatch import Tangents
 from slope._base.values import TensorSpec, Value
 from slope._primitives.markers import alias
@@ -86,7 +86,7 @@ def split(pytree: Any) -> tuple[list[Value], Layout]:
             slots.append(TENSOR if leaf._exact is None else FLOAT)
         elif is_float(leaf):
             slots.append((float(leaf),))
-        elif is_array(leaf):
+        elif is_array(leaf) and not weak(leaf):
             values.append(value_of("a transform", leaf))
             slots.append(TENSOR)
         else:
@@ -138,7 +138,8 @@ def matching(what: str, given: Any, layout: Layout, like: Iterable[Any]) -> list
 
 def densely(tangents: Tangents, like: Iterable[Any], layout: Layout) -> Any:
     """A pytree of tangents, with zeros for those that are symbolic."""
-    return layout.results(map(or_zeros, tangents, like))
+    pairs = zip(tangents, like, strict=False)
+    return layout.results(placement.following(or_zeros(t, x), x) for t, x in pairs)
 
 
 def named_like(wrapper: F, fn: Callable[..., Any]) -> F:

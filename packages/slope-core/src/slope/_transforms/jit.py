@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import functools
+import os
 import threading
+import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
 from types import MethodType
-from typing import Any, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
-from slope._backends import log, registry
-from slope._backends.compiled import Compiled, consume, for_sizes
+from slope._backends import devices, log, registry
+from slope._backends.compiled import Compiled, consume, for_sizes, run_placed
 from slope._backends.protocol import Backend
-from slope._base import tree
+from slope._base import placement, tree
 from slope._base.axes import Axis
 from slope._base.dispatch import Values, state
 from slope._base.sizes import Size
@@ -22,8 +24,10 @@ from slope._base.values import Value
 from slope._control.calls import call
 from slope._control.custom import custom_jvp, custom_vjp
 from slope._primitives.markers import alias
+from slope._primitives.transfer import anchor
 from slope._program.ir import Program
 from slope._program.passes import simplify, symbol_values, tidy
+from slope._tensor.operands import weak
 from slope._traces.stream import Traced, trace_function
 from slope._transforms import signature as signatures
 from slope._transforms.boundary import Layout, argument, name_of, named_like, positions_of, split
@@ -31,6 +35,9 @@ from slope._transforms.roles import Roles, Usage
 from slope._transforms.signature import Parameters, Signature
 from slope._transforms.state import Assignments, Stateful, Writes
 from slope.errors import TransformError
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 _MOST_TRACES = 1024  # per function; the oldest is dropped
 _trace_of = attrgetter("trace")
@@ -58,7 +65,8 @@ class Lowered:
     @functools.cached_property
     def code(self) -> str:
         """The source that the backend generates."""
-        backend, program = registry.get_backend(self._backend), self._entry.traced.program
+        backend = devices.backend_for(placement.common("jit", self._operands), self._backend)
+        program = self._entry.traced.program
         if program.symbols and not backend.dynamic_shapes:
             program = for_sizes(program, self._operands)
         compiled = Compiled.of(program, backend, self._entry.donated)
@@ -122,6 +130,8 @@ class Jitted:
         elif state.watch is not None:
             outs = list(map(alias, program.evaluate(operands)))
             consume(operands, entry.donated)
+        elif placement.in_use:
+            outs = run_placed(program, self._backend, entry.donated, operands)
         else:
             outs = Compiled.of(program, self._backend, entry.donated)(operands)
         if entry.writes.fields:
@@ -132,6 +142,52 @@ class Jitted:
         """Trace for these arguments, in which a `TensorSpec` may stand for a tensor."""
         entry, values = self._entry(args, kwargs)
         return Lowered(entry, entry.traced.captured + values, self._backend or registry.scoped())
+
+    def export(
+        self,
+        folder: str | os.PathLike[str],
+        /,
+        *args: Any,
+        target: str | None = None,
+        input_names: str | Sequence[str] | None = None,
+        output_names: str | Sequence[str] | None = None,
+        **kwargs: Any,
+    ) -> Path:
+        """Write a Python package that runs the function without Slope, and return its path.
+
+        The package's `run` takes NumPy arrays of the types of these example arguments, in which a
+        `TensorSpec` may stand for a tensor. What the function closes over is stored as weights.
+        `target` is the processor to compile for, by default this one. The names label the arrays
+        that go in and come out, in order.
+
+        Only an empty folder or an unchanged export is replaced, and that in one step.
+        """
+        from slope._export import package
+        from slope._export.function import Call, Function
+
+        if state.traces:
+            raise TransformError("export: cannot run inside a transform. Export outside it.")
+        if not isinstance(target, str | None):
+            raise TransformError(
+                f"export: target is a {type(target).__name__}, but must name a processor. If it "
+                "is an argument of the function, pass it by position."
+            )
+        signature, values = signatures.read(*self._arguments(args, kwargs), self._parameters)
+        exporter = registry.get_backend(self._backend).exporter(target)
+        traced_as = signature
+        if self._dynamic and exporter.backend.dynamic_shapes:
+            traced_as = signatures.generalised(signature, self._dynamic, self._parameters)
+        elif self._dynamic:
+            warnings.warn(
+                f"export: the {exporter.backend.name} backend has no dynamic shapes, so the export "
+                "takes only the sizes of the examples. Use another backend to keep dynamic_dims.",
+                stacklevel=2,
+            )
+        entry, names = self._find(traced_as, len(args)), signature.names(self._parameters)
+        example = Call(
+            signature, names, values, bool(self._module), entry.traced, entry.results, entry.writes
+        )
+        return package.write(folder, Function(example), exporter, input_names, output_names)
 
     def _arguments(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -146,6 +202,8 @@ class Jitted:
 
     def _entry(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Entry, list[Value]]:
         signature, values = signatures.read(*self._arguments(args, kwargs), self._parameters)
+        if placement.in_use:
+            signature = signatures.placed(signature, values, self._parameters)
         if self._dynamic and state.staging is None:  # inside another trace, its sizes hold
             general = signatures.generalised(signature, self._dynamic, self._parameters)
             entry = self._find(general, len(args))
@@ -187,7 +245,9 @@ class Jitted:
             found.append((layout, made.writes))
             return outs + made.values
 
-        traced = trace_function(f"jit({self._name})", run, signature.specs)
+        # An anchor is an unused input, which tells the trace and the call where they run.
+        anchors = [anchor(signature.device)] if signature.device else []
+        traced = trace_function(f"jit({self._name})", run, signature.specs, anchors)
         parts = signature.parts
         given = {
             i
@@ -239,6 +299,7 @@ def _check_results(layout: Layout, signature: Signature) -> None:
     given = set(map(id, tree.tree_flatten(static)[0]))
     for path, slot in zip(tree.paths(layout.structure, "the result"), layout.slots, strict=True):
         plain = id(slot[0]) in given or isinstance(slot[0], (float, *signatures.STATIC_TYPES))
+        plain = plain or weak(slot[0]) is not None
         if not plain and not (callable(slot[0]) and not getattr(slot[0], "__closure__", None)):
             raise TransformError(
                 f"jit: {path} is a {type(slot[0]).__name__}, which may hide traced tensors. Return "

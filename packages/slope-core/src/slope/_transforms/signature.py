@@ -7,12 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from slope._base import dtypes, tree
+from slope._base import dtypes, placement, tree
 from slope._base.sizes import Size
 from slope._base.static import Static
-from slope._base.values import Literal, TensorSpec, Value
+from slope._base.values import CPU, Literal, TensorSpec, Value
+from slope._primitives.transfer import traced_device
 from slope._tensor.arguments import as_shape
-from slope._tensor.operands import is_array, value_of
+from slope._tensor.operands import is_array, value_of, weak
 from slope._tensor.tensor import Tensor
 from slope._transforms.boundary import FLOAT, TENSOR, Layout, is_float
 from slope.errors import ShapeError, TransformError
@@ -30,6 +31,7 @@ class Signature(NamedTuple):
     structure: tree.Structure
     keywords: tuple[str, ...]
     entries: tuple[Any, ...]
+    device: str | None = None  # if it is not the CPU
 
     @property
     def layout(self) -> Layout:
@@ -117,7 +119,7 @@ def read(
             values.append(Literal(leaf, dtypes.float64))
             entries.append(FLOAT)
             continue
-        elif is_array(leaf):
+        elif is_array(leaf) and not weak(leaf):
             value = value_of("jit", leaf)
         elif isinstance(leaf, TensorSpec):
             values.append(TensorSpec(as_shape("jit", leaf.shape), dtypes.as_dtype(leaf.dtype)))
@@ -126,7 +128,7 @@ def read(
         elif isinstance(leaf, Static):
             entries.append(leaf)
             continue
-        elif isinstance(leaf, STATIC_TYPES) or callable(leaf):
+        elif isinstance(leaf, STATIC_TYPES) or callable(leaf) or weak(leaf):
             entries.append(Static(leaf))
             continue
         else:
@@ -144,6 +146,17 @@ def read(
 def _paths(signature: Signature, parameters: Parameters) -> list[str]:
     pairs = zip(signature.parts, signature.names(parameters), strict=True)
     return [path for (part, _), name in pairs for path in tree.paths(part, name)]
+
+
+def placed(signature: Signature, values: Sequence[Any], parameters: Parameters) -> Signature:
+    """The signature with the device that the call runs on. Raises if the arguments mix devices."""
+
+    def name(position: int) -> str:
+        pairs = zip(_paths(signature, parameters), signature.entries, strict=True)
+        return [path for path, entry in pairs if not isinstance(entry, Static)][position]
+
+    device = placement.common("jit", values, name)
+    return signature._replace(device=traced_device() if device in (None, CPU) else device)
 
 
 def generalised(
@@ -194,6 +207,8 @@ def difference(old: Signature, new: Signature, parameters: Parameters) -> list[s
         rows = zip(a[2], b[2], tree.labels(a), strict=True)
         return [line for x, y, label in rows for line in structural(x, y, path + label)]
 
+    if old.device != new.device:
+        return [f"the device changed from {old.device or CPU} to {new.device or CPU}"]
     before, after = old.names(parameters), new.names(parameters)
     if before != after or old.keywords != new.keywords:
         return [f"the call changed from {_call(before, old)} to {_call(after, new)}"]

@@ -1,0 +1,200 @@
+"""Writes an export: the weights, the backend's files, the runner and the manifest."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from slope._backends import registry
+from slope._backends.pipeline import prepare
+from slope._base import dtypes
+from slope._base.dispatch import Params, Primitive, Values
+from slope._base.sizes import Size, numel
+from slope._base.values import TensorSpec, Value
+from slope._export import folder as folders
+from slope._export.function import Function, distinct
+from slope._export.interface import Exporter, ExportJob
+from slope._files import safetensors
+from slope._program.ir import Atom, Program
+from slope._program.passes import rewrite
+from slope.errors import BackendError, DTypeError, TransformError
+
+Names = str | Sequence[str] | None
+
+_WEIGHTS = "weights.safetensors"
+_ALIGNMENT = 64  # weights that lie on it can be used where they are mapped
+_RUNNER = Path(__file__).with_name("runner")
+_RUNNER_FILES = {
+    "entry.py": "__init__.py",
+    "_function.py": "_function.py",
+    "_structure.py": "_structure.py",
+    "_weights.py": "_weights.py",
+}
+
+
+def write(
+    destination: str | os.PathLike[str],
+    function: Function,
+    exporter: Exporter,
+    input_names: Names,
+    output_names: Names,
+) -> Path:
+    """Export to `destination`, and return its absolute path."""
+    folder = Path(os.path.realpath(destination))
+    program, checks = _lowered(function.program, exporter)
+    inputs = _labels("input_names", input_names, function.input_names)
+    outputs = _labels("output_names", output_names, function.output_names)
+    outputs = distinct([*outputs, *(f"new {inputs[i]}" for i in function.replaced)])
+    count = len(function.weights)
+    signature = {
+        "arguments": _arguments(function, inputs),
+        "result": function.result,
+        "inputs": _ports(inputs, program.inputs[count:]),
+        "outputs": _ports(outputs, program.outputs),
+        "replaces": function.replaced,
+        "seed": function.takes_seed,
+        "checks": [{"error": _built_in(c["error"]), "message": c["message"]} for c in checks],
+        "weights": list(map(_described, function.weights, program.inputs)),
+    }
+    with folders.replacing(folder) as new:
+        job = ExportJob(
+            folder=new,
+            name=_identifier(Path(os.path.abspath(destination)).name),
+            program=program,
+            weights_file=new / _WEIGHTS,
+            weights=_store(new / _WEIGHTS, function.weights),
+            inputs=distinct([*inputs, *["seed"] * function.takes_seed]),
+            outputs=outputs,
+            checks=[check["message"] for check in checks],
+        )
+        engine = exporter.write(job)
+        for source, name in _RUNNER_FILES.items():
+            shutil.copyfile(_RUNNER / source, new / name)
+        manifest = {
+            "format": folders.FORMAT,
+            "version": folders.VERSION,
+            "backend": exporter.backend.name,
+            "target": exporter.target,
+            **signature,
+            "engine": engine,
+            "files": folders.inventory(new),
+        }
+        (new / folders.MANIFEST).write_text(_as_json(manifest), encoding="ascii")
+    return folder
+
+
+def _lowered(program: Program, exporter: Exporter) -> tuple[Program, list[Params]]:
+    """The Program in the backend's primitives, with its status among the outputs."""
+    name = exporter.backend.name
+
+    def without_lowerings(primitive: Primitive, args: Values, params: Params) -> Any:
+        if name not in primitive.lowerings:
+            return None
+        if primitive.decompose is None:
+            raise BackendError(
+                f"export: {primitive} has a {name} lowering, which needs your Python code to run. "
+                "Give the primitive a decomposition as well."
+            )
+        return primitive.decompose(*args, **params)
+
+    if not exporter.exports_lowerings:
+        program = rewrite(program, without_lowerings)
+    prepared = prepare(program, exporter.backend)
+    outputs = *prepared.results, *prepared.status
+    return Program(prepared.program.inputs, prepared.program.equations, outputs), prepared.checks
+
+
+def _labels(what: str, given: Names, defaults: Sequence[str]) -> list[str]:
+    if given is None:
+        return distinct(defaults)
+    names = [given] if isinstance(given, str) or not isinstance(given, Sequence) else list(given)
+    texts = all(isinstance(name, str) and name for name in names)
+    if not texts or not len(set(names)) == len(names) == len(defaults):
+        raise TransformError(
+            f"export: {what} is {given!r}, but must be {len(defaults)} different string(s), one "
+            f"for each of: {', '.join(defaults) or 'nothing'}."
+        )
+    return names
+
+
+def _arguments(function: Function, inputs: Sequence[str]) -> list[dict[str, Any]]:
+    """An argument that is a single input goes by that input's name."""
+    names = []
+    for name, value in function.arguments:
+        leaf = value.get("array", value.get("scalar")) if isinstance(value, dict) else None
+        names.append(name if leaf is None else inputs[leaf])
+    keywords = distinct(names, taken=["seed"] * function.takes_seed)
+    return [
+        {"name": name, "value": value}
+        for name, (_, value) in zip(keywords, function.arguments, strict=True)
+    ]
+
+
+def _ports(names: Sequence[str], atoms: Sequence[Atom]) -> list[dict[str, Any]]:
+    for name, x in zip(names, atoms, strict=False):
+        if x.dtype is dtypes.bfloat16:
+            raise DTypeError(
+                f"export: {name} is bfloat16, which NumPy lacks. Take and return float32, and cast "
+                "inside the function."
+            )
+    return list(map(_described, names, atoms))
+
+
+def _described(name: str, x: Atom) -> dict[str, Any]:
+    shape = [repr(size) if isinstance(size, Size) else size for size in x.shape]
+    return {"name": name, "dtype": x.dtype.name, "shape": shape}
+
+
+def _built_in(error: type[Exception]) -> str:
+    return next(kind.__name__ for kind in error.__mro__ if kind.__module__ == "builtins")
+
+
+def _identifier(name: str) -> str:
+    words = "_".join(re.findall(r"[A-Za-z0-9]+", name))[:48]
+    return words if words[:1].isalpha() else f"model_{words}".rstrip("_")
+
+
+def _store(path: Path, weights: Mapping[str, Value]) -> dict[str, int]:
+    """Write the weights, and say where each one begins."""
+    host = registry.host
+
+    def storable(x: Value) -> Value:
+        if x.dtype is not dtypes.complex128:
+            return x
+
+        def fill(memory: memoryview) -> None:
+            memory[:] = host().to_bytes(x)
+
+        return host().from_bytes(TensorSpec((*x.shape, 2), dtypes.float64), fill)
+
+    # The format allows no gaps, so what would put the rest out of line goes last.
+    order = sorted(weights, key=lambda name: _nbytes(weights[name]) % _ALIGNMENT != 0)
+    with path.open("xb") as file:
+        safetensors.write(file, {name: storable(weights[name]) for name in order}, {})
+    with path.open("rb", buffering=0) as file:
+        stored = safetensors.read(file)[0]
+    return {name: stored[name].start for name in weights}
+
+
+def _nbytes(x: Value) -> int:
+    return int(numel(x.shape)) * x.dtype.itemsize
+
+
+def _as_json(manifest: Mapping[str, Any]) -> str:
+    """One line for each entry of a list or an object at the top."""
+
+    def spread(value: Any) -> str:
+        if value and isinstance(value, list):
+            return "[\n    " + ",\n    ".join(map(json.dumps, value)) + "\n  ]"
+        if value and isinstance(value, dict):
+            lines = (f"{json.dumps(key)}: {json.dumps(item)}" for key, item in value.items())
+            return "{\n    " + ",\n    ".join(lines) + "\n  }"
+        return json.dumps(value)
+
+    lines = (f'  "{key}": {spread(value)}' for key, value in manifest.items())
+    return "{\n" + ",\n".join(lines) + "\n}\n"

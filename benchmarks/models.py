@@ -135,13 +135,15 @@ def ode(steps: int, width: int) -> list[Any]:
     return [*w.values(), w.normal(width), w.normal(steps, width)]
 
 
-def ode_step(coupling: Any, bias: Any, y: Any, drive: Any, tanh: Any) -> Any:
-    """A midpoint step of a driven network of leaky units. It is written alike in every library."""
+def ode_step(target: Any, y: Any) -> Any:
+    """A midpoint step of `y' = target(y) - y`, which is a network of leaky units."""
+    middle = y + STEP / 2 * (target(y) - y)
+    return y + STEP * (target(middle) - middle)
 
-    def rate(y: Any) -> Any:
-        return tanh(coupling @ y + bias + drive) - y
 
-    return y + STEP * rate(y + STEP / 2 * rate(y))
+def attention(*shape: int) -> list[Any]:
+    w = Weights()
+    return [w.normal(*shape) for _ in "qkv"]
 
 
 INPUTS = {
@@ -151,6 +153,7 @@ INPUTS = {
     "gpt2": gpt2,
     "resnet18": resnet18,
     "per_example": per_example,
+    "attention": attention,
     "scan": ode,
     "scan_grad": ode,
 }

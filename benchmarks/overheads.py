@@ -57,7 +57,7 @@ def memory(backend: str) -> Any:
     for count in (500, 9500):
         for _ in range(count):
             step().item()
-        peaks.append(worker.peak_megabytes())
+        peaks.append(worker.megabytes())
     return peaks
 
 

@@ -150,9 +150,14 @@ def per_example(x: Tensor, y: Tensor, *weights: Tensor) -> Forms:
     yield lambda: gradients(weights, x, y)
 
 
+def attention(*qkv: Tensor) -> Forms:
+    attend = slope.jit(lambda *qkv: F.scaled_dot_product_attention(*qkv, is_causal=True))
+    yield lambda: attend(*qkv)
+
+
 def _trajectory(coupling: Tensor, bias: Tensor, first: Tensor, drives: Tensor) -> Any:
     def body(y: Tensor, drive: Tensor) -> Any:
-        y = models.ode_step(coupling, bias, y, drive, slope.tanh)
+        y = models.ode_step(lambda y: (coupling @ y + bias + drive).tanh(), y)
         return y, y
 
     return slope.scan(body, first, drives)[1]

@@ -8,37 +8,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import jax_models
+import models
 import workloads
-from workloads import BETA1, BETA2, EPS, LR
 
 
 def _mlp(x: Any, y: Any, *weights: Any, transposed: bool) -> Callable[[], Any]:
-    def loss_of(params: Any, x: Any, y: Any) -> Any:
-        for i in range(0, len(params), 2):
-            x = (jax.nn.relu(x) if i else x) @ (params[i] if transposed else params[i].T)
-            x += params[i + 1]
-        return -jnp.take_along_axis(jax.nn.log_softmax(x), y[:, None], 1).mean()
-
-    @functools.partial(jax.jit, donate_argnums=0)
-    def step(state: Any, x: Any, y: Any) -> Any:
-        params, ms, vs, t = state
-        loss, grads = jax.value_and_grad(loss_of)(params, x, y)
-        t += 1
-        ms = [BETA1 * m + (1 - BETA1) * g for m, g in zip(ms, grads, strict=True)]
-        vs = [BETA2 * v + (1 - BETA2) * g * g for v, g in zip(vs, grads, strict=True)]
-        rate, scale = LR / (1 - BETA1**t), jax.lax.rsqrt(1 - BETA2**t)
-        rows = zip(params, ms, vs, strict=True)
-        return ([p - rate * m / (jnp.sqrt(v) * scale + EPS) for p, m, v in rows], ms, vs, t), loss
-
-    params = [jnp.array(w.T if transposed else w) for w in weights]
-    state = params, *([jnp.zeros_like(p) for p in params] for _ in range(2)), jnp.float32(0)
-
-    def call() -> Any:
-        nonlocal state
-        state, loss = step(state, x, y)
-        return loss
-
-    return call
+    loss_of = functools.partial(jax_models.mlp_loss, transposed=transposed)
+    return jax_models.adam_training(loss_of, [w.T if transposed else w for w in weights], x, y)
 
 
 def _adam(*args: Any) -> Callable[[], Any]:
@@ -73,8 +50,10 @@ _FUNCTIONS = {
 
 
 def forms(_: str, kind: str, arrays: list[Any]) -> Iterator[Callable[[], Any]]:
-    args = [jnp.array(array) for array in arrays]
-    if kind == "mlp":
+    args = workloads.converted(arrays, jnp.array)
+    if kind in models.INPUTS:
+        yield from getattr(jax_models, kind)(*args)
+    elif kind == "mlp":
         yield _mlp(*args, transposed=True)
         yield _mlp(*args, transposed=False)
     elif kind == "adam":

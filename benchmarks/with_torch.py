@@ -2,41 +2,30 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import models
 import torch
 import torch.nn.functional as F
+import torch_models
 import workloads
 from workloads import BETA1, BETA2, EPS, LR
 
 torch.set_flush_denormal(True)
 
 
-def _loss(params: Any, x: Any, y: Any) -> Any:
-    for i in range(0, len(params), 2):
-        x = F.linear(x.relu() if i else x, params[i], params[i + 1])
-    return F.cross_entropy(x, y)
-
-
 def _mlp_with_fused_adam(compiler: Any, x: Any, y: Any, *weights: Any) -> Callable[[], Any]:
     params = [w.clone().requires_grad_() for w in weights]
-    opt, loss_of = torch.optim.Adam(params, lr=LR, fused=True), compiler(_loss)
-
-    def call() -> Any:
-        opt.zero_grad()
-        loss = loss_of(params, x, y)
-        loss.backward()
-        opt.step()
-        return loss.detach()
-
-    return call
+    opt = torch.optim.Adam(params, lr=LR, fused=True)
+    return torch_models.training(compiler(torch_models.mlp_loss), opt, params, x, y)
 
 
 def _mlp_as_one_graph(compiler: Any, x: Any, y: Any, *weights: Any) -> Callable[[], Any]:
     @compiler
     def step(params: Any, ms: Any, vs: Any, t: Any, x: Any, y: Any) -> Any:
-        grads, loss = torch.func.grad_and_value(_loss)(params, x, y)
+        grads, loss = torch.func.grad_and_value(torch_models.mlp_loss)(params, x, y)
         t += 1
         rate, scale = LR / (1 - BETA1**t), (1 - BETA2**t).rsqrt()
         for p, m, v, g in zip(params, ms, vs, grads, strict=True):
@@ -79,11 +68,13 @@ _FUNCTIONS = {
 
 
 def forms(mode: str, kind: str, arrays: list[Any]) -> Iterator[Callable[[], Any]]:
-    def compiler(fn: Any) -> Any:
-        return torch.compile(fn, fullgraph=True, dynamic=False) if mode == "compile" else fn
-
-    args = [torch.tensor(array) for array in arrays]
-    if kind == "mlp":
+    if mode == "compile":
+        torch.compiler.reset()  # of what the workloads before this one left
+    compiler = functools.partial(torch_models.maybe_compile, mode == "compile")
+    args = workloads.converted(arrays, torch.tensor)
+    if kind in models.INPUTS:
+        yield from getattr(torch_models, kind)(mode == "compile", *args)
+    elif kind == "mlp":
         yield _mlp_with_fused_adam(compiler, *args)
         if mode == "compile":
             yield _mlp_as_one_graph(compiler, *args)

@@ -1,62 +1,98 @@
-"""One library running one workload, in a process of its own.
-
-It reports its first call and saves the results of each of its forms. Then, for each line that it
-reads, it times its fastest form and writes a line.
-"""
+"""One library in a process of its own. It reads requests and writes answers, as lines of JSON."""
 
 from __future__ import annotations
 
+import gc
 import importlib
 import json
+import os
 import resource
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import workloads
 
-
-def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        1e6 if sys.platform == "darwin" else 1e3
-    )
+TURN = 0.1  # seconds
+STATUS = Path("/proc/self/status")
 
 
-def main(library: str, variant: str, name: str, results_file: str) -> None:
-    workload, module = workloads.WORKLOADS[name], importlib.import_module(f"with_{library}")
-    arrays = workloads.inputs(workload)
+def megabytes(field: str = "VmHWM") -> float:
+    """The peak of resident memory, or with "VmRSS", its size now. Only Linux tells them apart."""
+    if STATUS.exists():  # `getrusage` would count the parent's peak too
+        return int(STATUS.read_text().partition(f"{field}:")[2].split()[0]) * 1024 / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
-    def seconds_per_call(call: Callable[[], Any], count: int) -> float:
+
+class Library:
+    """Each public method answers one request."""
+
+    def __init__(self, name: str, variant: str) -> None:
+        self._module, self._variant = importlib.import_module(f"with_{name}"), variant
+        self._calls: list[Callable[[], Any]] = []
+        self._count = 0
+
+    def _forms(self, workload: list[Any]) -> Iterator[Callable[[], Any]]:
+        chosen = workloads.Workload(*workload)
+        return self._module.forms(self._variant, chosen.kind, workloads.inputs(chosen))
+
+    def _seconds(self, call: Callable[[], Any], count: int) -> float:
         start = time.perf_counter()
         for _ in range(count - 1):
             call()
-        module.finish(call())
+        self._module.finish(call())
         return (time.perf_counter() - start) / count
 
-    def snapshot(result: Any) -> list[Any]:
-        parts = result if isinstance(result, tuple | list) else [result]
-        return [np.asarray(part).flat[::7].copy() for part in parts]
+    def load(self, workload: list[Any], results_file: str) -> None:
+        """Compile every form of a workload, and save a sample of each one's results."""
+        self._calls, saved = [], {}
+        gc.collect()
+        for number, call in enumerate(self._forms(workload)):
+            self._calls.append(call)
+            self._seconds(call, 2)
+            result = call()  # by now, a train step's loss depends on two updates
+            for i, part in enumerate(result if isinstance(result, tuple | list) else [result]):
+                saved[f"{number}_{i}"] = np.asarray(part).flat[::7].copy()
+        np.savez(results_file, **saved)
 
-    report, saved, candidates = {}, {}, []
-    for number, call in enumerate(module.forms(variant, workload.kind, arrays)):
-        start = time.perf_counter()
-        module.finish(call())
-        report.setdefault("first_call", time.perf_counter() - start)
-        # By the third call, a train step's loss depends on two updates.
-        call()
-        saved.update({f"{number}_{i}": part for i, part in enumerate(snapshot(call()))})
-        count = max(2, int(0.1 / seconds_per_call(call, 3)))
-        candidates.append((min(seconds_per_call(call, count) for _ in range(3)), count, call))
-        report.setdefault("peak_mb", peak_megabytes())
-    np.savez(results_file, **saved)
-    _, count, call = min(candidates, key=lambda candidate: candidate[0])
-    print(json.dumps(report), flush=True)
-    for _ in sys.stdin:
-        seconds_per_call(call, 2)  # the other libraries have had the caches since
-        print(seconds_per_call(call, count), flush=True)
+    def choose(self) -> list[float]:
+        """Keep only the fastest form, and give each one's time."""
+        counts = [max(1, int(TURN / self._seconds(call, 2))) for call in self._calls]
+        rounds = [
+            [self._seconds(call, count) for call, count in zip(self._calls, counts, strict=True)]
+            for _ in range(3 if len(counts) > 1 else 1)
+        ]
+        times = list(map(min, zip(*rounds, strict=True)))
+        fastest = times.index(min(times))
+        self._calls, self._count = [self._calls[fastest]], max(2, int(TURN / min(times)))
+        return times
+
+    def turn(self) -> float:
+        """The time of a call of the chosen form."""
+        if self._count > 2:
+            self._seconds(self._calls[0], 2)  # the other libraries have had the caches since
+        return self._seconds(self._calls[0], self._count)
+
+    def cost(self, workload: list[Any]) -> dict[str, float]:
+        """What the first form's first call takes, and the memory of five. Ask a new process."""
+        forms = self._forms(workload)
+        call, before = next(forms), megabytes("VmRSS")
+        first = self._seconds(call, 1)
+        self._seconds(call, 4)
+        return {"first_call": first, "peak_mb": megabytes(), "growth_mb": megabytes() - before}
+
+
+def main() -> None:
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # for whatever a library prints
+    library = Library(*sys.argv[1:])
+    for line in sys.stdin:
+        request, *args = json.loads(line)
+        print(json.dumps(getattr(library, request)(*args)), file=answers, flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

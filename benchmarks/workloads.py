@@ -73,6 +73,8 @@ WORKLOADS = {
     for kind, variants in kinds.items()
     for workload in (Workload(group, kind, sizes) for sizes in variants)
 }
+# Those whose first call and memory are measured too. A cold `torch.compile` is slow.
+COSTS = ["transformer 4x256x128x8x4x1024", "mlp 128x784x512x512x10"]
 
 LR, BETA1, BETA2, EPS = 1e-3, 0.9, 0.999, 1e-8
 

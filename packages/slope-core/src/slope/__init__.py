@@ -5,6 +5,7 @@ import typing as _typing
 
 from slope import _tensor  # noqa: F401  # isort: skip
 from slope import errors
+from slope._backends.devices import devices
 from slope._backends.registry import backends, set_backend, use_backend
 from slope._base.dtypes import (
     DType,
@@ -263,12 +264,12 @@ __all__ = [
     "bitwise_xor", "bool", "broadcast_to", "cast", "cat", "ceil", "checkpoint", "chunk", "clamp",
     "clip", "clone", "complex128", "complex64", "concatenate", "cond", "conj", "conv",
     "conv_transpose", "copysign", "cos", "cosh", "cumprod", "cumsum", "custom_jvp", "custom_vjp",
-    "debug_nans", "detach", "diagonal", "div", "divide", "dot", "einsum", "eq", "equal", "erf",
-    "errors", "exp", "exp2", "expand", "expand_dims", "expm1", "eye", "flatten", "flip", "float16",
-    "float32", "float64", "floor", "floor_divide", "fmod", "from_dlpack", "full", "full_like",
-    "gather", "gather_nd", "ge", "get_rng_state", "grad", "greater", "greater_equal", "gt",
-    "hessian", "hypot", "imag", "index_select", "int16", "int32", "int64", "int8", "invert", "iota",
-    "isclose", "isfinite", "isinf", "isnan", "jacfwd", "jacrev", "jit", "jvp", "le", "less",
+    "debug_nans", "detach", "devices", "diagonal", "div", "divide", "dot", "einsum", "eq", "equal",
+    "erf", "errors", "exp", "exp2", "expand", "expand_dims", "expm1", "eye", "flatten", "flip",
+    "float16", "float32", "float64", "floor", "floor_divide", "fmod", "from_dlpack", "full",
+    "full_like", "gather", "gather_nd", "ge", "get_rng_state", "grad", "greater", "greater_equal",
+    "gt", "hessian", "hypot", "imag", "index_select", "int16", "int32", "int64", "int8", "invert",
+    "iota", "isclose", "isfinite", "isinf", "isnan", "jacfwd", "jacrev", "jit", "jvp", "le", "less",
     "less_equal", "linearize", "linspace", "load", "load_metadata", "log", "log10", "log1p", "log2",
     "log_softmax", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor",
     "logsumexp", "lt", "manual_seed", "masked_fill", "masked_select", "matmul", "max", "max_pool",

@@ -4,6 +4,7 @@ from slope._backends.cache import cached
 from slope._backends.protocol import (
     PROTOCOL_VERSION,
     Backend,
+    Device,
     Emitted,
     Executable,
     Host,
@@ -18,6 +19,7 @@ from slope._base.dtypes import as_dtype, limits
 from slope._base.sizes import Extent, Shape, Size, is_static, numel
 from slope._base.values import Buffer, Literal, Value
 from slope._decompositions.rewrites import halves_in_float32, sums_in_stages, without_empty_arrays
+from slope._export.interface import Exporter, ExportJob
 from slope._primitives.elementwise import Elementwise
 from slope._program.checker import check_program
 from slope._program.ir import Atom, Equation, Program, Var
@@ -33,11 +35,11 @@ from slope._program.staging import made_by
 
 # fmt: off
 __all__ = [
-    "Atom", "Backend", "Buffer", "Elementwise", "Emitted", "Equation", "Executable", "Extent",
-    "Host", "Kernel", "Literal", "Options", "PROTOCOL_VERSION", "Params", "Primitive", "Program",
-    "Record", "Shape", "Size", "TimedExecutable", "Value", "Values", "Var", "as_dtype", "cached",
-    "check_program", "get_backend", "halves_in_float32", "inline", "is_static", "limits", "made_by",
-    "merge_duplicates", "numel", "remove_dead_code", "rewrite", "simplify", "specialise",
-    "sums_in_stages", "without_empty_arrays",
+    "Atom", "Backend", "Buffer", "Device", "Elementwise", "Emitted", "Equation", "Executable",
+    "ExportJob", "Exporter", "Extent", "Host", "Kernel", "Literal", "Options", "PROTOCOL_VERSION",
+    "Params", "Primitive", "Program", "Record", "Shape", "Size", "TimedExecutable", "Value",
+    "Values", "Var", "as_dtype", "cached", "check_program", "get_backend", "halves_in_float32",
+    "inline", "is_static", "limits", "made_by", "merge_duplicates", "numel", "remove_dead_code",
+    "rewrite", "simplify", "specialise", "sums_in_stages", "without_empty_arrays",
 ]
 # fmt: on

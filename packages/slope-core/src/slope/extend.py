@@ -9,6 +9,7 @@ from slope._ops.indexing import assigned, indexed
 from slope._primitives import markers
 from slope._primitives.elementwise import Elementwise
 from slope._primitives.families import Bilinear, Linear
+from slope._primitives.transfer import unplaced
 from slope._tensor.methods import TensorMethods
 from slope._tensor.operands import TensorLike, value_of, wrap
 from slope._tensor.override import overridable
@@ -25,6 +26,7 @@ __all__ = [
     "TensorMethods",
     "Value",
     "alias",
+    "anywhere",
     "apply",
     "assigned",
     "current_trace",
@@ -51,6 +53,11 @@ def to_tensor(value: Value) -> Tensor:
 def alias(tensor: Tensor) -> Tensor:
     """A handle on the same elements that outlives an assignment into `tensor`, or its donation."""
     return wrap(markers.alias(tensor._value))
+
+
+def anywhere(constant: TensorLike) -> Tensor:
+    """A constant as a tensor that may be used with tensors on any device."""
+    return wrap(unplaced(value_of("anywhere", constant)))
 
 
 def current_trace() -> object:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import slope
 from slope import Tensor
-from slope.extend import Axis
+from slope.extend import Axis, anywhere
 from slope_dims._batching import batched
 from slope_dims._errors import DimensionBindError
 from slope_dims._types import (
@@ -56,11 +56,12 @@ def _entry(item: Any) -> Any:
         items = spliced(item)
         if item and all(isinstance(x, Dim) for x in items):
             return Pack(tuple(map(axis_of, items)))
-        return batched(slope.tensor, (item,), {}) if item else slope.zeros(0, dtype=slope.int64)
+        made = batched(slope.tensor, (item,), {}) if item else slope.zeros(0, dtype=slope.int64)
+        return anywhere(made) if isinstance(made, Tensor) else made
     if isinstance(item, bool | range):
-        return slope.tensor(item)
+        return anywhere(item)
     array = hasattr(item, "ndim") and not isinstance(item, HasDims | Tensor | Integral)
-    return slope.tensor(item) if array else item
+    return anywhere(item) if array else item
 
 
 def is_tensor(entry: Any) -> bool:

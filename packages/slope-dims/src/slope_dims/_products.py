@@ -10,7 +10,7 @@ from typing import Any
 import slope
 from slope import DType, Tensor
 from slope.errors import TracedValueError
-from slope.extend import alias, to_tensor, to_value, use_axes
+from slope.extend import alias, anywhere, to_tensor, to_value, use_axes
 from slope.primitives import dot_general
 from slope_dims._along import dims_in, refuse_keepdim
 from slope_dims._axiswise import reduction
@@ -124,7 +124,7 @@ def multiply(func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if type(a) not in _FACTORS or type(b) not in _FACTORS:
         x, other = (a, b) if isinstance(a, HasDims) else (b, a)
         if getattr(other, "ndim", 0) and isinstance(x, HasDims):
-            other = slope.tensor(other)
+            other = other if isinstance(other, slope.Tensor) else anywhere(other)
         elif _product_of(x) and not isinstance(other, list | tuple):
             other = slope.ones((), dtype=x.dtype) * other  # a number adopts the dtype as usual
         else:

@@ -11,7 +11,7 @@ from typing import Any
 import slope
 from slope import Tensor
 from slope.errors import TracedValueError
-from slope.extend import Axis
+from slope.extend import Axis, anywhere
 from slope_dims._batching import Func, elementwise
 from slope_dims._types import (
     Axes,
@@ -38,7 +38,7 @@ class Ramp(Deferred):
         self.step, self.start = step, start
 
     def compute(self, axes: Axes) -> Tensor:
-        line = slope.arange(axes[0].size)
+        line = anywhere(slope.arange(axes[0].size))
         line = line if self.step == 1 else line * self.step
         return line + self.start if self.start else line
 
@@ -118,7 +118,7 @@ class _Comparison(Deferred):
     def compute(self, axes: Axes) -> Tensor:
         sizes = [size_of(axis) for axis in axes]
         equal = slope.ones(sizes, dtype=bool) if self._same else slope.eye(*sizes, dtype=bool)
-        return equal if self._equal else ~equal
+        return anywhere(equal if self._equal else ~equal)
 
     def truth(self) -> bool:
         return self._same == self._equal

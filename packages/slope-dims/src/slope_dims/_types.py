@@ -18,6 +18,7 @@ from slope.errors import MutationError
 from slope.extend import (
     Axis,
     TensorMethods,
+    anywhere,
     assigned,
     current_trace,
     register_axes_node,
@@ -398,8 +399,8 @@ def parts(x: Any) -> Parts:
             x._data, x._deferred = data, deferred if deferred.retained else None
         return data, x._axes
     if isinstance(x, Dim):
-        return slope.arange(x.size), x._axes
-    return x if isinstance(x, Tensor) else slope.tensor(x), ()
+        return anywhere(slope.arange(x.size)), x._axes
+    return x if isinstance(x, Tensor) else anywhere(x), ()
 
 
 def place_of(op: str, axis: Axis, axes: Axes) -> int:

@@ -6,6 +6,7 @@ import ctypes
 import functools
 import threading
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any
 
 import iree.runtime as rt
@@ -13,24 +14,31 @@ import numpy as np
 
 import slope
 from slope.backend import Buffer, Literal, Value
-from slope_numpy import ALIGNMENT, aligned_empty, as_array, numpy_dtype
+from slope_numpy import ALIGNMENT, aligned_empty, array_at, as_array, chosen_threads, numpy_dtype
 
 _MEMORY = rt.MemoryType.DEVICE_LOCAL | rt.MemoryType.HOST_VISIBLE
 _USAGE = rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING
 _POOL_BYTES = 1 << 28
+_MOST_WORKERS = 64
 
 Key = tuple[tuple[int, ...], slope.DType]
 
 _lock = threading.RLock()
 
 
-@functools.cache
-def _config(driver: str) -> Any:
-    config = rt.Config(driver)
-    # A buffer that outlives its device crashes the process, at exit too, so devices live for ever.
+def immortal(config: Any) -> Any:
+    """Keep a device for ever. A buffer that outlives its device crashes the process, at exit too."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(config))
     rt._binding.disable_leak_checker()
     return config
+
+
+@functools.cache
+def _config(driver: str) -> Any:
+    # By itself, IREE starts a worker for each physical core that the process may use.
+    if driver == "local-task" and (threads := chosen_threads()):
+        rt.flags.parse_flags(f"--task_topology_group_count={min(threads, _MOST_WORKERS)}")
+    return immortal(rt.Config(driver))
 
 
 def config(driver: str) -> Any:
@@ -39,7 +47,8 @@ def config(driver: str) -> Any:
         return _config(driver)
 
 
-def _element_type(dtype: slope.DType) -> Any:
+def element_type(dtype: slope.DType) -> Any:
+    """IREE's name for a dtype."""
     family = "BFLOAT" if dtype is slope.bfloat16 else "FLOAT" if dtype.kind == "f" else "INT"
     return getattr(rt.HalElementType, f"{family}_{dtype.bits}")
 
@@ -47,31 +56,35 @@ def _element_type(dtype: slope.DType) -> Any:
 class _Block:
     """An IREE buffer over aligned host memory, with the references that a call passes."""
 
-    __slots__ = ("array", "buffer", "key", "view")
+    __slots__ = ("array", "buffer", "key", "nbytes", "view")
 
     def __init__(self, key: Key, array: Any) -> None:
         allocator = config("local-sync").device.allocator
         buffer = allocator.import_host_allocation(array.reshape(-1).view(np.uint8), _MEMORY, _USAGE)
         self.key, self.array, self.buffer = key, array, buffer.ref
-        self.view = rt.HalBufferView(buffer, key[0], _element_type(key[1])).ref
+        self.nbytes = array.nbytes
+        self.view = rt.HalBufferView(buffer, key[0], element_type(key[1])).ref
 
 
-class _Pool:
+class Pool:
     """Blocks that no tensor uses. Reusing one saves its page faults and IREE's wrapping."""
 
-    def __init__(self) -> None:
-        self._free: OrderedDict[Key, list[_Block]] = OrderedDict()
+    def __init__(self, make: Callable[[Key], Any]) -> None:
+        self._make = make
+        self._free: OrderedDict[Key, list[Any]] = OrderedDict()
         self._bytes = 0
         self._lock = threading.Lock()
 
-    def take(self, key: Key) -> _Block:
+    def take(self, key: Key) -> Any:
+        """An idle block, or a new one."""
         with self._lock:
             if blocks := self._free.get(key):
                 self._bytes -= _cost(blocks[-1])
                 return blocks.pop()
-        return _Block(key, aligned_empty(key[0], numpy_dtype(key[1])))
+        return self._make(key)
 
-    def give(self, block: _Block) -> None:
+    def give(self, block: Any) -> None:
+        """Keep a block for reuse. Those of the shapes that were used longest ago make room."""
         # A finaliser can run inside `take`, so it must not wait.
         if self._lock.acquire(blocking=False):
             try:
@@ -84,21 +97,11 @@ class _Pool:
                 self._lock.release()
 
 
-def _cost(block: _Block) -> int:
-    return int(block.array.nbytes) + 1024
+def _cost(block: Any) -> int:
+    return int(block.nbytes) + 1024
 
 
-_pool = _Pool()
-
-
-class _Exposed:
-    """Shows NumPy a storage's bytes, and keeps the storage alive for as long as a view is."""
-
-    def __init__(self, storage: Storage) -> None:
-        self.storage = storage
-        self.__array_interface__ = (
-            storage.block.array.reshape(-1).view(np.uint8).__array_interface__
-        )
+_pool = Pool(lambda key: _Block(key, aligned_empty(key[0], numpy_dtype(key[1]))))
 
 
 class Storage:
@@ -111,11 +114,7 @@ class Storage:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         array = self.block.array
-        return (
-            np.asarray(_Exposed(self)).view(array.dtype).reshape(array.shape)
-            if self.owned
-            else array
-        )
+        return array_at(array.ctypes.data, array.shape, array.dtype, self) if self.owned else array
 
     def __del__(self, give: Any = _pool.give) -> None:
         if self.owned:

@@ -5,14 +5,17 @@ from slope_numpy._backend import NumpyBackend
 from slope_numpy._foreign import array_at
 from slope_numpy._host import NumpyHost
 from slope_numpy._memory import ALIGNMENT, aligned_empty, as_array, numpy_dtype
+from slope_numpy._threads import MOST_THREADS, chosen_threads
 
 __all__ = [
     "ALIGNMENT",
+    "MOST_THREADS",
     "NumpyBackend",
     "NumpyHost",
     "aligned_empty",
     "array_at",
     "as_array",
+    "chosen_threads",
     "kernels",
     "numpy_dtype",
 ]

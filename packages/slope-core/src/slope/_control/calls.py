@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from slope._backends.compiled import Compiled
+from slope._backends.compiled import Compiled, run_placed
+from slope._base import placement
 from slope._base.dispatch import Flags, Params, Tangents, Values, state
 from slope._control.nested import Nested
 from slope._primitives.markers import barrier
@@ -43,6 +44,8 @@ class Call(_Whole):
     def run(self, args: Values, params: Params) -> Any:
         if state.watch is not None:  # debug_nans has to see every op
             return params["body"].evaluate(args)
+        if placement.in_use:
+            return run_placed(params["body"], params["backend"], (), args)
         return Compiled.of(params["body"], params["backend"])(args)
 
     def vjp(self, args: Values, wanted: Flags, params: Params) -> tuple[Any, Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from slope._backends import registry
-from slope._tensor.arguments import check_device
+from slope._primitives.transfer import moved
 from slope._tensor.operands import wrap
 from slope._tensor.tensor import Tensor
 
@@ -15,9 +15,8 @@ def from_dlpack(source: Any, *, device: str | None = None, copy: bool | None = N
 
     It is a copy, since that library could change its own and a tensor's value never changes.
     """
-    check_device("from_dlpack", device)
     if isinstance(source, Tensor):
-        return source.clone()
+        return source.clone().to(device=device)
     if not (hasattr(source, "__dlpack__") and hasattr(source, "__dlpack_device__")):
         raise TypeError(
             f"from_dlpack: a {type(source).__name__} has no __dlpack__ method. Pass the array or "
@@ -25,4 +24,4 @@ def from_dlpack(source: Any, *, device: str | None = None, copy: bool | None = N
         )
     if copy is False:
         raise BufferError("from_dlpack: Slope cannot share mutable memory. Leave out copy=False.")
-    return wrap(registry.host().from_dlpack(source))
+    return wrap(moved("from_dlpack", registry.host().from_dlpack(source), device))

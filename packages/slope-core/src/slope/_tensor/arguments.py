@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from slope._base import dtypes
 from slope._base.sizes import Extent, Shape, Size
-from slope.errors import BackendError, ShapeError, SlopeError
+from slope.errors import ShapeError, SlopeError
 
 Dims: TypeAlias = int | Sequence[int] | None
 
@@ -72,12 +72,6 @@ def per_axis(op: str, what: str, x: Any, count: int) -> tuple[int, ...]:
     if len(items) not in (1, count):
         raise ShapeError(f"{op}: {what} needs one int or {count} of them, but is {x}.")
     return items * count if len(items) == 1 else items
-
-
-def check_device(op: str, device: object) -> None:
-    """Raise unless it is None or the CPU."""
-    if device is not None and str(device) != "cpu":
-        raise BackendError(f"{op}: there is no device {device!r}. Slope runs on 'cpu'.")
 
 
 def conversion(

@@ -19,6 +19,10 @@ class Batched(Tracer):
     def __init__(self, trace: Trace, whole: Value) -> None:
         self.trace, self.shape, self.dtype, self.whole = trace, whole.shape[1:], whole.dtype, whole
 
+    @property
+    def device(self) -> str | None:  # type: ignore[override]
+        return self.whole.device
+
 
 class Batching(Trace):
     """The trace of `vmap`."""

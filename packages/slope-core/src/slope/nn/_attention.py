@@ -22,8 +22,8 @@ from slope.nn._precision import widened
 _OP = "scaled_dot_product_attention"
 
 
-def _causal(queries: Any, keys: Any) -> Tensor:
-    return arange(queries).unsqueeze(1) >= arange(keys)
+def _causal(queries: Any, keys: Any, device: str) -> Tensor:
+    return arange(queries, device=device).unsqueeze(1) >= arange(keys, device=device)
 
 
 def _weights(scores: Tensor, mask: TensorLike) -> Tensor:
@@ -77,7 +77,9 @@ def attend(
         )
     scores = _grouped(q * (q.shape[-1] ** -0.5 if scale is None else scale), k.mT, enable_gqa)
     if is_causal:
-        scores = where(_causal(*scores.shape[-2:]), scores, -math.inf)
+        scores = where(
+            _causal(scores.shape[-2], scores.shape[-1], scores.device), scores, -math.inf
+        )
     weights = dropout(_weights(scores, attn_mask), dropout_p)
     return _grouped(weights, v, enable_gqa).to(dtype), weights.to(dtype)
 
@@ -207,7 +209,7 @@ class MultiheadAttention(Module):
             shapes = {(rows, keys): (rows, keys), each: (*batch, heads, rows, keys)}
             terms.append(self._bias("attn_mask", attn_mask, shapes, q.dtype))
         elif is_causal:  # with a mask, it is only a hint that the mask is causal
-            terms.append(where(_causal(rows, keys), 0.0, -math.inf).to(q.dtype))
+            terms.append(where(_causal(rows, keys, q.device), 0.0, -math.inf).to(q.dtype))
         if key_padding_mask is not None:
             shapes = {(*batch, keys): (*batch, 1, 1, keys)}
             terms.append(self._bias("key_padding_mask", key_padding_mask, shapes, q.dtype))

@@ -125,7 +125,7 @@ def _dropped(op: str, input: TensorLike, p: float, training: bool, shared: int) 
     if not training or (not isinstance(p, Tensor) and p == 0):
         return wrap(value_of(op, input))
     x, dtype = widened(op, input)
-    kept = rand(*x.shape[: x.ndim - shared], *[1] * shared) >= p
+    kept = rand(*x.shape[: x.ndim - shared], *[1] * shared, device=x.device) >= p
     return where(kept, x * (1 / (1 - p + (p == 1))), 0).to(dtype)
 
 

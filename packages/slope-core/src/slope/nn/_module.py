@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from slope._base import dtypes, tree
 from slope._ops.creation import tensor as new_tensor
 from slope._ops.creation import zeros
+from slope._tensor.arguments import conversion
 from slope._tensor.operands import value_of, wrap
 from slope._tensor.tensor import Tensor
 from slope._transforms.state import Stateful
@@ -318,18 +319,27 @@ class Module(Stateful):
         return passed_over
 
     def to(self, *targets: Any, **options: Any) -> Self:
-        """Convert the floating-point tensors in place. It takes the arguments of `Tensor.to`."""
-        probes = [zeros((), dtype=dtype).to(*targets, **options) for dtype in _PROBES]
-        if (dtype := probes[0].dtype) is not probes[1].dtype:  # only a device was named
-            return self
-        if dtype.kind not in "fc":
+        """Move the tensors and convert the floating-point ones, in place, as `Tensor.to` would."""
+        dtype, device = conversion(*targets, **options)
+        if dtype is not None and dtype.kind not in "fc":
             raise DTypeError(
                 f"Module.to: parameters cannot be {dtype}. Use a floating-point dtype."
             )
-        for tensor in self._tensors(*_PARAMETERS, *_BUFFERS).values():
-            if tensor.dtype.is_floating_point:
-                repoint("Module.to", tensor, value_of("Module.to", tensor, dtype))
+        tensors = self._tensors(*_PARAMETERS, *_BUFFERS).values()
+        wanted = [dtype if dtype and x.dtype.is_floating_point else x.dtype for x in tensors]
+        for each in set(wanted):  # whatever the device lacks is refused before anything changes
+            zeros(0, dtype=each, device=device)
+        for tensor, each in zip(tensors, wanted, strict=True):
+            repoint("Module.to", tensor, value_of("Module.to", tensor, each), device)
         return self
+
+    def cpu(self) -> Self:
+        """`to("cpu")`."""
+        return self.to("cpu")
+
+    def cuda(self, device: int = 0) -> Self:
+        """`to` the CUDA device of that number."""
+        return self.to(f"cuda:{device}")
 
     def extra_repr(self) -> str:
         """The settings that `repr` shows: by default, the public fields that hold no tensor."""
@@ -373,9 +383,6 @@ class Module(Stateful):
     def bfloat16(self) -> Self:
         """Convert to bfloat16."""
         return self.to(dtypes.bfloat16)
-
-
-_PROBES = dtypes.float32, dtypes.float64
 
 
 def _same(first: Any, second: Any) -> bool:

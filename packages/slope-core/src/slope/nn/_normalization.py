@@ -201,7 +201,7 @@ class _BatchNorm(Module):
         start = {
             "running_mean": zeros(num_features, dtype=dtype, device=device),
             "running_var": ones(num_features, dtype=dtype, device=device),
-            "num_batches_tracked": zeros((), dtype=dtypes.int64),
+            "num_batches_tracked": zeros((), dtype=dtypes.int64, device=device),
         }
         for name, tensor in start.items():
             self.register_buffer(name, tensor if track_running_stats else None)

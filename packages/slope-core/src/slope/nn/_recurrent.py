@@ -90,7 +90,7 @@ class _Gated(Module):
         widths = [self.proj_size or self.hidden_size] + [self.hidden_size] * (self.mode == "LSTM")
         shapes = [(*leading, width) for width in widths]
         if hx is None:
-            return tuple(zeros(shape, dtype=input.dtype) for shape in shapes)
+            return tuple(zeros(shape, dtype=input.dtype, device=input.device) for shape in shapes)
         state = tuple(hx) if isinstance(hx, tuple | list) else (hx,)
         if [part.shape for part in state] != shapes:
             raise ShapeError(

@@ -11,6 +11,7 @@ from slope._base.dtypes import DType
 from slope._base.values import Value
 from slope._files.dlpack import from_dlpack
 from slope._primitives.markers import copy
+from slope._primitives.transfer import moved
 from slope._tensor.operands import value_of
 from slope._tensor.tensor import INDEXED, Tensor
 from slope.errors import MutationError, StateDictError
@@ -39,8 +40,8 @@ def dotted(structure: tree.Structure, name: str = "") -> list[str]:
     return [leaf for key, part in children for leaf in dotted(part, joined(name, key))]
 
 
-def repoint(op: str, tensor: Tensor, value: Value) -> None:
-    """Give a handle a new value, so that every module that shares the handle has it."""
+def repoint(op: str, tensor: Tensor, value: Value, device: Any = None) -> None:
+    """Give a handle a new value, for every module that shares it. By default its device stays."""
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{op}: needs a Tensor to change, but got {type(tensor).__name__}.")
     if state.traces and tensor._born < state.traces[-1].level and tensor._born != INDEXED:
@@ -49,7 +50,7 @@ def repoint(op: str, tensor: Tensor, value: Value) -> None:
             "to ones that it received or closed over. Do it outside, or make a changed copy with "
             "slope.tree_map."
         )
-    tensor._value = value
+    tensor._value = moved(op, value, device or tensor._value.device)
 
 
 def converted(entry: Any, dtype: DType | None) -> Value:

@@ -151,6 +151,13 @@ class Optimizer:
             updated[i], new._state[own] = result.to(leaves[i].dtype), [state[s] for s in slots]
         return tree.build(structure, iter(updated)), new
 
+    def to(self, device: str) -> Self:
+        """Move the state to a device, in place. A new optimiser's state is where its model is."""
+        self.steps, *self._state = [x.to(device=device) for x in (self.steps, *self._state)]
+        if type(self.lr) is Tensor:
+            self.lr = self.lr.to(device=device)
+        return self
+
     def state_dict(self) -> dict[str, Tensor]:
         """`steps`, `lr` unless it is a schedule, and `state.<parameter>.<slot>` for the rest."""
         slots, known, _ = self._settings.value
@@ -164,7 +171,10 @@ class Optimizer:
         require_mapping(self, state_dict)
         wanted = self.state_dict()
         passed_over = compare(self, wanted, state_dict, strict=True)
-        loaded = {key: wrap(converted(state_dict[key], like.dtype)) for key, like in wanted.items()}
+        loaded = {
+            key: wrap(converted(state_dict[key], like.dtype)).to(like.device)
+            for key, like in wanted.items()
+        }
         if "lr" in loaded:
             self.lr = loaded.pop("lr").item()
         self.steps, *self._state = loaded.values()

@@ -3,29 +3,66 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any
 
-from slope.backend import Backend, Emitted, Executable, Options, Params, Primitive, Program, Values
-from slope.errors import BackendError
+import slope
+from slope.backend import (
+    Backend,
+    Device,
+    Emitted,
+    Executable,
+    Exporter,
+    Options,
+    Params,
+    Primitive,
+    Program,
+    Values,
+)
+from slope.errors import BackendError, DeviceError, DTypeError
 from slope_iree import _emit, _rewrites
 from slope_iree._compiler import compile_module
+from slope_iree._gpu import discovery, scalars
+from slope_iree._gpu import rewrites as gpu_rewrites
 from slope_iree._in_place import safe_donations
+from slope_iree._targets import HOST, Target, target_named
+
+_NOTHING = "// Every result is empty.\n"
 
 
 class IreeBackend(Backend):
-    """Compiles a Program to MLIR, and that to an IREE module for the host CPU."""
+    """Compiles a Program to MLIR, and that to an IREE module for the host CPU or for a GPU."""
 
     name = "iree"
     protocol = 1
     priority = 10
     dynamic_shapes = True
+    device_kinds: Mapping[str, int] = dict.fromkeys(["cuda", "metal", "vulkan"], 10)
 
-    def __init__(self) -> None:
+    def __init__(self, target: Target = HOST, index: int = 0) -> None:
         # Choosing a backend loads them all, so IREE itself is imported only to compile.
         for part in ("compiler", "runtime"):
             if find_spec("iree") is None or find_spec(f"iree.{part}") is None:
                 raise ModuleNotFoundError(f"iree-base-{part} is not installed")
+        self.target, self._index = target, index
+
+    def devices(self, kind: str) -> Sequence[Device]:
+        """The GPUs that IREE's runtime sees."""
+        return discovery.devices(kind)
+
+    def on(self, kind: str, index: int = 0) -> IreeBackend:
+        """The backend for a GPU. If that is present, it refuses the dtypes that the GPU lacks."""
+        target = target_named(kind)
+        try:
+            target = target._replace(dtypes=frozenset(self.devices(kind)[index].dtypes))
+        except (DeviceError, IndexError):
+            pass
+        return type(self)(target, index)
+
+    def for_target(self, name: str) -> IreeBackend:
+        """The backend for a kind of processor, whatever this machine has."""
+        return type(self)(target_named(name))
 
     def supports(self, primitive: Primitive) -> bool:
         """Whether the emitter writes it. IREE's own math library is not accurate enough to use."""
@@ -33,26 +70,66 @@ class IreeBackend(Backend):
 
     def rewrite(self, primitive: Primitive, args: Values, params: Params) -> Any:
         """Work round what IREE lacks, and bring products and scatters into one form each."""
+        if self.target.driver is not None:
+            return gpu_rewrites.rewrite(primitive, args, params, self.target)
         return _rewrites.rewrite(primitive, args, params)
+
+    def _source(self, program: Program, in_place: Mapping[int, int], cautious: bool = False) -> str:
+        return _emit.emit(program, in_place, cautious) if _emit.filled(program.outputs) else ""
+
+    def build(self, source: str, cautious_source: Callable[[], str]) -> tuple[str, bytes]:
+        """Compile a source, or else its cautious form. Returns the one used, and the module."""
+        try:
+            return source, compile_module(source, self.target) if source else b""
+        except BackendError:
+            source = cautious_source()
+            bytecode = compile_module(source, self.target)
+        warnings.warn(
+            "IREE failed on this program until its fusion was switched off, so the program "
+            "may run more slowly than usual. Its results are the same.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+        return source, bytecode
 
     def emit(self, program: Program, options: Options) -> Emitted:
         """Write the MLIR."""
-        in_place = safe_donations(program, options.donations)
-        source = _emit.emit(program, in_place) if _emit.filled(program.outputs) else ""
+        parts = scalars.split(program, options.donations, slope.float64 in self.target.dtypes)
+        program = parts.device
+        require_dtypes(program, self.target)
+        in_place = safe_donations(program, parts.donations)
+        source = self._source(program, in_place)
 
         def load() -> Executable:
-            from slope_iree._runtime import Module
+            bytecode = self.build(source, lambda: self._source(program, in_place, True))[1]
+            if self.target.driver is None:
+                from slope_iree._runtime import Module
 
-            try:
-                bytecode = compile_module(source) if source else b""
-            except BackendError:
-                bytecode = compile_module(_emit.emit(program, in_place, cautious=True))
-                warnings.warn(
-                    "IREE failed on this program until its fusion was switched off, so the program "
-                    "may run more slowly than usual. Its results are the same.",
-                    RuntimeWarning,
-                    stacklevel=1,
+                return Module(bytecode, program, in_place)
+            from slope_iree._gpu import memory, module
+
+            gpu = memory.open_gpu(self.target.driver, self._index)
+            return parts.joined(module.Module(gpu, bytecode, program, in_place))
+
+        return Emitted(source or _NOTHING, load)
+
+    def exporter(self, target: str | None) -> Exporter:
+        """Exports a module for this CPU, or cross-compiles one for `target`."""
+        from slope_iree._export import IreeExporter
+
+        return IreeExporter(target)
+
+
+def require_dtypes(program: Program, target: Target) -> None:
+    """Raise unless a GPU has every dtype in a Program."""
+    if target.driver is None:
+        return
+    for equation in program.walk():
+        for x in (*equation.inputs, *equation.outputs):
+            if x.dtype not in target.dtypes:
+                where = f" at {equation.source}" if equation.source else ""
+                raise DTypeError(
+                    f"{equation.primitive}{where}: this {target.driver} device has no {x.dtype}, "
+                    "and Slope never narrows a dtype for you. Cast to one that it has, or compute "
+                    "this part on the CPU."
                 )
-            return Module(bytecode, program, in_place)
-
-        return Emitted(source or "// Every result is empty.\n", load)

@@ -27,7 +27,7 @@ _lock = threading.RLock()
 
 
 def immortal(config: Any) -> Any:
-    """Keep a device for ever. A buffer that outlives its device crashes the process, at exit too."""
+    """Keep a device for ever. A buffer that outlives it crashes the process, at exit too."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(config))
     rt._binding.disable_leak_checker()
     return config

@@ -6,35 +6,24 @@ from importlib.metadata import version
 
 from slope.backend import cached
 from slope.errors import BackendError
-
-FLAGS = (
-    "--iree-input-type=stablehlo",
-    "--iree-hal-target-device=local",
-    "--iree-hal-local-target-device-backends=llvm-cpu",
-    "--iree-llvmcpu-target-cpu=host",
-    "--iree-llvmcpu-enable-ukernels=none",  # they have no kernel for our tiles, and a slow fallback
-    "--iree-input-demote-f64-to-f32=false",
-    "--iree-global-opt-propagate-transposes=false",  # it breaks loops with several results
-    "--iree-opt-const-eval=false",  # it would compile and run a second module
-    "--iree-opt-const-expr-hoisting=false",  # it would keep masks and the like in memory for good
-    "--iree-llvmcpu-debug-symbols=false",
-)
+from slope_iree._targets import HOST, Target
 
 
-def compile_module(source: str) -> bytes:
-    """The bytecode module for the host CPU."""
+def compile_module(source: str, target: Target = HOST) -> bytes:
+    """The bytecode module for a target."""
 
     def build() -> bytes:
         from iree.compiler.tools import CompilerToolError, binaries
 
-        command = [binaries.find_tool("iree-compile"), "-", *FLAGS]
+        command = [binaries.find_tool("iree-compile"), "-", *target.flags]
         try:
             return bytes(binaries.invoke_immediate(command, immediate_input=source.encode()))
         except CompilerToolError as error:
             lines = [line[:300] for line in str(error).splitlines() if "error" in line.lower()]
             raise BackendError(
-                "IREE could not compile this program. Use another backend for it, and report the "
-                "MLIR that SLOPE_LOG=jit prints. IREE said:\n" + "\n".join(lines[:8])
+                f"IREE could not compile this program for {target.name}. Use another backend for "
+                "it, and report the MLIR that SLOPE_LOG=jit prints. IREE said:\n"
+                + "\n".join(lines[:8])
             ) from None
 
-    return cached(["iree", version("iree-base-compiler"), *FLAGS, source], build)
+    return cached(["iree", version("iree-base-compiler"), *target.flags, source], build)

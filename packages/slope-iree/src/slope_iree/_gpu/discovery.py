@@ -1,0 +1,36 @@
+"""The GPUs that IREE's runtime sees."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from slope.backend import Device
+from slope.errors import DeviceError
+from slope_iree._gpu import vulkan
+from slope_iree._targets import target_named
+
+
+@functools.cache
+def listed(kind: str) -> tuple[Any, list[dict[str, Any]]]:
+    """IREE's driver for a kind of device, and its record of each one."""
+    import iree.runtime as rt
+
+    if kind not in rt.query_available_drivers():
+        raise DeviceError(f"IREE's runtime for this system has no {kind} driver")
+    try:
+        driver = rt.get_driver(kind)
+        return driver, driver.query_available_devices()
+    except (RuntimeError, ValueError) as error:
+        # IREE's messages begin with a place in its source, and a status code.
+        raise DeviceError(str(error).split("; ", 1)[-1].splitlines()[0]) from None
+
+
+def devices(kind: str) -> list[Device]:
+    """The devices of one kind, in IREE's order."""
+    names = [record["name"] for record in listed(kind)[1]]
+    if kind != "vulkan" or not names:
+        return [Device(name, target_named(kind).dtypes) for name in names]
+    known = vulkan.dtypes_by_name()
+    # IREE adds the driver's name to the device's.
+    return [Device(name, known[max(filter(name.startswith, known), key=len)]) for name in names]

@@ -1,0 +1,151 @@
+"""A GPU's memory, as the storage of tensors."""
+
+from __future__ import annotations
+
+import functools
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import iree.runtime as rt
+import numpy as np
+
+from slope.backend import Buffer, Value
+from slope.errors import DeviceError
+from slope_iree._buffers import Key, Pool, element_type, immortal
+from slope_iree._gpu.discovery import listed
+from slope_numpy import aligned_empty, as_array, numpy_dtype
+
+_ON_DEVICE = rt.MemoryType.DEVICE_LOCAL, rt.BufferUsage.DEFAULT
+_ON_HOST = (
+    rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE,
+    rt.BufferUsage.TRANSFER | rt.BufferUsage.MAPPING_SCOPED,
+)
+_WORD = 16  # kernels and copies move whole words, so a buffer's length is a multiple of this
+
+
+def _padded_size(key: Key) -> int:
+    return -(-math.prod(key[0]) * key[1].itemsize // _WORD) * _WORD
+
+
+class Block:
+    """A buffer on the device, with the references that a call passes."""
+
+    __slots__ = ("buffer", "key", "nbytes", "view")
+
+    def __init__(self, key: Key, buffer: Any) -> None:
+        self.key, self.buffer, self.nbytes = key, buffer, _padded_size(key)
+        self.view = rt.HalBufferView(buffer, key[0], element_type(key[1]))
+
+
+class Gpu:
+    """One open device."""
+
+    def __init__(self, kind: str, index: int) -> None:
+        self.name = f"{kind}:{index}" if index else kind
+        driver, records = listed(kind)
+        with self.reporting():
+            self.config = immortal(rt.Config(device=driver.create_device(records[index])))
+        self._allocator = self.config.device.allocator
+        self.pool = Pool(lambda key: Block(key, self._allocate(_ON_DEVICE, _padded_size(key))))
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Turn the runtime's failures into errors that name the device."""
+        try:
+            yield
+        except DeviceError:
+            raise
+        except (RuntimeError, ValueError, IndexError) as error:
+            if "RESOURCE_EXHAUSTED" in str(error):
+                raise MemoryError(
+                    f"iree: there is not enough memory on {self.name!r}. Use smaller inputs, or "
+                    "slope.checkpoint for a gradient."
+                ) from error
+            raise DeviceError(f"iree: the device {self.name!r} failed: {error}") from error
+
+    def _allocate(self, kind: tuple[Any, Any], size: int) -> Any:
+        return self._allocator.allocate_buffer(*kind, size)
+
+    def copy(self, source: Any, target: Any) -> None:
+        """Copy one buffer to another, and wait until that is done."""
+        semaphore = self.config.device.create_semaphore(0)
+        self.config.device.queue_copy(source, target, [], [(semaphore, 1)])
+        semaphore.wait(1)
+
+    def upload(self, array: Any, block: Block) -> None:
+        """Fill a block with an array's elements."""
+        staging = self._allocate(_ON_HOST, block.nbytes)
+        _mapped(staging, block)[...] = array
+        self.copy(staging, block.buffer)
+
+    def download(self, block: Block) -> Any:
+        """A block's elements as a new array."""
+        out = aligned_empty(block.key[0], numpy_dtype(block.key[1]))
+        with self.reporting():
+            staging = self._allocate(_ON_HOST, block.nbytes)
+            self.copy(block.buffer, staging)
+            out[...] = _mapped(staging, block)
+        return out
+
+
+def _mapped(staging: Any, block: Block) -> Any:
+    shape, dtype = block.key
+    raw = staging.map().asarray([math.prod(shape) * dtype.itemsize], np.dtype(np.uint8))
+    return raw.view(numpy_dtype(dtype)).reshape(shape)
+
+
+_lock = threading.Lock()
+_opened = functools.cache(Gpu)
+
+
+def open_gpu(kind: str, index: int) -> Gpu:
+    """The device, which is opened once."""
+    with _lock:
+        return _opened(kind, index)
+
+
+class Storage:
+    """A tensor's contents on a GPU. The first look from the host copies them, and keeps the copy."""
+
+    __slots__ = ("block", "gpu", "host")
+
+    def __init__(self, gpu: Gpu, key: Key) -> None:
+        self.block, self.gpu, self.host = gpu.pool.take(key), gpu, None
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if self.host is None:
+            self.host = self.gpu.download(self.block)
+        return np.array(self.host, dtype, copy=copy)
+
+    def __del__(self) -> None:
+        if hasattr(self, "block"):
+            self.gpu.pool.give(self.block)
+
+
+def held_by(gpu: Gpu, value: Value) -> Storage | None:
+    """The value's storage, if it is on this device already."""
+    storage = value.storage if isinstance(value, Buffer) else None
+    return storage if isinstance(storage, Storage) and storage.gpu is gpu else None
+
+
+def copy_of(gpu: Gpu, value: Value) -> Storage:
+    """A storage on the device that nothing else refers to."""
+    copy = Storage(gpu, (tuple(map(int, value.shape)), value.dtype))
+    if (source := held_by(gpu, value)) is not None:
+        gpu.copy(source.block.buffer, copy.block.buffer)
+    else:
+        gpu.upload(as_array(value), copy.block)
+    return copy
+
+
+def storage_of(gpu: Gpu, value: Value) -> Storage:
+    """Move a value to the device, where it stays for the next call."""
+    storage = held_by(gpu, value)
+    if storage is None:
+        storage = copy_of(gpu, value)
+        if isinstance(value, Buffer):
+            value.storage = storage
+    return storage

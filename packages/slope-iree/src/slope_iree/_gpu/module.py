@@ -1,0 +1,64 @@
+"""Calls a module that was compiled for a GPU."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import iree.runtime as rt
+import numpy as np
+
+from slope.backend import Program, Size, Values
+from slope_iree._gpu.memory import Gpu, Storage, copy_of, held_by, storage_of
+from slope_numpy import numpy_dtype
+
+
+class Module:
+    """An `Executable`. A call returns when the device is done, and calls take turns."""
+
+    def __init__(
+        self, gpu: Gpu, bytecode: bytes, program: Program, in_place: Mapping[int, int]
+    ) -> None:
+        self._gpu, self._program, self._in_place = gpu, program, in_place
+        self._homes = {output: position for position, output in in_place.items()}
+        self._lock = threading.Lock()
+        self._main = None
+        if bytecode:  # else every result is empty
+            instance = gpu.config.vm_instance
+            with gpu.reporting():
+                module = rt.VmModule.copy_buffer(instance, bytecode)
+                self._context = rt.VmContext(instance, [*gpu.config.default_vm_modules, module])
+            self._main = module.lookup_function("main")
+
+    def _input(self, position: int, args: Values, reusable: Collection[int]) -> Storage:
+        if position not in self._in_place:
+            return storage_of(self._gpu, args[position])
+        storage = held_by(self._gpu, args[position]) if position in reusable else None
+        if storage is None:
+            return copy_of(self._gpu, args[position])
+        storage.host = None
+        return storage
+
+    def __call__(self, args: Values, reusable: Collection[int]) -> list[Any]:
+        sizes = {name: args[i].shape[axis] for name, (i, axis) in self._program.symbols.items()}
+        refs, results = rt.VmVariantList(len(args) + len(self._program.outputs)), list[Any]()
+        with self._gpu.reporting():
+            held = {i: self._input(i, args, reusable) for i, x in enumerate(args) if all(x.shape)}
+            for storage in held.values():
+                refs.push_ref(storage.block.view)
+            for i, var in enumerate(self._program.outputs):
+                shape = tuple(
+                    [n.substitute(sizes) if isinstance(n, Size) else n for n in var.shape]
+                )
+                if 0 in shape:
+                    results.append(np.empty(shape, numpy_dtype(var.dtype)))
+                elif i in self._homes:
+                    results.append(held[self._homes[i]])
+                else:
+                    results.append(Storage(self._gpu, (shape, var.dtype)))
+                    refs.push_ref(results[-1].block.buffer)
+            if self._main is not None:
+                with self._lock:
+                    self._context.invoke(self._main, refs, rt.VmVariantList(len(results)))
+        return results

@@ -1,0 +1,94 @@
+"""What IREE can be asked to compile for. None of this needs the device to be present."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+import slope
+from slope.errors import BackendError
+
+REAL_DTYPES = frozenset(
+    [
+        *(slope.bool, slope.int8, slope.int16, slope.int32, slope.int64),
+        *(slope.uint8, slope.uint16, slope.uint32, slope.uint64),
+        *(slope.float16, slope.bfloat16, slope.float32, slope.float64),
+    ]
+)
+
+
+class Target(NamedTuple):
+    """A kind of processor, and the compiler's flags for it."""
+
+    name: str
+    flags: tuple[str, ...]
+    driver: str | None = None  # of IREE's runtime; None for a CPU
+    dtypes: frozenset[slope.DType] = REAL_DTYPES
+
+
+_COMMON = (
+    "--iree-input-type=stablehlo",
+    "--iree-input-demote-f64-to-f32=false",
+    "--iree-global-opt-propagate-transposes=false",  # it breaks loops with several results
+    "--iree-opt-const-eval=false",  # it would compile and run a second module
+    "--iree-opt-const-expr-hoisting=false",  # it would keep masks and the like in memory for good
+)
+_CPU = (
+    *_COMMON,
+    "--iree-hal-target-device=local",
+    "--iree-hal-local-target-device-backends=llvm-cpu",
+    "--iree-llvmcpu-enable-ukernels=none",  # they have no kernel for our tiles, and a slow fallback
+    "--iree-llvmcpu-debug-symbols=false",
+)
+_GPU = (*_COMMON, "--iree-input-demote-i64-to-i32=false")
+
+# IREE's portable Vulkan profile narrows 64-bit types, and its others each suit one vendor. This one
+# has every type, of which a kernel demands only those that it uses; the least limits that Vulkan
+# allows; and no subgroup operations, since their width differs between vendors.
+_VULKAN = (
+    '#hal.device.target<"vulkan", [#hal.executable.target<"vulkan-spirv", "vulkan-spirv-fb", '
+    '{iree_codegen.target_info = #iree_gpu.target<arch = "", features = "spirv:v1.6,cap:Shader", '
+    "wgp = <compute = fp64|fp32|fp16|int64|int32|int16|int8, storage = b64|b32|b16|b8, "
+    "subgroup = none, subgroup_size_choices = [64], max_workgroup_sizes = [128, 128, 64], "
+    "max_thread_count_per_workgroup = 128, max_workgroup_memory_bytes = 16384, "
+    "max_workgroup_counts = [65535, 65535, 65535]>>}>]>"
+)
+
+
+def _generic(name: str, triple: str) -> Target:
+    flags = f"--iree-llvmcpu-target-triple={triple}", "--iree-llvmcpu-target-cpu=generic"
+    return Target(name, (*_CPU, *flags))
+
+
+def _cuda(name: str, architecture: str) -> Target:
+    flags = "--iree-hal-target-device=cuda", f"--iree-cuda-target={architecture}"
+    return Target(name, (*_GPU, *flags), "cuda")
+
+
+HOST = Target("host", (*_CPU, "--iree-llvmcpu-target-cpu=host"))
+_TARGETS = (
+    HOST,
+    _generic("x86-64", "x86_64-unknown-linux-gnu"),
+    _generic("aarch64", "aarch64-unknown-linux-gnu"),
+    _cuda("cuda", "sm_60"),  # the driver compiles this PTX for any later GPU
+    Target("vulkan", (*_GPU, f"--iree-hal-target-device={_VULKAN}"), "vulkan"),
+    Target(
+        "metal",
+        (*_GPU, "--iree-hal-target-device=metal", "--iree-metal-compile-to-metallib=false"),
+        "metal",
+        REAL_DTYPES - {slope.float64},
+    ),
+)
+
+
+def target_named(name: str) -> Target:
+    """One of the targets above, or CUDA for one architecture, as in "cuda:sm_86"."""
+    if isinstance(name, str) and (match := re.fullmatch(r"cuda:(sm_[0-9]+)", name)):
+        return _cuda(name, match[1])
+    for target in _TARGETS:
+        if target.name == name:
+            return target
+    raise BackendError(
+        f"iree: there is no target {name!r}. Choose one of "
+        f"{', '.join(target.name for target in _TARGETS)}, or an architecture as in cuda:sm_86."
+    )

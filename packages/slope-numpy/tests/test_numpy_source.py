@@ -1,5 +1,6 @@
 """The generated source, and kernels at the sizes where they change method."""
 
+import itertools
 import math
 import tracemalloc
 
@@ -71,9 +72,29 @@ def test_select_on_bits(dtype):
     mask = rng.random((40, 50)) < 0.5
     full = rng.choice([-0.0, 1, 2] if dtype in (np.bool_, np.int8) else [-0.0, np.nan, 2], (50, 40))
     options = [full.astype(dtype).T, *(np.array(number).astype(dtype) for number in (0, -0.0, 3))]
-    for a in options:
-        for b in options:
-            assert kernels.select(mask, a, b).tobytes() == np.where(mask, a, b).tobytes()
+    options.append(np.broadcast_to(options[0][0], mask.shape))
+    for flag, a, b in itertools.product([mask, np.array(True), np.array(False)], options, options):
+        assert kernels.select(flag, a, b).tobytes() == np.where(flag, a, b).tobytes()
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_long_sums_are_accurate_in_any_layout(order):
+    shape = np.array([2000, 3, 300])
+    x = np.full(shape[list(order)], 0.1, np.float32).transpose(np.argsort(order))
+    np.testing.assert_allclose(kernels.reduce_sum(x, (0, 2)), [60_000] * 3, 1e-6)
+    np.testing.assert_allclose(kernels.reduce_sum(x[::2, :, ::2], (0, 2)), [15_000] * 3, 1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float16, np.float32])
+def test_reductions_of_a_few_slices(dtype):
+    x = np.random.default_rng(0).integers(-100, 100, (3, 9000, 4)).astype(dtype)
+    if dtype != np.int8:
+        x[1, 0, 2], x[0, 1, 0] = np.nan, np.inf
+    before = x.copy()
+    for name in ("sum", "max", "min"):
+        actual = getattr(kernels, f"reduce_{name}")(x, (0, 2))
+        np.testing.assert_array_equal(actual, getattr(x, name)((0, 2)).astype(dtype), strict=True)
+    np.testing.assert_array_equal(x, before)
 
 
 def test_top_few_matches_a_stable_sort():

@@ -15,7 +15,10 @@ from slope_numpy._host import run_lowering
 from slope_numpy._table import FUNCTIONS, KERNELS, OPERATORS, UFUNCS
 
 # Primitives whose result never shares memory with an operand.
-_FRESH = {*UFUNCS, p.div, p.relu, p.dot_general, p.pad, p.concatenate}
+_FRESH = {
+    *(*UFUNCS, p.div, p.relu, p.erf, p.sigmoid, p.pad, p.concatenate),
+    *(p.dot_general, p.conv, p.conv_input, p.reduce_sum, p.reduce_max, p.reduce_min),
+}
 _WORTH_REUSING = 4096  # elements; for fewer, writing in place saves nothing
 
 
@@ -98,7 +101,7 @@ class Source:
                 self._simple(equation, [var for var in dying if var in owned])
             if primitive in _FRESH:
                 owned.update(equation.outputs)
-            elif primitive is not p.reduce_sum:
+            else:
                 owned.difference_update(equation.inputs)
             if dead := [self._names[var] for var in dying if var not in inputs]:
                 self._write(f"del {', '.join(dead)}")

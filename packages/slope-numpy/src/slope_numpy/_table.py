@@ -63,8 +63,6 @@ FUNCTIONS: dict[Primitive, str] = {
     p.reshape: "np.reshape",
     p.transpose: "np.transpose",
     p.flip: "np.flip",
-    p.reduce_max: "np.maximum.reduce",
-    p.reduce_min: "np.minimum.reduce",
     p.argmax: "np.argmax",
     p.argmin: "np.argmin",
     p.size_of: "np.int64",

@@ -15,10 +15,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 # fmt: off
 __all__ = [
-    "argsort", "bitcast", "broadcast", "cast", "check", "concatenate", "cumprod", "cumsum",
-    "divide", "dot_general", "erf", "fold", "gather", "iota", "logaddexp", "pad", "power",
-    "random_bits", "reduce_prod", "reduce_sum", "relu", "scatter", "select", "sigmoid", "sign",
-    "strided_slice", "unfold",
+    "argsort", "bitcast", "broadcast", "cast", "check", "concatenate", "conv", "conv_input",
+    "conv_weight", "cumprod", "cumsum", "divide", "dot_general", "erf", "fold", "gather", "iota",
+    "logaddexp", "pad", "power", "random_bits", "reduce_max", "reduce_min", "reduce_prod",
+    "reduce_sum", "relu", "scatter", "select", "sigmoid", "sign", "strided_slice", "unfold",
 ]
 # fmt: on
 
@@ -56,13 +56,16 @@ def bitcast(x: Array, dtype: Any) -> Array:
 
 def select(condition: Array, a: Array, b: Array) -> Array:
     """`np.where`, by arithmetic on the bits where that avoids mispredicted branches."""
+    if not condition.ndim and a.shape == b.shape:
+        return a if condition else b
     if condition.size < 1024 or a.dtype.itemsize > 8:
         return np.where(condition, a, b)
     bits = np.dtype(f"u{a.dtype.itemsize}")
     if b.ndim and not a.ndim:
         condition, a, b = ~condition, b, a
     if not b.ndim and not b.view(bits):
-        return (a.view(bits) * condition).view(a.dtype)
+        out = np.empty_like(condition, bits) if 0 in a.strides else None  # to keep its layout
+        return np.multiply(a.view(bits), condition, out=out).view(a.dtype)
     return ((a.view(bits) ^ b.view(bits)) * condition ^ b.view(bits)).view(a.dtype)
 
 
@@ -163,7 +166,7 @@ def strided_slice(x: Array, starts: Ints, shape: Ints, steps: Ints) -> Array:
 
 def pad(x: Array, starts: Ints, shape: Ints, steps: Ints, fill: Any) -> Array:
     """`x` placed in an array of `fill`."""
-    out = np.full(shape, fill, x.dtype)
+    out = np.full_like(x, fill, shape=shape)
     out[_window(starts, x.shape, steps)] = x
     return out
 
@@ -173,14 +176,47 @@ def concatenate(*parts: Array, axis: int) -> Array:
     return np.concatenate(parts, axis)
 
 
+def _reduce(ufunc: Any, x: Array, axes: tuple[int, ...], dtype: Any = None) -> Array:
+    """`ufunc.reduce`, but a slice at a time where its inner loop would be over a few elements."""
+    if x.size < 1 << 16 or not 1 < math.prod(extents := [x.shape[i] for i in axes]) <= 16:
+        return ufunc.reduce(x, axes, dtype)
+    first, *others = map(_front(x, axes).__getitem__, np.ndindex(*extents))
+    out = first.astype(dtype or x.dtype)
+    for part in others:
+        ufunc(out, part, out=out)
+    return out
+
+
+def reduce_max(x: Array, axes: tuple[int, ...]) -> Array:
+    """The largest."""
+    return _reduce(np.maximum, x, axes)
+
+
+def reduce_min(x: Array, axes: tuple[int, ...]) -> Array:
+    """The smallest."""
+    return _reduce(np.minimum, x, axes)
+
+
+def _innermost(x: Array, axes: Ints) -> tuple[int, ...]:
+    """Those of `axes` that together make up runs of contiguous memory."""
+    run, stride = [], x.itemsize
+    for axis in sorted(axes, key=x.strides.__getitem__):
+        if x.strides[axis] == stride or x.shape[axis] == 1:
+            run.append(axis)
+            stride *= x.shape[axis]
+    return tuple(run)
+
+
 def reduce_sum(x: Array, axes: tuple[int, ...]) -> Array:
     """The sum. NumPy adds pairwise only along contiguous memory, so other long sums get float64."""
-    dtype = np.dtype(np.float32) if _is_half(x.dtype) else x.dtype
-    if x.size > 4096 and dtype in (np.float32, np.complex64):
-        pairwise = x.dtype == dtype and x.flags.c_contiguous and axes[:1] == (x.ndim - len(axes),)
-        if not pairwise and math.prod(x.shape[axis] for axis in axes) > 4096:
-            dtype = np.promote_types(dtype, np.float64)
-    return np.add.reduce(x, axes, dtype).astype(x.dtype, copy=False)
+    result = x.dtype
+    dtype = np.dtype(np.float32) if _is_half(result) else result
+    long = x.size > 4096 and math.prod(x.shape[axis] for axis in axes) > 4096
+    if long and dtype in (np.float32, np.complex64):
+        if dtype == result and math.prod(x.shape[i] for i in _innermost(x, axes)) >= 128:
+            x = np.add.reduce(x, _innermost(x, axes), keepdims=True)
+        dtype = np.promote_types(dtype, np.float64)
+    return _reduce(np.add, x, axes, dtype).astype(result, copy=False)
 
 
 def reduce_prod(x: Array, axes: tuple[int, ...]) -> Array:
@@ -292,8 +328,11 @@ def dot_general(a: Array, b: Array, contract: Sequence[Ints], batch: Sequence[In
     right = _wide(b).transpose(*batch[1], *contract[1], *free_b) if b.ndim else _wide(b)
     left = _for_blas(left.reshape(*lead, math.prod(rows), depth))
     right = _for_blas(right.reshape(*lead, depth, math.prod(columns)))
-    out = left * right if depth == 1 else left @ right
-    return out.reshape([*lead, *rows, *columns]).astype(a.dtype, copy=False)
+    return _product(left, right).reshape([*lead, *rows, *columns]).astype(a.dtype, copy=False)
+
+
+def _product(left: Array, right: Array) -> Array:
+    return left * right if left.shape[-1] == 1 else left @ right
 
 
 def _for_blas(x: Array) -> Array:
@@ -320,6 +359,124 @@ def fold(x: Array, axis: int, length: int, step: int, dilation: int) -> Array:
     for k, tap in enumerate(wide):
         out[(*[slice(None)] * axis, slice(k * dilation, k * dilation + count * step, step))] += tap
     return out.astype(x.dtype, copy=False)
+
+
+# A convolution is a matrix product of weights and windows. In memory, its arrays have the axes
+# (block of rows, channel, row in the block, other spatial axes, image), where rows are along the
+# first spatial axis. With the images innermost, every copy and every loop over a channel is long,
+# and the ops that follow keep that order.
+
+_LONG_ROW = 512  # elements in a row of all the images, from which it has a product of its own
+
+
+def _blocks(shape: Ints) -> tuple[int, int]:
+    """How many blocks of rows there are in a convolution's output, and how many rows in each."""
+    images, _, rows, *others = shape
+    return (rows, 1) if images * math.prod(others) >= _LONG_ROW else (1, rows)
+
+
+def _as_matrices(y: Array, groups: int) -> Array:
+    """An output's matrices of channels by places, one for each block and group."""
+    (images, channels, _, *others), (blocks, rows) = y.shape, _blocks(y.shape)
+    y = np.moveaxis(_wide(y), 0, -1).reshape(channels, blocks, rows, *others, images)
+    places = rows * math.prod(others) * images
+    return _for_blas(y.swapaxes(0, 1).reshape(blocks, groups, channels // groups, places))
+
+
+def _from_matrices(matrices: Array, shape: Ints) -> Array:
+    (images, channels, _, *others), (blocks, rows) = shape, _blocks(shape)
+    y = matrices.reshape(blocks, channels, rows, *others, images).swapaxes(0, 1)
+    return np.moveaxis(y.reshape(*shape[1:], images), -1, 0)
+
+
+def _padding(sides: Ints, padding: Sequence[Ints]) -> tuple[list[int], Any, Any]:
+    """The sides with their padding, where the original lies in them, and what cropping leaves."""
+    rows = [(n, max(a, 0), max(b, 0), a, b) for n, (a, b) in zip(sides, padding, strict=True)]
+    inner = [slice(before, before + n) for n, before, *_ in rows]
+    kept = [slice(before - a, before + n + b) for n, before, _, a, b in rows]
+    return [before + n + after for n, before, after, *_ in rows], (..., *inner), (..., *kept)
+
+
+def _zeros(shape: Ints, dtype: Any) -> Array:
+    return _from_matrices(np.zeros(shape, dtype), shape)
+
+
+def _columns(
+    x: Array, kernel: Ints, stride: Ints, padding: Sequence[Ints], dilation: Ints, groups: int
+) -> tuple[Array, list[int]]:
+    """The windows as matrices of channels and taps by places, and the shape of the places.
+
+    Where each row is a block, the first taps come before the channels. Successive rows' matrices
+    then overlap in memory, so that no element is copied once for each of those taps.
+    """
+    x, n = _wide(x), len(kernel)
+    if any(map(any, padding)):
+        sides, inner, kept = _padding(x.shape[2:], padding)
+        padded = _zeros([*x.shape[:2], *sides], x.dtype)
+        padded[inner] = x
+        x = padded[kept]
+    x = np.moveaxis(x, 0, -1).reshape(groups, x.shape[1] // groups, *x.shape[2:], len(x))
+    for i in reversed(range(1, n)):
+        x = unfold(x, x.ndim - 1 - n + i, kernel[i], stride[i], dilation[i])
+    x = x.transpose(n - 1, n + 1, n, *range(n - 1), *range(n + 2, x.ndim))
+    others, depth = x.shape[n + 2 :], x.shape[2] * math.prod(kernel)
+    apart = math.prod(others) >= _LONG_ROW
+    x = unfold(np.ascontiguousarray(x) if apart else x, 1, kernel[0], stride[0], dilation[0])
+    places = [x.shape[2], *others]
+    if apart:
+        x = x.swapaxes(0, 2).reshape(places[0], groups, depth, math.prod(others))
+    else:
+        x = np.moveaxis(x, (0, 2), (2, n + 2)).reshape(1, groups, depth, math.prod(places))
+    return _for_blas(x), places
+
+
+def conv(x: Array, w: Array, groups: int, **geometry: Any) -> Array:
+    """The convolution of images `(N, C, ...)` with weights `(O, C / groups, ...)`."""
+    columns, places = _columns(x, w.shape[2:], groups=groups, **geometry)
+    weights = w.swapaxes(1, 2) if math.prod(places[1:]) >= _LONG_ROW else w
+    weights = _for_blas(_wide(weights).reshape(groups, len(w) // groups, columns.shape[2]))
+    out = (weights @ columns).astype(x.dtype, copy=False)
+    return _from_matrices(out, [len(x), len(w), *places[:-1]])
+
+
+def conv_weight(x: Array, y: Array, size: Ints, groups: int, **geometry: Any) -> Array:
+    """The gradient of a convolution's weights."""
+    columns, places = _columns(x, size, groups=groups, **geometry)
+    out, inputs = _as_matrices(y, groups) @ columns.mT, x.shape[1] // groups
+    if math.prod(places[1:]) >= _LONG_ROW:
+        out = reduce_sum(out, (0,)).reshape(y.shape[1], size[0], inputs, *size[1:]).swapaxes(1, 2)
+    return np.ascontiguousarray(out, x.dtype).reshape(y.shape[1], inputs, *size)
+
+
+def conv_input(
+    w: Array,
+    y: Array,
+    size: Ints,
+    stride: Ints,
+    padding: Sequence[Ints],
+    dilation: Ints,
+    groups: int,
+) -> Array:
+    """The gradient of a convolution's input: block by block, that of its windows, added back."""
+    channels, kernel, (blocks, rows) = groups * w.shape[1], w.shape[2:], _blocks(y.shape)
+    if blocks > 1 and max(stride) == 1:  # a convolution with the weights turned round is quicker
+        turned = np.flip(w, tuple(range(2, w.ndim))).reshape(groups, len(w) // groups, *w.shape[1:])
+        turned = turned.swapaxes(1, 2).reshape(channels, len(w) // groups, *kernel)
+        padding = (((np.array(kernel) - 1) * dilation)[:, None] - padding).tolist()
+        return conv(y, turned, groups, stride=stride, padding=padding, dilation=dilation)
+    weights = _for_blas(_wide(w).reshape(groups, len(w) // groups, math.prod(w.shape[1:]))).mT
+    sides, inner, kept = _padding(size, padding)
+    padded, places = _zeros([len(y), channels, *sides], weights.dtype), [rows, *y.shape[3:]]
+    taps = [
+        (tap, (..., *_window(np.multiply(tap, dilation).tolist(), places, stride)[:-1]))
+        for tap in np.ndindex(kernel)
+    ]
+    for first, block in enumerate(_as_matrices(y, groups)):
+        windows = _product(weights, block).reshape(channels, *kernel, *places, len(y))
+        windows, target = np.moveaxis(windows, -1, 0), padded[kept][:, :, first * stride[0] :]
+        for tap, where in taps:
+            target[where] += windows[:, :, *tap]
+    return padded[inner].astype(y.dtype, copy=False)
 
 
 def random_bits(seed: Array, count: int) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
@@ -20,14 +21,23 @@ _MEMORY = rt.MemoryType.DEVICE_LOCAL | rt.MemoryType.HOST_VISIBLE
 _USAGE = rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING
 _POOL_BYTES = 1 << 28
 _MOST_WORKERS = 64
+_SET_BY_MPI = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MPIEXEC_HOSTNAME"
 
 Key = tuple[tuple[int, ...], slope.DType]
 
 _lock = threading.RLock()
 
 
-def immortal(config: Any) -> Any:
-    """Keep a device for ever. A buffer that outlives it crashes the process, at exit too."""
+def open_device(create: Callable[[], Any]) -> Any:
+    """The `Config` that `create` makes, kept for ever."""
+    # Under an MPI launcher, IREE would load MPI for collectives that we never use, and fail.
+    with _lock:
+        hidden = {name: os.environ.pop(name) for name in _SET_BY_MPI if name in os.environ}
+        try:
+            config = create()
+        finally:
+            os.environ.update(hidden)
+    # A buffer that outlives its device crashes the process, at exit too.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(config))
     rt._binding.disable_leak_checker()
     return config
@@ -38,7 +48,7 @@ def _config(driver: str) -> Any:
     # By itself, IREE starts a worker for each physical core that the process may use.
     if driver == "local-task" and (threads := chosen_threads()):
         rt.flags.parse_flags(f"--task_topology_group_count={min(threads, _MOST_WORKERS)}")
-    return immortal(rt.Config(driver))
+    return open_device(lambda: rt.Config(driver))
 
 
 def config(driver: str) -> Any:

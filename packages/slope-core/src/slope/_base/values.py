@@ -95,9 +95,10 @@ class Buffer(Value):
     """A concrete array. `storage` is a backend's object, or None once it has been donated.
 
     Several buffers may share one storage, and a backend may swap it for another of equal contents.
+    It may keep what it derives from a buffer, such as packed weights, while a weak reference lives.
     """
 
-    __slots__ = ("device", "storage")
+    __slots__ = ("__weakref__", "device", "storage")
 
     def __init__(self, shape: Shape, dtype: DType, storage: Any, device: str | None = CPU) -> None:
         self.shape = shape

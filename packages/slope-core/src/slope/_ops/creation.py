@@ -121,6 +121,8 @@ def arange(
         raise ValueError(f"arange: {tuple(numbers)} must be finite, and the step cannot be 0.")
     count = -((first - last) // stride) if whole else math.ceil((last - first) / stride)
     exact: DType = int64 if whole else float64
+    if whole and chosen(dtype) is dtypes.uint64 and isinstance(stride, int):
+        exact, stride = dtypes.uint64, stride % 2**64  # a negative step wraps round
     line = to_dtype(positions((count if count >= 0 else 0,), 0), exact)
     line = line * value_of("arange", stride, exact) if stride != 1 else line
     line = line + value_of("arange", first, exact) if first != 0 else line

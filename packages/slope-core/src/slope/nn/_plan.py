@@ -48,7 +48,7 @@ _new, _set_born = object.__new__, vars(Stateful)["_born"].__set__
 def is_tensor(field: Any) -> bool:
     """Whether it is a tensor or stands for one: an array, a spec, a named dim or its tensor."""
     kind = type(field)
-    if isinstance(field, Tensor | TensorSpec) or kind in tree.HIDING:
+    if isinstance(field, Tensor | TensorSpec | tree.Wrapper) or kind in tree.HIDING:
         return True
     return is_array(field) and hasattr(kind, "__len__")
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from slope.backend import Buffer, Value
 from slope.errors import DeviceError
-from slope_iree._buffers import Key, Pool, element_type, immortal
+from slope_iree._buffers import Key, Pool, element_type, open_device
 from slope_iree._gpu.discovery import listed
 from slope_numpy import aligned_empty, as_array, numpy_dtype
 
@@ -47,7 +47,9 @@ class Gpu:
         self.name = f"{kind}:{index}" if index else kind
         driver, records = listed(kind)
         with self.reporting():
-            self.config = immortal(rt.Config(device=driver.create_device(records[index])))
+            self.config = open_device(
+                lambda: rt.Config(device=driver.create_device(records[index]))
+            )
         self._allocator = self.config.device.allocator
         self.pool = Pool(lambda key: Block(key, self._allocate(_ON_DEVICE, _padded_size(key))))
 

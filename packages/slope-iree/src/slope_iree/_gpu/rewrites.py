@@ -11,4 +11,4 @@ from slope_iree._targets import Target
 
 def rewrite(primitive: Primitive, args: Values, params: Params, target: Target) -> Any:
     """The replacement for one application, or None."""
-    return _rewrites.rewrite(primitive, args, params)
+    return _rewrites.rewrite(primitive, args, params, cpu=False)

@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 import slope
 from slope import Tensor, nn
+from slope.backend import get_backend
 from slope.nn import functional as F
 
 MODEL = "distilbert/distilgpt2"
@@ -123,11 +124,24 @@ def load(folder: Path) -> GPT2:
     return model.eval()
 
 
+def export(model: GPT2, folder: Path, length: int) -> Path:
+    """Write the model as a package whose `run` gives the logits of each next token.
+
+    Without dynamic shapes it takes exactly `length` tokens. Pad the end: no token sees later ones.
+    """
+    dynamic = {"tokens": {0: "length"}} if get_backend().dynamic_shapes else None
+    tokens = slope.TensorSpec((min(length, model.context),), slope.int64)
+    return slope.jit(model, dynamic_dims=dynamic).export(folder, tokens, output_names="logits")
+
+
 def main(args: argparse.Namespace) -> None:
     folder = hub.folder(args.model)
     model, tokenizer = load(folder), hub.tokenizer(folder)
     end = tokenizer.token_to_id("<|endoftext|>")  # which also stands for an empty prompt
     prompt = tokenizer.encode(args.prompt).ids or [end]
+    if args.export:
+        print(f"Exported to {export(model, args.export, len(prompt) + args.tokens)}")
+        return
     decoder = Decoder(model, len(prompt) + args.tokens)
     tokens = decoder.generate(prompt, args.tokens, args.temperature, args.top_k)
     bar = tqdm(takewhile(lambda token: token != end, tokens), total=args.tokens, unit="token")
@@ -140,4 +154,5 @@ if __name__ == "__main__":
     options.add_argument("--tokens", type=cli.positive, default=64, help="the most to generate")
     options.add_argument("--temperature", type=cli.not_negative, default=0.8, help="0 is greedy")
     options.add_argument("--top-k", type=cli.positive, default=50)
+    options.add_argument("--export", type=Path, metavar="DIR", help="write it to run without Slope")
     cli.run(options, main)

@@ -11,6 +11,7 @@ import argparse
 import math
 import statistics
 import time
+from pathlib import Path
 
 import cli
 import idx
@@ -45,8 +46,7 @@ def digits() -> tuple[np.ndarray, ...]:
     return images[~test], labels[~test], images[test], labels[test]
 
 
-def train(data: tuple[np.ndarray, ...], epochs: int | None, batch: int) -> None:
-    scale = max(float(data[0].max()), 1.0)
+def train(data: tuple[np.ndarray, ...], scale: float, epochs: int | None, batch: int) -> nn.Module:
     x, test_x = (slope.tensor(images, slope.float32).flatten(1) / scale for images in data[::2])
     y, test_y = (slope.tensor(labels, slope.int64) for labels in data[1::2])
     model = nn.Sequential(
@@ -76,10 +76,31 @@ def train(data: tuple[np.ndarray, ...], epochs: int | None, batch: int) -> None:
     print(f"Test accuracy: {accuracy(model, test_x, test_y):.2%}")
     typical = 1e3 * statistics.median(times)
     print(f"Step time: {typical:.2f} ms (the first, which compiles: {times[0]:.2f} s)")
+    return model
+
+
+def export(model: nn.Module, scale: float, folder: Path, image: np.ndarray, label: int) -> None:
+    """Write the classifier as a package that needs no Slope, and beside it an image to try."""
+
+    def classify(images: Tensor) -> tuple[Tensor, Tensor]:
+        logits = model(images.flatten(1) / scale)
+        return logits.argmax(1), logits.softmax(1)
+
+    images = image[None].astype(np.float32)
+    dynamic = {"images": {0: "batch"}} if get_backend().dynamic_shapes else None
+    folder = slope.jit(classify, dynamic_dims=dynamic).export(
+        folder, images, output_names=["labels", "probabilities"]
+    )
+    np.save(sample := folder.with_name(f"{folder.name}-sample.npy"), images)
+    print(f"Exported to {folder}. The image in {sample.name} has the label {label}.")
 
 
 def main(args: argparse.Namespace) -> None:
-    train(idx.load(args.data) if args.data else digits(), args.epochs, args.batch_size)
+    data = idx.load(args.data) if args.data else digits()
+    scale = max(float(data[0].max()), 1.0)
+    model = train(data, scale, args.epochs, args.batch_size)
+    if args.export:
+        export(model, scale, args.export, data[2][-1], data[3][-1])
 
 
 if __name__ == "__main__":
@@ -87,4 +108,5 @@ if __name__ == "__main__":
     options.add_argument("--data", metavar="DIR", help="a folder of four IDX files, gzipped or not")
     options.add_argument("--epochs", type=cli.positive)
     options.add_argument("--batch-size", type=cli.positive, default=128)
+    options.add_argument("--export", type=Path, metavar="DIR", help="write it to run without Slope")
     cli.run(options, main)

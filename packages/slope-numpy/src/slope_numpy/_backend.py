@@ -12,6 +12,7 @@ from slope.backend import (
     Backend,
     Emitted,
     Executable,
+    Exporter,
     Options,
     Primitive,
     Program,
@@ -53,3 +54,9 @@ class NumpyBackend(Backend):
             return execute
 
         return Emitted(source.text, load, lambda: load_timed(program))
+
+    def exporter(self, target: str | None) -> Exporter:
+        """Exports the source, which needs only NumPy."""
+        from slope_numpy._export import NumpyExporter
+
+        return NumpyExporter(self, target)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import json
 import os
 import re
@@ -14,7 +15,7 @@ from slope._backends import registry
 from slope._backends.pipeline import prepare
 from slope._base import dtypes
 from slope._base.dispatch import Params, Primitive, Values
-from slope._base.sizes import Size, numel
+from slope._base.sizes import Size
 from slope._base.values import TensorSpec, Value
 from slope._export import folder as folders
 from slope._export.function import Function, distinct
@@ -27,7 +28,6 @@ from slope.errors import BackendError, DTypeError, TransformError
 Names = str | Sequence[str] | None
 
 _WEIGHTS = "weights.safetensors"
-_ALIGNMENT = 64  # weights that lie on it can be used where they are mapped
 _RUNNER = Path(__file__).with_name("runner")
 _RUNNER_FILES = {
     "entry.py": "__init__.py",
@@ -85,6 +85,7 @@ def write(
             "files": folders.inventory(new),
         }
         (new / folders.MANIFEST).write_text(_as_json(manifest), encoding="ascii")
+    importlib.invalidate_caches()  # so that this process can import it at once
     return folder
 
 
@@ -161,28 +162,21 @@ def _identifier(name: str) -> str:
 
 def _store(path: Path, weights: Mapping[str, Value]) -> dict[str, int]:
     """Write the weights, and say where each one begins."""
-    host = registry.host
 
     def storable(x: Value) -> Value:
         if x.dtype is not dtypes.complex128:
             return x
 
         def fill(memory: memoryview) -> None:
-            memory[:] = host().to_bytes(x)
+            memory[:] = registry.host().to_bytes(x)
 
-        return host().from_bytes(TensorSpec((*x.shape, 2), dtypes.float64), fill)
+        return registry.host().from_bytes(TensorSpec((*x.shape, 2), dtypes.float64), fill)
 
-    # The format allows no gaps, so what would put the rest out of line goes last.
-    order = sorted(weights, key=lambda name: _nbytes(weights[name]) % _ALIGNMENT != 0)
     with path.open("xb") as file:
-        safetensors.write(file, {name: storable(weights[name]) for name in order}, {})
+        safetensors.write(file, {name: storable(x) for name, x in weights.items()}, {})
     with path.open("rb", buffering=0) as file:
         stored = safetensors.read(file)[0]
     return {name: stored[name].start for name in weights}
-
-
-def _nbytes(x: Value) -> int:
-    return int(numel(x.shape)) * x.dtype.itemsize
 
 
 def _as_json(manifest: Mapping[str, Any]) -> str:

@@ -23,6 +23,7 @@ from slope.errors import DTypeError, FileFormatError
 HEADER_LIMIT = 100_000_000  # bytes, as in the reference implementation
 METADATA = "__metadata__"
 _MOST_DIMS = 64
+_CACHE_LINE = 64
 _DTYPES = {
     "BOOL": dtypes.bool_,
     "BF16": dtypes.bfloat16,
@@ -179,8 +180,16 @@ def read(file: io.FileIO) -> tuple[dict[str, Stored], dict[str, str]]:
 
 
 def write(file: BinaryIO, values: Mapping[str, Value], metadata: Mapping[str, str]) -> None:
-    """Write concrete values. The widest dtypes come first, which aligns every tensor."""
-    order = sorted(values, key=lambda name: -values[name].dtype.itemsize)
+    """Write concrete values, aligned for use where the file is mapped.
+
+    The format allows no gaps. So tensors of whole cache lines come first, and then the widest.
+    """
+
+    def rank(name: str) -> tuple[bool, int]:
+        itemsize = values[name].dtype.itemsize
+        return math.prod(values[name].shape) * itemsize % _CACHE_LINE != 0, -itemsize
+
+    order = sorted(values, key=rank)
     header: dict[str, Any] = {METADATA: dict(metadata), **dict.fromkeys(values)}
     reached = 0
     for name in order:
@@ -190,7 +199,7 @@ def write(file: BinaryIO, values: Mapping[str, Value], metadata: Mapping[str, st
         start, reached = reached, reached + math.prod(shape) * dtype.itemsize
         header[name] = {"dtype": _CODES[dtype], "shape": shape, "data_offsets": [start, reached]}
     text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
+    text += b" " * (-(8 + len(text)) % _CACHE_LINE)
     if len(text) > HEADER_LIMIT:
         raise ValueError(
             f"save: the header would take {len(text):,} bytes; the limit is {HEADER_LIMIT:,}. "

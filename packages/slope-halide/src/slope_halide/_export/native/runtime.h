@@ -1,0 +1,160 @@
+/* What plan.c needs in order to run kernels. All of it is private to one export, but for three weak
+ * functions that stand in for Halide's runtime, so a program can link any number of exports. */
+
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { WRONG_CPU = -1, WRONG_WEIGHTS = -2, NULL_POINTER = -3, NO_MEMORY = -4, KERNEL_FAILED = -5 };
+
+#include "cpu.h"
+#include "pool.h"
+#include "sort.h"
+
+#define TRY(step)                    \
+    do {                             \
+        int failure = (step);        \
+        if (failure) return failure; \
+    } while (0)
+
+/* Halide may read a vector past the end. */
+static void *allocate(size_t size) { return aligned_alloc(128, (size + 255) / 128 * 128); }
+
+#define FOR_KERNELS __attribute__((weak, visibility("hidden")))
+
+FOR_KERNELS int halide_do_par_for(void *context, task_function *task, int first, int count,
+                                  uint8_t *closure) {
+    (void)context;
+    return in_parallel(task, first, count, closure);
+}
+
+FOR_KERNELS void *halide_malloc(void *context, size_t size) {
+    (void)context;
+    return allocate(size);
+}
+
+FOR_KERNELS void halide_free(void *context, void *memory) {
+    (void)context;
+    free(memory);
+}
+
+/* halide_buffer_t. A kernel has its layout compiled in, so only the host address matters. */
+typedef struct {
+    uint64_t device;
+    const void *interface;
+    char *host;
+    uint64_t flags;
+    uint32_t type;
+    int32_t rank;
+    const int32_t *dimensions;
+    void *padding;
+} kernel_buffer;
+
+/* Runs `count` passes of a kernel's outermost loop, from `start`. */
+static inline int call(int (*kernel)(void **), int64_t start, int64_t count, int operands,
+                       char *const *addresses) {
+    static const int32_t no_dimensions[1024] = {0};
+    int32_t passes = (int32_t)count;
+    kernel_buffer buffers[operands];
+    void *arguments[operands + 2];
+    arguments[0] = &start, arguments[1] = &passes;
+    for (int i = 0; i < operands; i++) {
+        buffers[i] = (kernel_buffer){.host = addresses[i], .dimensions = no_dimensions};
+        arguments[i + 2] = &buffers[i];
+    }
+    return kernel(arguments) ? KERNEL_FAILED : 0;
+}
+
+typedef int stage_function(char *const *slots, int64_t row, int64_t rows, int64_t thread);
+
+typedef struct {
+    stage_function *stage;
+    char *const *slots;
+    int64_t rows, size;
+} launch_settings;
+
+/* The last block also takes the rows left over. */
+static inline int run_block(void *thread, int number, uint8_t *closure) {
+    const launch_settings *how = (const launch_settings *)(void *)closure;
+    int64_t row = number * how->size, left = how->rows - row;
+    return how->stage(how->slots, row, left < 2 * how->size ? left : how->size, (intptr_t)thread);
+}
+
+/* Runs a stage on each block of `size` rows, with `in_turn` or `in_parallel`. */
+static inline int launch(int (*each)(task_function *, int, int, uint8_t *), stage_function *stage,
+                         char *const *slots, int64_t rows, int64_t size) {
+    launch_settings how = {stage, slots, rows, size};
+    return each(run_block, 0, (int)(rows / size), (uint8_t *)&how);
+}
+
+typedef struct {
+    int (*steps)(char *const *slots);
+    size_t slots, arena_bytes;
+    const char *weights_header; /* the file's first bytes, which fix where each weight lies */
+    size_t header_bytes, weights_bytes;
+    const char *const *checks;
+} plan_settings;
+
+/* Writes the message, with `detail` for each {} in it, and returns the code. */
+static int fail(int code, const char *message, const char *detail, char *error, size_t size) {
+    if (!error || !size) return code;
+    size_t used = 0;
+    for (; *message && used + 1 < size; message++) {
+        if (message[0] != '{' || message[1] != '}') {
+            error[used++] = *message;
+            continue;
+        }
+        for (const char *c = detail; *c && used + 1 < size; c++) error[used++] = *c;
+        message++;
+    }
+    error[used] = '\0';
+    return code;
+}
+
+/* Checks all that can be checked before any address is worked out. */
+static int admit(const plan_settings *plan, const void *weights, size_t weights_bytes, int has_arrays,
+                 char *error, size_t size) {
+    static atomic_int cpu_is_fine; /* asking takes microseconds in a virtual machine */
+    const char *missing = cpu_is_fine ? NULL : missing_feature();
+    if (missing)
+        return fail(WRONG_CPU,
+                    "this CPU lacks {}, which the export was compiled to use. Export again on "
+                    "this machine, or with target=\"x86-64\".",
+                    missing, error, size);
+    if (!cpu_is_fine) cpu_is_fine = 1;
+    if (!weights || (uintptr_t)weights % 8 || weights_bytes != plan->weights_bytes ||
+        memcmp(weights, plan->weights_header, plan->header_bytes))
+        return fail(WRONG_WEIGHTS,
+                    "the weights must be the contents of this export's weights.safetensors, at an "
+                    "address that is a multiple of 8.",
+                    "", error, size);
+    if (!has_arrays) return fail(NULL_POINTER, "the inputs or the outputs are NULL.", "", error, size);
+    return 0;
+}
+
+/* Slot 0 is for the arena. `status` is where the plan leaves a failed check and its detail. */
+static int execute(const plan_settings *plan, char **slots, const int64_t *status, char *error,
+                   size_t size) {
+    static _Atomic(char *) spare_arena; /* kept, since fresh pages cost more than many kernels */
+    for (size_t i = 1; i < plan->slots; i++)
+        if (!slots[i]) return fail(NULL_POINTER, "an input or an output is NULL.", "", error, size);
+    slots[0] = atomic_exchange(&spare_arena, NULL);
+    if (!slots[0]) slots[0] = allocate(plan->arena_bytes);
+    int code = slots[0] ? plan->steps(slots) : NO_MEMORY;
+    free(atomic_exchange(&spare_arena, slots[0]));
+    if (code) {
+        const char *message = code == NO_MEMORY ? "there is not enough memory." : "a kernel failed.";
+        return fail(code, message, "", error, size);
+    }
+    if (!status[0]) return fail(0, "", "", error, size);
+    char detail[24];
+    snprintf(detail, sizeof detail, "%lld", (long long)status[1]);
+    return fail((int)status[0], plan->checks[status[0] - 1], detail, error, size);
+}

@@ -1,0 +1,61 @@
+"""What an exported module has besides the Program: its parameters, and a check of the CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from slope.backend import ExportJob
+from slope_iree._builder import types
+from slope_iree._emit import filled
+
+_FAILED_PRECONDITION = 9  # one of IREE's status codes
+
+
+def with_entry_point(source: str, job: ExportJob, features: Sequence[str]) -> str:
+    """The emitted source, with a `main` that takes only the inputs. Empty arrays are left out."""
+    program, count = job.program, len(job.weights)
+    weights = [
+        (name, types([x]))
+        for name, x in zip(job.weights, program.inputs, strict=False)
+        if 0 not in x.shape and source
+    ]
+    inputs, results = filled(program.inputs[count:]), filled(program.outputs)
+    lines = list(_cpu_check(features)) if features else []
+    for i, (name, kind) in enumerate(weights):
+        parameter = f'#flow.parameter.named<"weights"::"{name}">'
+        lines.append(f"util.global private @weight{i} = {parameter} : {kind}")
+
+    parameters = ", ".join(f"%input{i}: {types([x])}" for i, x in enumerate(inputs))
+    lines.append(f"func.func @main({parameters}) -> ({types(results)}) {{")
+    for i, (_, kind) in enumerate(weights):
+        lines.append(f"  %weight{i} = util.global.load immutable @weight{i} : {kind}")
+    if results:
+        operands = [f"%weight{i}" for i in range(len(weights))]
+        operands += [f"%input{i}" for i in range(len(inputs))]
+        outputs = ", ".join(f"%output{i}" for i in range(len(results)))
+        signature = f"({types(filled(program.inputs))}) -> ({types(results)})"
+        lines.append(f"  {outputs} = func.call @program({', '.join(operands)}) : {signature}")
+        lines.append(f"  return {outputs} : {types(results)}")
+    else:
+        lines.append("  return")
+    body = source.replace("func.func @main(", "func.func private @program(", 1)
+    return "\n".join([*lines, "}", body])
+
+
+def _cpu_check(features: Sequence[str]) -> Iterator[str]:
+    """It is bytecode that runs when the module loads, so it guards `iree-run-module` too."""
+    yield "util.initializer {"
+    yield "  %first = arith.constant 0 : index"
+    yield "  %device = hal.devices.get %first : !hal.device"
+    yield "  %fine = arith.constant 0 : i32"
+    yield f"  %failed = arith.constant {_FAILED_PRECONDITION} : i32"
+    for i, feature in enumerate(features):
+        query = f'hal.device.query<%device : !hal.device> key("hal.cpu" :: "{feature}")'
+        yield f"  %known{i}, %present{i} = {query} : i1, i1 = false"
+        yield f"  %status{i} = arith.select %present{i}, %fine, %failed : i32"
+        yield (
+            f'  util.status.check_ok %status{i}, "this CPU lacks {feature}, which the export was '
+            'compiled to use. Export again on this machine, or for a generic target."'
+        )
+    yield "  util.return"
+    yield "}"

@@ -172,3 +172,13 @@ def test_float_division_by_a_constant_zero(mode):
     quotients, undefined = mode(fn)(slope.tensor([2.0, 0.0]))
     np.testing.assert_array_equal(quotients, [[np.inf, np.nan], [-np.inf, np.nan]])
     assert undefined.isnan()
+
+
+def test_a_numpy_scalar_adopts_a_tensors_dtype_as_an_argument_too(mode):
+    def fn(x, *others):
+        return [x + other for other in others]
+
+    others = np.int64(3), np.uint64(3), np.True_, np.array(3)
+    results = mode(fn)(slope.tensor([1], slope.int8), *others)
+    assert [x.dtype.name for x in results] == ["int8", "int8", "int8", "int64"]
+    assert [x.item() for x in results] == [4, 4, 2, 4]

@@ -298,6 +298,15 @@ def test_a_scalar_goes_through_a_traced_mask(mode):
     ]
 
 
+def test_a_size_of_zero_in_a_mask_matches_any_size():
+    x = np.arange(6.0).reshape(2, 3)
+    for index in np.zeros(0, bool), np.zeros((2, 0), bool), (..., np.zeros(0, bool)):
+        assert slope.tensor(x)[index].shape == x[index].shape
+        assert slope.tensor(x).at[index].set(9).tolist() == x.tolist()
+    with pytest.raises(IndexError, match="does not match"):
+        slope.tensor(x)[np.zeros((0, 2), bool)]
+
+
 def test_what_a_mask_leaves_out_does_not_reach_the_gradient():
     x = slope.tensor([2.0, np.inf, np.nan])
     assert slope.grad(lambda s: x.at[x.isfinite()].multiply(s)[0])(3.0).item() == 2

@@ -52,7 +52,7 @@ class Outline:
     def _part(self, x: Any, name: str, in_module: bool) -> Any:
         if isinstance(x, Tensor) and x._exact is not None:  # a float that passed through `jit`
             return x.item()
-        if isinstance(x, Tensor) or (is_array(x) and hasattr(x, "__len__")):
+        if isinstance(x, Tensor | tree.Wrapper) or (is_array(x) and hasattr(x, "__len__")):
             return self._tensor(x, name, in_module)
         if isinstance(x, _PLAIN) or (is_array(x) and weak(x) and isinstance(x := x.item(), _PLAIN)):
             return x

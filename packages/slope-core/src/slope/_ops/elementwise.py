@@ -183,6 +183,8 @@ def exp2(input: TensorLike) -> Tensor:
 def sign(input: TensorLike) -> Tensor:
     """-1, 0 or 1; NaN stays NaN."""
     x = value_of("sign", input)
+    if x.dtype.kind == "c":  # an infinite part must not hide a NaN in the other
+        return wrap(select(p.ne(x, x), Literal(complex(math.nan, math.nan), x.dtype), p.sign(x)))
     return wrap(x if x.dtype.kind == "b" else p.sign(x))
 
 

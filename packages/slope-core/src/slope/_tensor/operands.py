@@ -45,6 +45,8 @@ def weak(x: Any) -> tuple[Any, DType] | None:
         return x, DEFAULTS[kind]
     if isinstance(x, handles.Tensor):
         return None if x._exact is None else (x._exact, dtypes.float32)
+    if isinstance(x, Wrapper):
+        return None
     if isinstance(x, Size):
         return Size(x.terms), dtypes.int64
     if is_array(x) and not hasattr(kind, "__len__"):  # a NumPy scalar

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
 
-from slope._base import tree
+from slope._base import placement, tree
 from slope._base.dispatch import Params, Primitive, Trace, Values
 from slope._base.values import Literal, Value
 from slope._primitives.shape import or_zeros
@@ -148,7 +148,7 @@ class _Recording:
         self, name: str, fn: Function, primals: Sequence[Any], has_aux: bool, each: bool
     ) -> None:
         values, self._layout = differentiable(name, primals, each=each)
-        self._specs = specs_of(values)
+        self._specs = values if placement.in_use else specs_of(values)  # a spec has no device
         with Tape(name) as self._tape:
             pairs = zip(values, _varying(values, self._layout), strict=True)
             inputs = [Recorded(self._tape, x) if varies else x for x, varies in pairs]

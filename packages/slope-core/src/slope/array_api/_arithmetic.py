@@ -24,10 +24,19 @@ def floor_divide(x1: TensorLike, x2: TensorLike) -> Tensor:
 
 
 def power(x1: TensorLike, x2: TensorLike) -> Tensor:
-    """A tensor to the power of a Python 0.5 is `sqrt`, which differs from this at -0 and -inf."""
+    """`pow`, which never takes a power of 0.5 as `sqrt`: the two differ at -0 and -inf."""
     if type(x2) in (int, float) and x2 != 0.5:
         return ops.pow(x1, x2)
     return wrap(p.power(*paired("pow", x1, x2)))
+
+
+def tanh(x: TensorLike) -> Tensor:
+    """For an infinite real part, the imaginary zero keeps its operand's sign, unlike in C."""
+    out = ops.tanh(x)
+    if out.dtype.kind != "c":
+        return out
+    turned = ops.isinf(ops.real(x)) & (out.imag.signbit() != ops.imag(x).signbit())
+    return ops.where(turned, out.conj(), out)
 
 
 def nextafter(x1: TensorLike, x2: TensorLike) -> Tensor:

@@ -19,17 +19,20 @@ from slope.array_api import _arithmetic
 from slope.errors import DTypeError, MutationError, ShapeError
 
 VERSION = "2024.12"
-# Each of these is a subset of the next, so code written for it runs on this namespace.
+# Code that asks for an earlier version gets the same namespace.
 _VERSIONS = ("2021.12", "2022.12", "2023.12", VERSION)
 
 Operator: TypeAlias = "Callable[[Array, Operand], Array]"
 
 
+def bare(x: Any) -> Any:
+    """The tensor of an Array, which ops are quicker to take, and anything else as it is."""
+    return x._tensor if type(x) is Array else x
+
+
 def _operator(op: Callable[..., Tensor], swap: bool = False) -> Operator:
     def method(self: Array, other: Any, /) -> Any:
-        if type(other) is Array:
-            other = other._tensor
-        elif not is_operand(other):
+        if not is_operand(other := bare(other)):
             return NotImplemented
         return Array(op(other, self._tensor) if swap else op(self._tensor, other))
 

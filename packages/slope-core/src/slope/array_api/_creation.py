@@ -14,7 +14,7 @@ from slope._ops import shape as shapes
 from slope._tensor.arguments import as_int, as_shape, one_of
 from slope._tensor.operands import is_operand, value_of, wrap
 from slope._tensor.tensor import Tensor
-from slope.array_api._array import Array, Operand
+from slope.array_api._array import Array, Operand, bare
 from slope.errors import ShapeError
 
 Sizes: TypeAlias = int | tuple[int, ...]
@@ -58,7 +58,7 @@ def asarray(
 
 def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Array:
     """An array with a copy of the contents of another library's."""
-    return Array(dlpack.from_dlpack(x._tensor if type(x) is Array else x, device=device, copy=copy))
+    return Array(dlpack.from_dlpack(bare(x), device=device, copy=copy))
 
 
 def arange(
@@ -71,8 +71,7 @@ def arange(
     device: str | None = None,
 ) -> Array:
     """From `start`, or 0, up to but not including `stop`; int64 if all three are ints."""
-    given = (x._tensor if isinstance(x, Array) else x for x in (start, stop, step))
-    return Array(creation.arange(*given, dtype=dtype, device=device))
+    return Array(creation.arange(*map(bare, (start, stop, step)), dtype=dtype, device=device))
 
 
 def linspace(

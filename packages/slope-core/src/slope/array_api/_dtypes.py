@@ -7,7 +7,7 @@ import math
 from typing import Any, NamedTuple, TypeAlias
 
 from slope._base import dtypes
-from slope._base.dtypes import DType, as_dtype
+from slope._base.dtypes import DType, as_dtype, promote_types
 from slope._ops import elementwise as ops
 from slope._tensor.arguments import one_of
 from slope._tensor.operands import weak
@@ -51,6 +51,10 @@ def _dtype_of(x: Any) -> DType:
     return as_dtype(x if isinstance(x, type) else getattr(x, "dtype", x))
 
 
+def _rank(dtype: DType) -> int:
+    return dtypes.RANK[dtype.kind]
+
+
 def astype(x: Array, dtype: DType, /, *, copy: bool = True, device: str | None = None) -> Array:
     """Convert to a dtype. Without `copy`, the result is `x` itself if nothing has to change."""
     out = ops.to(x, dtype=as_dtype(dtype), device=device)
@@ -62,10 +66,10 @@ def astype(x: Array, dtype: DType, /, *, copy: bool = True, device: str | None =
 def can_cast(from_: DType | Array, to: DType, /) -> bool:
     """Whether the standard's rules, which never make an integer a float, promote one to `to`."""
     source, target = _dtype_of(from_), as_dtype(to)
-    related = source.kind == target.kind or (source.kind, target.kind) == ("f", "c")
     if (source.kind, target.kind) == ("u", "i"):
         return source.bits < target.bits
-    return related and dtypes.promote_types(source, target) is target
+    related = source.kind == target.kind or (source.kind, target.kind) == ("f", "c")
+    return related and promote_types(source, target) is target
 
 
 def finfo(type: DType | Array, /) -> FloatInfo:
@@ -102,10 +106,9 @@ def result_type(*arrays_and_dtypes: Operand | DType) -> DType:
     """The dtype in which an op on these arrays, dtypes and Python numbers computes."""
     if not arrays_and_dtypes:
         raise ValueError("result_type: give at least one array or dtype.")
+    numbers = [scalar[1] for scalar in map(weak, arrays_and_dtypes) if scalar]
     fixed = [_dtype_of(x) for x in arrays_and_dtypes if not weak(x)]
-    # With no dtype but those of numbers, bool lets the highest kind among them decide.
-    dtype = functools.reduce(dtypes.promote_types, fixed, dtypes.bool_)
-    for x in arrays_and_dtypes:
-        if (scalar := weak(x)) and dtypes.RANK[scalar[1].kind] > dtypes.RANK[dtype.kind]:
-            dtype = dtypes.promote_types(dtype, scalar[1])
-    return dtype
+    # The highest kind goes first, since integers that meet a float need no common dtype.
+    dtype = functools.reduce(promote_types, sorted(fixed, key=_rank, reverse=True), dtypes.bool_)
+    alone = max(numbers, key=_rank, default=dtype)
+    return promote_types(dtype, alone) if _rank(alone) > _rank(dtype) else dtype

@@ -40,7 +40,7 @@ def nonzero(x: Array, /) -> tuple[Array, ...]:
 
 def where(condition: Array, x1: Operand, x2: Operand, /) -> Array:
     """`x1` where the condition holds, and `x2` elsewhere."""
-    return Array(ops.where(condition, x1, x2))
+    return Array(ops.where(condition, *map(wrap, promoted("where", x1, x2))))
 
 
 def _sorts_before(a: Value, b: Value) -> Value:

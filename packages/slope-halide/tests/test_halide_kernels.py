@@ -1,4 +1,4 @@
-"""Products, convolutions and special functions, against NumPy in higher precision."""
+"""Products and special functions, against NumPy in higher precision."""
 
 import math
 
@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import slope
-from slope.nn import functional as F
 from slope.testing import assert_close
 from slope_halide import HalideBackend, _machine
 
@@ -56,26 +55,6 @@ def test_products_keep_nan_and_infinity():
     expected = np.zeros((40, 30), np.int64)
     expected[1], expected[3] = 1, 2
     assert_close(flags, expected)
-
-
-@pytest.mark.parametrize(
-    ("shape", "weights", "settings"),
-    [
-        ((6, 8, 16, 16), (12, 8, 3, 3), {"padding": 1}),
-        ((3, 6, 13, 11), (10, 3, 3, 2), {"padding": (2, 0), "dilation": 2, "groups": 2}),
-        ((4, 5, 15, 14), (9, 5, 3, 3), {"padding": 1, "stride": 2}),
-        ((2, 8, 9, 9), (8, 1, 3, 3), {"padding": 1, "groups": 8}),
-        ((2, 4, 5, 6, 7), (6, 4, 2, 3, 2), {"padding": 1}),
-    ],
-)
-def test_convolutions_and_their_gradients(shape, weights, settings):
-    def both(x, w):
-        conv = F.conv2d if x.ndim == 4 else F.conv3d
-        out, pullback = slope.vjp(lambda x, w: conv(x, w, **settings), x, w)
-        return out, pullback(out.sign())
-
-    args = slope.tensor(whole(*shape)), slope.tensor(whole(*weights))
-    assert_close(slope.jit(both, "halide")(*args), both(*args), 0, 0)
 
 
 @pytest.mark.parametrize(

@@ -3,43 +3,51 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import slope
 from slope import primitives as p
 from slope.backend import (
     Backend,
     Emitted,
-    Executable,
     Literal,
     Options,
     Params,
     Primitive,
     Program,
-    TimedExecutable,
     Values,
     halves_in_float32,
     without_empty_arrays,
 )
 from slope.errors import BackendError, DTypeError
-from slope_halide import _machine, _rewrites
+from slope_halide import _machine
 from slope_halide._codegen.source import FORMS, SPECIAL
 from slope_halide._listing import listing
-from slope_halide._partition.access import PLACEMENTS, REDUCTIONS, VIEWS
+from slope_halide._packing import Packed, split
+from slope_halide._partition.access import BARRIERS, PLACEMENTS, REDUCTIONS, VIEWS
 from slope_halide._partition.fusion import UPDATES
 from slope_halide._plan import make_plan
+from slope_halide._rewrites.convolutions import WINDOWED, convolutions
+from slope_halide._rewrites.layout import keep_layout
+from slope_halide._rewrites.products import thin_products
+from slope_halide._rewrites.reductions import in_stages, wide_running_sums
+from slope_halide._runtime.loading import load, load_timed
+
+if TYPE_CHECKING:
+    from slope.backend import Exporter
 
 AUTOSCHEDULERS = ("Adams2019", "Li2018", "Mullapudi2016")
 
 _SUPPORTED = {*VIEWS, *PLACEMENTS, *REDUCTIONS, *UPDATES, p.iota, p.gather, p.dot_general}
-_SUPPORTED |= {p.argsort, p.barrier, p.cond, p.while_loop}
+_SUPPORTED |= {*BARRIERS, p.argsort, p.cond, p.while_loop}
 _REWRITES = (
     without_empty_arrays,
     halves_in_float32,
-    _rewrites.convolutions,
-    _rewrites.thin_products,
-    _rewrites.in_stages,
-    _rewrites.wide_running_sums,
+    keep_layout,
+    convolutions,
+    thin_products,
+    in_stages,
+    wide_running_sums,
 )
 
 
@@ -80,7 +88,7 @@ class HalideBackend(Backend):
             for dtype in (primitive.infer(*args, **params)[1], *(x.dtype for x in args)):
                 _refuse_complex(primitive, dtype)
         if self.name in primitive.lowerings or not (
-            self.supports(primitive) or primitive in _rewrites.CONVOLUTIONS
+            self.supports(primitive) or primitive in WINDOWED
         ):
             return None
         divisor = args[-1] if primitive is p.div else None
@@ -100,16 +108,19 @@ class HalideBackend(Backend):
         for equation in program.walk():
             for x in (*equation.inputs, *equation.outputs):
                 _refuse_complex(equation.primitive, x.dtype)
-        plan = make_plan(program, options.donations, _machine.host(), self._autoscheduler)
+        settings, parts = (_machine.host(), self._autoscheduler), split(program, options.donations)
+        plan = make_plan(parts.rest if parts else program, options.donations, *settings)
+        code, packing = listing(plan), None
+        if parts:
+            packing = make_plan(parts.packing, {}, *settings), Packed(parts)
+            weights = ", ".join(f"in{position}" for position in parts.positions)
+            code += f"\nWhen {weights} change, this packs them into the last inputs.\n"
+            code += listing(packing[0])
 
-        def load() -> Executable:
-            from slope_halide._runtime import executable
+        return Emitted(code, lambda: load(plan, packing), lambda: load_timed(plan, packing))
 
-            return executable.Executable(plan)
+    def exporter(self, target: str | None) -> Exporter:
+        """Exports native code, with a C interface, for this CPU or a generic one."""
+        from slope_halide._export import HalideExporter
 
-        def load_timed() -> TimedExecutable:
-            from slope_halide._runtime import profiling
-
-            return profiling.TimedExecutable(plan).timed
-
-        return Emitted(listing(plan), load, load_timed)
+        return HalideExporter(self, target, self._autoscheduler)

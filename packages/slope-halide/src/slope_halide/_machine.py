@@ -6,9 +6,7 @@ import functools
 import os
 from typing import NamedTuple
 
-from slope.errors import BackendError
-
-MOST_THREADS = 256
+from slope_numpy import MOST_THREADS, chosen_threads
 
 
 class Machine(NamedTuple):
@@ -25,18 +23,8 @@ class Machine(NamedTuple):
 
 
 def _threads() -> int:
-    chosen = os.environ.get("SLOPE_NUM_THREADS")
-    if not chosen:
-        usable = (
-            len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        )
-        return min(usable or 1, MOST_THREADS)
-    if not (chosen.isascii() and chosen.isdigit() and 1 <= int(chosen) <= MOST_THREADS):
-        raise BackendError(
-            f"SLOPE_NUM_THREADS is {chosen!r}. Set it to a whole number from 1 to {MOST_THREADS}, "
-            "or unset it to use every core."
-        )
-    return int(chosen)
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return chosen_threads() or min(usable or 1, MOST_THREADS)
 
 
 @functools.cache

@@ -12,7 +12,7 @@ from slope_halide._codegen import source, tiling
 from slope_halide._codegen.tiling import Blocks
 from slope_halide._machine import Machine
 from slope_halide._memory import CONSTANTS, FIRST_ARGUMENT, Arena, Block, aligned
-from slope_halide._partition.access import bytes_of
+from slope_halide._partition.access import BARRIERS, bytes_of
 from slope_halide._partition.stages import Stage, partition
 
 CONSTANT_BYTES = 8
@@ -188,7 +188,7 @@ class _Planner:
         primitive, inputs, params, outputs, _ = equation
         plan, instructions = self._plan, self._plan.instructions
         homes = list(map(self._home, inputs))
-        if primitive is p.barrier:
+        if primitive in BARRIERS:
             for x, block in zip(outputs, homes, strict=True):
                 self._settle(x, block)
         elif primitive is p.while_loop:
@@ -275,6 +275,6 @@ def _successions(step: Stage | Equation) -> list[tuple[Atom, Var]]:
     if isinstance(step, Stage):
         first = step.kernels[0]
         return [] if first.base is None else [(first.base, *first.results)]  # type: ignore[list-item]
-    if step.primitive in (p.while_loop, p.barrier):
+    if step.primitive in (p.while_loop, *BARRIERS):
         return list(zip(step.inputs[step.params.get("consts", 0) :], step.outputs, strict=True))
     return []

@@ -23,14 +23,14 @@ def _load_autoscheduler(name: str) -> None:
     hl.load_plugin(str(plugin))
 
 
-def lowered(source: str, name: str) -> Any:
+def lowered(source: str, name: str, target_name: str = "host") -> Any:
     """The Halide module that defines the function `name` and its wrapper `name_argv`."""
     namespace = {**vars(scalars), **vars(loops)}
     exec(compile(source, "<slope kernel>", "exec"), namespace)
     kernel: loops.Kernel = namespace["k"]
     # The plan makes every access valid, and the interpreter stands in for Halide's runtime.
     features = ["NoRuntime", "NoAsserts", "NoBoundsQuery"] + ["LargeBuffers"] * kernel.huge
-    target = hl.get_host_target()
+    target = hl.Target(target_name)
     target.set_features([getattr(hl.TargetFeature, feature) for feature in features])
     pipeline = hl.Pipeline(kernel.out)
     if kernel.autoscheduler:
@@ -43,12 +43,12 @@ def lowered(source: str, name: str) -> Any:
     return pipeline.compile_to_module(arguments, name, target, hl.LinkageType.ExternalPlusArgv)
 
 
-def compile_kernel(source: str, name: str) -> bytes:
+def compile_kernel(source: str, name: str, target_name: str = "host") -> bytes:
     """The object file for a kernel."""
     with _lock, tempfile.TemporaryDirectory(prefix="slope-") as folder:
         path = Path(folder, "kernel.o")
         try:
-            lowered(source, name).compile({hl.OutputFileType.object: str(path)})
+            lowered(source, name, target_name).compile({hl.OutputFileType.object: str(path)})
         except hl.HalideError as error:
             raise BackendError(
                 f"halide: a kernel failed to compile. Use another backend, and report this.\n"

@@ -11,7 +11,7 @@ from typing import Any
 
 import halide as hl
 
-from slope_halide._codegen import tiling
+from slope_halide._codegen import products, tiling
 from slope_halide._codegen.scalars import (
     Expr,
     Scope,
@@ -48,7 +48,7 @@ class Array:
 
     def __getitem__(self, position: Expr) -> Expr:
         return self.buffer[
-            _paged(position) if self.buffer.dimensions() > 1 else [expression(position)]
+            _paged(position) if self.buffer.dimensions() > 1 else [hl.i32(expression(position))]
         ]
 
 
@@ -71,6 +71,14 @@ class Kernel:
 
     def scope(self, *variables: Any) -> Scope:
         return Scope(self.zero, *variables)
+
+    def opaque(self, position: Expr) -> Expr:
+        """A row's start, hidden so that Halide does not fold it into the steps along the row.
+
+        LLVM would then compute the addresses of a tile's rows as a vector, anew at each step.
+        """
+        hidden = position ^ hl.cast(position.type(), self.zero)
+        return hl.unsafe_promise_clamped(hidden, position, position)
 
     def held(self, scope: Scope, load: Expr) -> Expr:
         """A load of an element that the map overwrites, which is made once, before any store."""
@@ -234,10 +242,13 @@ def update(
 
 
 class Product:
-    """A stack of matrix products. Each operand is a Func of (depth, its free axis, batch)."""
+    """A stack of matrix products. Each operand is a Func of (depth, its free axis, batch).
+
+    Rows that are read in place have the step within a run first, and then the run's first depth.
+    """
 
     def __init__(self, left: Func, right: Func, sizes: tuple[int, int, int], **tiles: Any) -> None:
-        t = self._tiling = tiling.Product(**tiles)
+        t = self._tiling = products.Tiles(**tiles)
         height, breadth, length = sizes
         if t.swapped:
             left, right, height, breadth = right, left, breadth, height
@@ -254,19 +265,24 @@ class Product:
         self._loaded[lane, k, x, b] = right[deep, below(x * width + lane, breadth, width), b]
         self._columns[lane, k, x, b] = self._loaded[lane, k, x, b]
         row = hl.min(y, height - 1) if height % t.rows else y
-        self._rows[k, y, b] = left[k if t.row_order == "direct" else deep, row, b]
 
         self._tile, self._total, self._once = hl.Func("tile"), hl.Func("total"), hl.Var("once")
         self._step = hl.RDom([(0, t.run), (0, t.depth // t.run)])
-        at = part * t.depth + self._step.y * t.run + self._step.x
+        first = part * t.depth + self._step.y * t.run
+        at = first + self._step.x
         self._ragged = length % t.depth > 0
         if self._ragged:
-            self._step.where((at if t.run == t.depth else at - self._step.x) < length)
+            self._step.where((at if t.run == t.depth else first) < length)
         zero = hl.cast(left.type(), 0)
         self._tile[x, y, part, b] = zero
-        self._tile[x, y, part, b] += (
-            self._rows[at, y, b] * self._columns[x % width, at, x // width, b]
-        )
+        packed = t.column_order == "direct"  # in whole panels, so a tile may overhang
+        column = right[at, x, b] if packed else self._columns[x % width, at, x // width, b]
+        if t.row_order == "direct":
+            factor = left[self._step.x, first, row, b]
+        else:
+            self._rows[k, y, b] = left[deep, row, b]
+            factor = self._rows[at, y, b]
+        self._tile[x, y, part, b] += factor * column
         if self._passes == 1:
             self._total[x, y, b, self._once] = self._tile[x, y, 0, b]
         else:
@@ -280,7 +296,7 @@ class Product:
 
     def schedule(self, kernel: Kernel, lanes: int) -> None:
         t, out, total, tile = self._tiling, kernel.out, self._total, self._tile
-        x, y, k, _, lane, _ = self._variables
+        x, y, *_ = self._variables
         width, (inner, outer, batch) = t.vectors * t.lanes, out.args()
         across, down = (outer, inner) if t.swapped else (inner, outer)
         task, strip, xi, yi = (hl.Var(name) for name in ("task", "strip", "xi", "yi"))
@@ -315,8 +331,16 @@ class Product:
         if t.run % 2 == 0 and not self._ragged:
             tile.update().unroll(self._step.x, 2)
 
+        if t.column_order != "direct":
+            self._pack_columns(*((out, task) if once else (total, self._pass.x)))
+        if t.row_order != "direct":
+            self._pack_rows()
+
+    def _pack_columns(self, *level: Any) -> None:
+        t, (x, _, k, _, lane, _), xi, yi = self._tiling, self._variables, hl.Var(), hl.Var()
+        width = t.vectors * t.lanes
         columns = self._columns.store_in(hl.MemoryType.Stack).bound(lane, 0, width)
-        columns.compute_at(*((out, task) if once else (total, self._pass.x)))
+        columns.compute_at(*level)
         columns.bound_storage(k, t.depth).bound_storage(x, t.task_columns // width)
         if t.column_order == "free":
             columns.reorder(lane, x, k).vectorize(lane).never_partition([k])
@@ -326,10 +350,12 @@ class Product:
         if t.column_order == "depth":  # load squares along the depth, and shuffle them
             columns.split(k, k, yi, t.lanes, _SHIFT).unroll(yi)
             self._loaded.compute_at(columns, k).vectorize(k).unroll(lane)
-        if t.row_order != "direct":
-            rows = self._rows.compute_at(total, y).store_in(hl.MemoryType.Stack)
-            rows.bound_storage(k, t.depth)
-            if t.row_order == "free":
-                rows.reorder_storage(y, k).reorder(y, k).vectorize(y)
-            elif t.row_order == "depth":
-                rows.vectorize(k, tiling.power_of_two(min(t.lanes, t.depth)), _GUARD)
+
+    def _pack_rows(self) -> None:
+        t, (_, y, k, *_) = self._tiling, self._variables
+        rows = self._rows.compute_at(self._total, y).store_in(hl.MemoryType.Stack)
+        rows.bound_storage(k, t.depth)
+        if t.row_order == "free":
+            rows.reorder_storage(y, k).reorder(y, k).vectorize(y)
+        elif t.row_order == "depth":
+            rows.vectorize(k, tiling.power_of_two(min(t.lanes, t.depth)), _GUARD)

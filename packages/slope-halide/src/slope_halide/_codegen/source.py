@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from slope.backend import Var
 from slope.errors import BackendError
-from slope_halide._codegen import tiling
+from slope_halide._codegen import products, tiling
 from slope_halide._machine import Machine
 from slope_halide._partition.access import size_of
 from slope_halide._partition.indices import Clamp, Digit, Index, Loop, Term
@@ -76,7 +76,7 @@ def _number(value: float) -> str:
     return repr(value if math.isfinite(value) else str(value))
 
 
-def _arguments(settings: tiling.Map | tiling.Along | tiling.Across | tiling.Product) -> str:
+def _arguments(settings: tiling.Map | tiling.Along | tiling.Across | products.Tiles) -> str:
     return ", ".join(f"{name}={value!r}" for name, value in settings._asdict().items())
 
 
@@ -90,6 +90,7 @@ class _Writer:
         self._names: dict[Node, str] = {}
         self._held: list[tuple[str, Var]] = []  # loads, and the results that overwrite them
         self._count = 0
+        self._stepping = "{}"  # what becomes of a load's position
         # An array whose reads all move with the outer loop is passed from its block's start.
         self.shifts = {
             x: self.shift(at) for x, at in kernel.loads.items() if x not in kernel.results
@@ -156,7 +157,7 @@ class _Writer:
         if node.op == "load" or node.heavy:
             if not node.heavy:
                 at = node.indices[0] + -self.offsets[node.detail]
-                position = self.index(at, self.shifts[node.detail] > 0)
+                position = self._stepping.format(self.index(at, self.shifts[node.detail] > 0))
                 heavy = f"{self._arrays[node.detail]}[{position}]"
                 heavy = f"k.transposed(at, {heavy})" if node in self.transposed else heavy
                 if node.detail in self._replaced:
@@ -226,10 +227,18 @@ class _Writer:
             f"total = Reduction(term, {heavy.detail!r}, {heavy.dtype.name!r}, {steps})"
         )
 
-    def product(self, heavy: Node, chosen: tiling.Product, lanes: int) -> None:
+    def product(self, heavy: Node, chosen: products.Tiles, lanes: int) -> None:
         (batch, rows, columns), (depth,) = self.kernel.loops, self.kernel.steps
-        self.define("left", [batch, rows, depth], heavy.args[:1])
-        self.define("right", [batch, columns, depth], heavy.args[1:])
+        for side, (name, free) in enumerate((("left", rows), ("right", columns))):
+            operand, loops = heavy.args[side], [batch, free, depth]
+            if side == chosen.swapped and chosen.row_order == "direct":
+                # A step within a run has its own variable, or Halide would divide at each one.
+                loops.append(Loop("step", chosen.run))
+                self.lines.append("step = hl.Var('step')")
+                even = operand.indices[0].factor(free) and free.extent % chosen.rows == 0
+                self._stepping = f"{'{}' if even else 'k.opaque({})'} + step * {chosen.jump}"
+            self.define(name, loops, [operand])
+            self._stepping = "{}"
         sizes = rows.extent, columns.extent, depth.extent
         self.lines.append(f"product = Product(left, right, {sizes}, {_arguments(chosen)})")
         self.output("product.at(i2, i1, i0)")
@@ -283,7 +292,7 @@ def write(
     writer.declare()
     if heavy and kernel.is_product:
         threads = 1 if blocks.several else machine.threads
-        writer.product(heavy, tiling.product(kernel, least, threads, machine), machine.lanes)
+        writer.product(heavy, products.product(kernel, least, threads, machine), machine.lanes)
     elif isinstance(chosen := tiling.schedule(kernel, least, machine), tiling.Update):
         writer.update(chosen.width)
     elif autoscheduler:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, cast
 
 from slope import primitives as p
-from slope.backend import Atom, Equation
+from slope.backend import Atom, Equation, Value
 from slope_halide._partition.indices import Index, Lookup, strided, strides_of, total, unravel
 
 VIEWS = frozenset({p.broadcast, p.reshape, p.transpose, p.strided_slice, p.flip, p.unfold})
@@ -19,9 +19,12 @@ REDUCTIONS = {
     p.reduce_max: "maximum",
     p.reduce_min: "minimum",
 }
+# A barrier behind which weights are stored in the layout that a kernel reads.
+packed = type(p.barrier)("halide_packed")
+BARRIERS = frozenset({p.barrier, packed})
 
 
-def shape_of(atom: Atom) -> tuple[int, ...]:
+def shape_of(atom: Atom | Value) -> tuple[int, ...]:
     """The shape, which core has made static."""
     return cast(tuple[int, ...], atom.shape)
 

@@ -106,6 +106,18 @@ class Index:
             return self
         return Index.of(Clamp(self, extent))
 
+    def merged(self) -> Index:
+        """The same, with neighbouring digits of one number joined where their factors follow on."""
+        factors = dict(self.terms)
+        for low, k in self.terms:
+            for high, m in self.terms if isinstance(low, Digit) else ():
+                follows = isinstance(high, Digit) and m == k * low.extent
+                if follows and high[:2] == (low.inner, low.divisor * low.extent):  # type: ignore[union-attr]
+                    del factors[low], factors[high]
+                    rest = Index(tuple(factors.items()), self.offset)
+                    return (rest + _digit(*low[:2], low.extent * high.extent) * k).merged()  # type: ignore[arg-type]
+        return self
+
     def factor(self, loop: Loop) -> int:
         """What `loop` is multiplied by, not counting its part in other atoms."""
         return dict(self.terms).get(loop, 0)
@@ -116,6 +128,11 @@ class Index:
             yield atom
             if isinstance(atom, Digit | Clamp):
                 yield from atom.inner.atoms()
+
+
+def _digit(inner: Index, divisor: int, extent: int) -> Index:
+    whole = divisor == 1 and inner.low >= 0 and inner.high < extent
+    return inner if whole else Index.of(Digit(inner, divisor, extent))
 
 
 def total(parts: Iterable[Index]) -> Index:

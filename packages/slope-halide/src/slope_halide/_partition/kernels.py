@@ -170,7 +170,7 @@ class _Body:
                 node = self._computed(self._fused[x], position)
                 self.computed[x] = self._fused[x]
             else:
-                node = Node("load", x.dtype, indices=(position,), detail=x)
+                node = Node("load", x.dtype, indices=(position.merged(),), detail=x)
             self._memo[x, position] = node
         return self._memo[x, position]
 

@@ -17,8 +17,8 @@ from slope_halide._partition.access import bytes_of, shape_of
 from slope_halide._plan import CONSTANT_BYTES, Call, HostCall, Jump, Launch, Plan
 from slope_halide._runtime import native
 from slope_halide._runtime.host_calls import host_function
-from slope_halide._runtime.storage import Storage, pool, size_class, view
-from slope_numpy import as_array, numpy_dtype
+from slope_halide._runtime.storage import Storage, pool, size_class
+from slope_numpy import array_at, as_array, numpy_dtype
 
 _LAUNCH, _JUMP, _UNLESS, _LEAVE = range(4)  # as interpreter.ll has them
 
@@ -135,7 +135,8 @@ class Executable:
             return at
 
         def viewed(x: Atom, block: Block) -> Any:
-            return view(addresses[block.slot] + block.offset, shape_of(x), numpy_dtype(x.dtype))
+            address = addresses[block.slot] + block.offset
+            return array_at(address, shape_of(x), numpy_dtype(x.dtype), None)
 
         function, (equation, inputs, outputs) = self._host_calls[at]
         function(

@@ -19,7 +19,8 @@ import llvmlite
 from llvmlite import binding as llvm
 
 from slope.backend import cached
-from slope_halide._machine import MOST_THREADS, host
+from slope_halide._machine import host
+from slope_numpy import MOST_THREADS
 
 _HERE = Path(__file__).parent
 _EXPORTS = "slope_run", "slope_copy", "slope_work", "slope_add_worker", "slope_reset"
@@ -46,7 +47,7 @@ def _compile_interpreter(text: str, machine: Any) -> bytes:
 
 
 @functools.cache
-def _compiler_version() -> str:
+def compiler_version() -> str:
     """Halide's version, and a digest of the modules that generated source calls."""
     modules = (
         _HERE.parent / "_codegen" / f"{name}.py" for name in ("scalars", "loops", "compiler")
@@ -134,7 +135,7 @@ class Runtime:
                     return compile_kernel(source, name)
 
                 builder = llvm.JITLibraryBuilder()
-                builder.add_object_img(cached([_compiler_version(), source], build))
+                builder.add_object_img(cached([compiler_version(), source], build))
                 builder.add_jit_library("runtime").add_current_process().export_symbol(
                     f"{name}_argv"
                 )

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from slope_numpy import aligned_empty
+from slope_numpy import aligned_empty, array_at
 
 Memory = tuple[int, Any]  # an address, and the array that owns it
 
@@ -65,19 +64,8 @@ class Storage:
             give(self.layout[0], self.memory)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        array = view(self.address, *self.layout[1:], owner=self)
+        array = array_at(self.address, *self.layout[1:], owner=self)
         return np.array(array, dtype, copy=copy)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return np.array, (np.asarray(self),)  # a copy must not give the same memory back twice
-
-
-def view(address: int, shape: tuple[int, ...], dtype: np.dtype[Any], owner: object = None) -> Any:
-    """The memory at an address as an array, which keeps `owner` alive."""
-    interface = {
-        "data": (address, False),
-        "shape": shape,
-        "typestr": f"<u{dtype.itemsize}",
-        "version": 3,
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(dtype)

@@ -1,0 +1,169 @@
+"""The scheduling rules for matrix products: a register tile, and how tasks share the work."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from slope_halide._codegen.tiling import PARALLEL_WORK
+from slope_halide._machine import Machine
+from slope_halide._partition.access import size_of
+from slope_halide._partition.indices import Digit, Index, Loop
+from slope_halide._partition.kernels import Kernel, Node, in_order, stride
+
+
+class Tiles(NamedTuple):
+    """A matrix product, in register tiles of `rows` by `vectors` vectors of `lanes`.
+
+    One operand, the columns, is packed into panels as wide as a tile. Elements of the other, the
+    rows, are broadcast. A task packs `depth` by `task_columns` at a time, and passes `task_rows`
+    rows over that.
+    """
+
+    swapped: bool  # the left operand supplies the columns, so tiles come out transposed
+    rows: int
+    vectors: int
+    lanes: int
+    task_rows: int
+    task_columns: int
+    depth: int
+    run: int  # steps of the depth over which a row's address moves evenly
+    jump: int  # how far it moves with each
+    # Which axis is adjacent in memory: "depth", "free" or "neither". Or it is read "direct".
+    row_order: str
+    column_order: str
+    parallel: bool
+
+
+_PANEL_BYTES = 3 << 16  # of packed columns, which stay in the second-level cache
+_DEEPEST_BYTES = 4096  # of one row, so that a tile's rows stay in the first-level cache
+_TOTAL_BYTES = 1 << 18  # of a task's partial sums
+_STRIP_BYTES = 4096  # of one row of a task's results. These buffers are all on the stack.
+_SHORTEST_RUN = 7
+_TILES = (6, 2), (5, 2), (4, 3), (4, 2), (8, 1), (2, 4)
+_LARGE_TILES = (6, 4), (8, 3)  # for 32 registers
+_LONGEST_JUMP = 4  # between the elements of a row that is read in place; farther wastes cache lines
+# Cycles to pack an element.
+_ROW_COSTS = {"direct": 0.1, "depth": 0.3, "free": 0.6, "neither": 1.5}
+_COLUMN_COSTS = {"direct": 0.05, "free": 0.4, "depth": 0.6, "neither": 1.2}
+
+
+def _order(operand: Node, free: Loop, depth: Loop) -> tuple[bool, bool]:
+    """Whether an operand is adjacent in memory along its free axis, and along its depth."""
+    loads = [node.indices[0] for node in in_order([operand]) if node.op == "load"]
+    return all(stride(i, free) == 1 for i in loads), all(stride(i, depth) == 1 for i in loads)
+
+
+def _splits(tiles: int, most: int, threads: int) -> set[int]:
+    """Some numbers of tiles for a task to take, none above `most`."""
+    fewest = -(-tiles // max(most, 1))
+    counts = {*range(fewest, fewest + 4), *(fewest * 2**i for i in range(6))}
+    counts |= {-(-fewest // threads) * threads * n for n in (1, 2, 3, 4, 8)}
+    return {-(-tiles // count) for count in counts}
+
+
+def _run(operand: Node, depth: Loop) -> tuple[int, int]:
+    """For how many steps in a row an operand moves evenly in memory, and by how many elements."""
+    for atom, k in operand.indices[0].terms if operand.op == "load" else ():
+        if atom == depth:
+            return depth.extent, k
+        lowest = type(atom) is Digit and atom[:2] == (Index.of(depth), 1)
+        if lowest and atom.extent >= _SHORTEST_RUN and not depth.extent % atom.extent:
+            return atom.extent, k
+    return 0, 0
+
+
+def _is_packed(operand: Node, free: Loop, depth: Loop, width: int) -> bool:
+    """Whether an operand lies in whole panels of this width, so that it can be read in place."""
+    if operand.op != "load" or (index := operand.indices[0]).factor(depth) != width:
+        return False
+    if free.extent <= width:
+        return index.factor(free) == 1 and index.high + width - free.extent < size_of(
+            operand.detail
+        )
+    return (Digit(Index.of(free), 1, width), 1) in index.terms and index.high < size_of(
+        operand.detail
+    )
+
+
+def _register_tiles(machine: Machine) -> tuple[tuple[int, int], ...]:
+    return _TILES + _LARGE_TILES if machine.registers > 16 else _TILES
+
+
+def _step_time(rows: int, vectors: int) -> float:
+    return max(rows * vectors, rows + vectors, 8) / 2 + 0.2 * vectors
+
+
+def panel_width(columns: int, itemsize: int, machine: Machine) -> int:
+    """The width to pack columns in, ahead of a product with many rows."""
+    lanes = machine.vector_bytes // itemsize
+
+    def time(tile: tuple[int, int]) -> float:
+        return -(-columns // (tile[1] * lanes)) * _step_time(*tile) / tile[0]
+
+    return min(_register_tiles(machine), key=time)[1] * lanes
+
+
+def _depth(length: int, run: int, deepest: int) -> int:
+    """How much of the depth one pass takes: whole runs, and equal parts if that can be had."""
+    if length <= deepest:
+        return length
+    unit = run if 0 < run < length else 1
+    passes = min(-(-2 * length // deepest), length // unit)
+    even = (n for n in range(passes, 2 * passes) if length // unit % n == 0)
+    return -(-(length // unit) // next(even, passes)) * unit
+
+
+def _tilings(
+    kernel: Kernel, swapped: bool, batch: int, threads: int, machine: Machine
+) -> Iterator[tuple[float, Tiles]]:
+    """Tilings with their times, in cycles of a core that does two vector multiply-adds in each."""
+    assert kernel.heavy is not None
+    itemsize, (steps,) = kernel.heavy.dtype.itemsize, kernel.steps
+    sides = list(zip(kernel.heavy.args, kernel.loops[1:], strict=True))
+    (left, down), (right, across) = sides[::-1] if swapped else sides
+    lanes, length, deepest = (
+        machine.vector_bytes // itemsize,
+        steps.extent,
+        _DEEPEST_BYTES // itemsize,
+    )
+    run, jump = _run(left, steps)
+    free, deep = _order(left, down, steps)
+    run = run if 0 < jump <= _LONGEST_JUMP else 0
+    run = length if run > deepest else run  # so long a run is as good as the whole
+    depth = _depth(length, run, deepest)
+    passes = -(-length // depth)
+
+    row_order = "direct" if run else "depth" if deep else "free" if free else "neither"
+    free, deep = _order(right, across, steps)
+    deep &= depth >= lanes and length % depth == 0
+    unpacked = "free" if free else "depth" if deep else "neither"
+    run = run if 0 < run < length else depth
+
+    for rows, vectors in _register_tiles(machine):
+        width = vectors * lanes
+        step = _step_time(rows, vectors) + 4 / run
+        packed = _is_packed(right, across, steps, width)
+        column_order = "direct" if packed else unpacked
+        high, wide = -(-down.extent // rows), -(-across.extent // width)
+        widest = min(_PANEL_BYTES // depth, _STRIP_BYTES) // (width * itemsize)
+        for n in _splits(wide, widest, threads):
+            tallest = _TOTAL_BYTES // (n * width * rows * itemsize) if passes > 1 else high
+            for m in _splits(high, tallest, threads):
+                m = -(-m // 4) * 4 if swapped and m < high else m
+                packing = m * rows * _ROW_COSTS[row_order] + n * width * _COLUMN_COSTS[column_order]
+                finishing = 30 * passes + rows * width * (1.2 if swapped else 0.3)
+                task = length * (m * n * step + packing) + m * n * finishing + 200
+                tasks = batch * -(-high // m) * -(-wide // n)
+                sizes = rows, vectors, lanes, m * rows, n * width, depth, run, jump
+                chosen = Tiles(swapped, *sizes, row_order, column_order, threads > 1)
+                # Finer tasks lose less when one thread is held up.
+                yield task * (-(-tasks // threads) + 0.1 * (threads > 1)), chosen
+
+
+def product(kernel: Kernel, batch: int, threads: int, machine: Machine) -> Tiles:
+    """The tiling with the least estimated time, for a batch that `threads` threads share."""
+    threads = threads if kernel.work >= 2 * PARALLEL_WORK else 1
+    options = (_tilings(kernel, swapped, batch, threads, machine) for swapped in (False, True))
+    return min(itertools.chain(*options))[1]

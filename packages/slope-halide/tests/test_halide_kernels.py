@@ -1,11 +1,13 @@
 """Products and special functions, against NumPy in higher precision."""
 
+import functools
 import math
 
 import numpy as np
 import pytest
 
 import slope
+from slope.nn import functional as F
 from slope.testing import assert_close
 from slope_halide import HalideBackend, _machine
 
@@ -46,6 +48,26 @@ def test_a_product_whose_depth_is_in_pieces(runs, depth):
 
     a, b = whole(40, runs, 12), whole(depth, 50)
     assert_close(slope.jit(product, "halide")(a, b), product(a, b), 0, 0)
+
+
+def test_a_product_whose_depth_is_in_long_pieces():
+    def product(a, b):
+        return a[:, :, :1100].reshape(13, -1) @ b
+
+    a, b = whole(13, 3, 1101), whole(3300, 17)
+    assert_close(slope.jit(product, "halide")(a, b), product(a, b), 0, 0)
+
+
+def test_long_attention_in_blocks_of_rows():
+    def both(q, k, v):
+        attend = functools.partial(F.scaled_dot_product_attention, is_causal=True)
+        out, pullback = slope.vjp(attend, q, k, v)
+        return out, pullback(v)
+
+    args = [slope.tensor(normal(3, 601, 16 + i)[..., :16]) for i in range(3)]
+    compiled = slope.jit(both, "halide")
+    assert "of 1803 rows" in compiled.lower(*args).code
+    assert_close(compiled(*args), both(*args), 1e-4, 1e-4)
 
 
 def test_products_keep_nan_and_infinity():

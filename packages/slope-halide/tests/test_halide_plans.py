@@ -61,6 +61,18 @@ def test_attention_never_holds_all_of_its_scores():
     assert listing.arena < 4096 * 128 * 128 * 4 / 2
 
 
+@pytest.mark.parametrize("length", [1024, 1021])
+def test_the_memory_of_attention_grows_linearly(length):
+    def arena(length):
+        def fn(x):
+            q, k, v = x.unflatten(-1, (3, 2, 32)).permute(2, 0, 3, 1, 4)
+            return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+        return Listing(fn, spec(1, length, 192)).arena
+
+    assert arena(length * 16 + 1) < 16 * 2 * arena(length)  # a last block may be twice as tall
+
+
 def test_expensive_values_are_computed_once():
     def fn(x, y):
         shared = x.exp()

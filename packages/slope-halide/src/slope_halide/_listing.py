@@ -40,7 +40,7 @@ def listing(plan: Plan) -> str:
             blocks = ", ".join(map(named, [*step.inputs, *step.outputs]))
             text = f"from Python: {step.equation.primitive}({blocks})"
         else:
-            rows, size, parallel = step.blocks
+            rows, size, parallel, _ = step.blocks
             heading = f"{'in parallel, ' * parallel}for each block of {size} of {rows} rows:"
             heading = heading if step.blocks.several else "once:"
             separator = " " if len(step.calls) == 1 else "\n        "

@@ -180,7 +180,7 @@ class _Planner:
     def _copy(self, old: Block, new: Block) -> None:
         if old.size:
             parallel = old.size >= 2 * _COPY_BYTES and self._plan.machine.threads > 1
-            blocks = Blocks(old.size, _COPY_BYTES if parallel else old.size, parallel)
+            blocks = Blocks(old.size, _COPY_BYTES if parallel else old.size, parallel, old.size)
             operands = Operand(old, per_row=1), Operand(new, per_row=1)
             self._plan.instructions.append(Launch(blocks, [Call(None, 1, operands, 2 * old.size)]))
 
@@ -216,8 +216,9 @@ class _Planner:
     def _stage(self, stage: Stage) -> None:
         plan, first = self._plan, stage.kernels[0]
         blocks, settings = tiling.blocks(stage, plan.machine), (plan.machine, plan.autoscheduler)
-        if plan.autoscheduler and not first.is_product and first.combine is None:
-            blocks = Blocks(stage.rows, stage.rows, False)
+        scheduled = first.is_product or first.combine or stage.period < stage.rows
+        if plan.autoscheduler and not scheduled:
+            blocks = Blocks.whole(stage.rows)
         scratch: dict[Var, Operand] = {}  # values of which each thread holds only its own rows
         calls, commits = [], []
         for number, kernel in enumerate(stage.kernels):

@@ -11,7 +11,7 @@ from typing import Any
 import halide as hl
 
 from slope.errors import BackendError
-from slope_halide._codegen import loops, scalars
+from slope_halide._codegen import loops, product_loops, scalars
 from slope_halide._machine import host
 
 _lock = threading.Lock()
@@ -25,7 +25,7 @@ def _load_autoscheduler(name: str) -> None:
 
 def lowered(source: str, name: str, target_name: str = "host") -> Any:
     """The Halide module that defines the function `name` and its wrapper `name_argv`."""
-    namespace = {**vars(scalars), **vars(loops)}
+    namespace = {**vars(scalars), **vars(loops), **vars(product_loops)}
     exec(compile(source, "<slope kernel>", "exec"), namespace)
     kernel: loops.Kernel = namespace["k"]
     # The plan makes every access valid, and the interpreter stands in for Halide's runtime.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -63,15 +64,25 @@ def _splits(tiles: int, most: int, threads: int) -> set[int]:
     return {-(-tiles // count) for count in counts}
 
 
-def _run(operand: Node, depth: Loop) -> tuple[int, int]:
-    """For how many steps in a row an operand moves evenly in memory, and by how many elements."""
+def _run(operand: Node, depth: Loop, longest: int) -> tuple[int, int]:
+    """For how many steps in a row an operand can be read in place, and how far each one moves.
+
+    A run is the whole depth, or divides it and is at most `longest`. It is 0 if there is none.
+    """
+    run, jump = depth.extent, 0
     for atom, k in operand.indices[0].terms if operand.op == "load" else ():
         if atom == depth:
-            return depth.extent, k
-        lowest = type(atom) is Digit and atom[:2] == (Index.of(depth), 1)
-        if lowest and atom.extent >= _SHORTEST_RUN and not depth.extent % atom.extent:
-            return atom.extent, k
-    return 0, 0
+            jump += k
+        elif type(atom) is Digit and atom.inner == Index.of(depth):
+            jump += k * (atom.divisor == 1)
+            run = math.gcd(run, atom.extent if atom.divisor == 1 else atom.divisor)
+        elif depth in Index.of(atom).atoms():
+            return 0, 0
+    if run < depth.extent:
+        run = max(
+            (n for n in range(_SHORTEST_RUN, min(run, longest) + 1) if run % n == 0), default=0
+        )
+    return (run, jump) if 0 < jump <= _LONGEST_JUMP else (0, 0)
 
 
 def _is_packed(operand: Node, free: Loop, depth: Loop, width: int) -> bool:
@@ -116,25 +127,21 @@ def _depth(length: int, run: int, deepest: int) -> int:
 
 
 def _tilings(
-    kernel: Kernel, swapped: bool, batch: int, threads: int, machine: Machine
+    kernel: Kernel, swapped: bool, count: int, threads: int, machine: Machine
 ) -> Iterator[tuple[float, Tiles]]:
     """Tilings with their times, in cycles of a core that does two vector multiply-adds in each."""
     assert kernel.heavy is not None
     itemsize, (steps,) = kernel.heavy.dtype.itemsize, kernel.steps
-    sides = list(zip(kernel.heavy.args, kernel.loops[1:], strict=True))
+    sides = list(zip(kernel.heavy.args, kernel.loops[-2:], strict=True))
     (left, down), (right, across) = sides[::-1] if swapped else sides
-    lanes, length, deepest = (
-        machine.vector_bytes // itemsize,
-        steps.extent,
-        _DEEPEST_BYTES // itemsize,
-    )
-    run, jump = _run(left, steps)
-    free, deep = _order(left, down, steps)
-    run = run if 0 < jump <= _LONGEST_JUMP else 0
-    run = length if run > deepest else run  # so long a run is as good as the whole
+    batch, height = (1, count) if kernel.period else (count, down.extent)
+    lanes, deepest = machine.vector_bytes // itemsize, _DEEPEST_BYTES // itemsize
+    length = steps.extent
+    run, jump = _run(left, steps, deepest)
     depth = _depth(length, run, deepest)
     passes = -(-length // depth)
 
+    free, deep = _order(left, down, steps)
     row_order = "direct" if run else "depth" if deep else "free" if free else "neither"
     free, deep = _order(right, across, steps)
     deep &= depth >= lanes and length % depth == 0
@@ -146,7 +153,7 @@ def _tilings(
         step = _step_time(rows, vectors) + 4 / run
         packed = _is_packed(right, across, steps, width)
         column_order = "direct" if packed else unpacked
-        high, wide = -(-down.extent // rows), -(-across.extent // width)
+        high, wide = -(-height // rows), -(-across.extent // width)
         widest = min(_PANEL_BYTES // depth, _STRIP_BYTES) // (width * itemsize)
         for n in _splits(wide, widest, threads):
             tallest = _TOTAL_BYTES // (n * width * rows * itemsize) if passes > 1 else high
@@ -162,8 +169,9 @@ def _tilings(
                 yield task * (-(-tasks // threads) + 0.1 * (threads > 1)), chosen
 
 
-def product(kernel: Kernel, batch: int, threads: int, machine: Machine) -> Tiles:
-    """The tiling with the least estimated time, for a batch that `threads` threads share."""
+def product(kernel: Kernel, count: int, threads: int, machine: Machine) -> Tiles:
+    """The tiling with the least estimated time, for `count` passes that `threads` threads share."""
     threads = threads if kernel.work >= 2 * PARALLEL_WORK else 1
-    options = (_tilings(kernel, swapped, batch, threads, machine) for swapped in (False, True))
+    orientations = [False] if kernel.period else [False, True]
+    options = (_tilings(kernel, swapped, count, threads, machine) for swapped in orientations)
     return min(itertools.chain(*options))[1]

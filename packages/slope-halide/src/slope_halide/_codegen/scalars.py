@@ -193,7 +193,9 @@ class Scope:
         return expression(self._function("polynomial", result)[self.variables])
 
     def exp(self, x: Expr) -> Expr:
-        safe = hl.select(_f32(-105) < x, x, _f32(-105))
+        # What rounds to 0, such as a masked score, is kept from the slow arithmetic of underflow.
+        kept = hl.select(_f32(-104) < x, _unsigned(32, -1), _unsigned(32, 0))
+        safe = as_float(bits(x) & kept)
         safe = hl.select(safe < _f32(90), safe, _f32(90))
         # Adding this rounds to an integer, and leaves that integer plus 254 in the low bits.
         shifter = 1.5 * 2**23 + 254
@@ -204,7 +206,7 @@ class Scope:
         # Scaling in two steps reaches both the subnormals and the largest floats.
         power, half = bits(shifted), bits(shifted) >> 1
         scaled = as_float(bits(near_one) + ((half - 127) << 23)) * as_float((power - half) << 23)
-        return _nan_if(is_nan(x), scaled)
+        return _nan_if(is_nan(x), as_float(bits(scaled) & kept))
 
     def log(self, x: Expr) -> Expr:
         subnormal = x < _f32(2.0**-126)

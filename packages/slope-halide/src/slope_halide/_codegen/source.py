@@ -228,20 +228,23 @@ class _Writer:
         )
 
     def product(self, heavy: Node, chosen: products.Tiles, lanes: int) -> None:
-        (batch, rows, columns), (depth,) = self.kernel.loops, self.kernel.steps
+        (*stack, rows, columns), (depth,) = self.kernel.loops, self.kernel.steps
+        # Taken by rows, a block is in one matrix, and its first row says which.
+        batches = stack * 2 or [Loop("matrix", 1), rows]
+        self.lines += [] if stack else ["matrix = hl.Var('matrix')"]
         for side, (name, free) in enumerate((("left", rows), ("right", columns))):
-            operand, loops = heavy.args[side], [batch, free, depth]
+            operand, loops = heavy.args[side], [batches[side], free, depth]
             if side == chosen.swapped and chosen.row_order == "direct":
                 # A step within a run has its own variable, or Halide would divide at each one.
                 loops.append(Loop("step", chosen.run))
                 self.lines.append("step = hl.Var('step')")
-                even = operand.indices[0].factor(free) and free.extent % chosen.rows == 0
+                even = stack and operand.indices[0].factor(free) and free.extent % chosen.rows == 0
                 self._stepping = f"{'{}' if even else 'k.opaque({})'} + step * {chosen.jump}"
             self.define(name, loops, [operand])
             self._stepping = "{}"
-        sizes = rows.extent, columns.extent, depth.extent
+        sizes = f"({rows.extent if stack else 'k.count'}, {columns.extent}, {depth.extent})"
         self.lines.append(f"product = Product(left, right, {sizes}, {_arguments(chosen)})")
-        self.output("product.at(i2, i1, i0)")
+        self.output(f"product.at({', '.join(loop.name for loop in self.kernel.loops[::-1])})")
         finish = in_order(self.kernel.results.values(), into_heavy=False)
         lanes = tiling.masked_width(finish, columns, columns.extent, lanes)
         self.lines.append(f"product.schedule(k, {lanes=})")
@@ -292,7 +295,8 @@ def write(
     writer.declare()
     if heavy and kernel.is_product:
         threads = 1 if blocks.several else machine.threads
-        writer.product(heavy, products.product(kernel, least, threads, machine), machine.lanes)
+        tiles = products.product(kernel, most if kernel.period else least, threads, machine)
+        writer.product(heavy, tiles, machine.lanes)
     elif isinstance(chosen := tiling.schedule(kernel, least, machine), tiling.Update):
         writer.update(chosen.width)
     elif autoscheduler:

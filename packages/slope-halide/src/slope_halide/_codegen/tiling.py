@@ -21,23 +21,29 @@ _CACHE_LINE = 16  # elements
 _ACCUMULATORS = 4  # vectors, enough to hide the latency of an addition
 _WIDEST_STRIP = 1024  # elements of a row of accumulators
 _FEW_NODES = 6  # of a term that is compiled once for each of several rows
+_TALL_BLOCK = 96  # rows, a multiple of the height of nearly every register tile
 _SHORT = 9  # steps of a reduction, few enough to unroll
 
 
 class Blocks(NamedTuple):
-    """A stage runs `size` rows at a time. The last block also takes the rows left over."""
+    """A stage runs `size` rows at a time. In each `period` of rows, the last block has the rest."""
 
     rows: int
     size: int
     parallel: bool
+    period: int
+
+    @staticmethod
+    def whole(rows: int) -> Blocks:
+        return Blocks(rows, rows, False, rows)
 
     @property
     def several(self) -> bool:
-        return self.rows >= 2 * self.size
+        return self.rows // self.period * (self.period // self.size) > 1
 
     @property
     def largest(self) -> int:
-        return self.size + self.rows % self.size
+        return self.size + self.period % self.size
 
 
 class Map(NamedTuple):
@@ -154,6 +160,8 @@ def schedule(kernel: Kernel, least: int, machine: Machine) -> Map | Along | Acro
 
 def _grain(kernel: Kernel, machine: Machine) -> int:
     """A number of passes of the outer loop that a block does best to be a multiple of."""
+    if kernel.period:  # enough whole tiles to make up for packing the other operand for each block
+        return _TALL_BLOCK * -(-min(kernel.loops[-1].extent, kernel.steps[0].extent) // 128)
     if kernel.is_product:
         return 1
     chosen, outer = schedule(kernel, kernel.loops[0].extent, machine), len(kernel.loops) - 1
@@ -175,7 +183,7 @@ def blocks(stage: Stage, machine: Machine) -> Blocks:
     # A few large products are shared out by tiles instead, inside the kernel.
     few = alone and first.is_product and rows < 8 * threads and rows % threads
     if few or not first.splittable:
-        return Blocks(rows, rows, False)
+        return Blocks.whole(rows)
     touched = sum(bytes_of(x) for x in stage.outputs) + sum(
         min(bytes_of(x), work) for x in stage.inputs
     )
@@ -184,5 +192,7 @@ def blocks(stage: Stage, machine: Machine) -> Blocks:
     for kernel in stage.kernels:
         passes = _grain(kernel, machine)
         grain = math.lcm(grain, passes // math.gcd(passes, kernel.loops[0].extent // rows))
-    size = min(rows, max(rows // wanted // grain, 1) * grain)
-    return Blocks(rows, size, parallel and rows >= 2 * size)
+    cut = Blocks(
+        rows, min(stage.period, max(rows // wanted // grain, 1) * grain), False, stage.period
+    )
+    return cut._replace(parallel=parallel and cut.several)

@@ -99,6 +99,8 @@ class Kernel:
     combine: str | None = None
     base: Atom | None = None
     splittable: bool = True  # passes of the outermost loop are independent
+    # For a product whose outermost loop is over the rows of all its matrices: how many each has.
+    period: int = 0
     equations: Sequence[Equation] = field(default_factory=list)  # whose results it stores
     fused: Sequence[Equation] = field(default_factory=list)  # that it computes element by element
 
@@ -244,6 +246,7 @@ def fused_kernel(
     outputs: Collection[Var],
     fused: Mapping[Var, Equation],
     product: Equation | None,
+    by_rows: bool = False,
 ) -> Kernel:
     """The kernel for results of one size. `fused` has their equations and all that they take in."""
 
@@ -251,8 +254,12 @@ def fused_kernel(
         nodes = {eq.outputs[0]: body.element(eq.outputs[0], position) for eq in equations}
         return {var: node for var, node in nodes.items() if var in outputs}, position
 
-    extents = access.product_sizes(product)[:3] if product else (size_of(equations[0].outputs[0]),)
-    return _build(fused, Nest("i", extents), fill, equations=equations)
+    if product is None:
+        nest = Nest("i", (size_of(equations[0].outputs[0]),))
+        return _build(fused, nest, fill, equations=equations)
+    batch, rows, columns, _ = access.product_sizes(product)
+    nest = Nest("i", (batch * rows, columns) if by_rows else (batch, rows, columns))
+    return _build(fused, nest, fill, equations=equations, period=rows * by_rows)
 
 
 def placing_kernels(equation: Equation, fused: Mapping[Var, Equation]) -> list[Kernel]:

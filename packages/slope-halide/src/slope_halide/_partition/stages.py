@@ -16,7 +16,7 @@ from typing import TypeVar
 from slope import primitives as p
 from slope.backend import Equation, Program, Var
 from slope_halide._partition import fusion, kernels
-from slope_halide._partition.access import bytes_of, size_of
+from slope_halide._partition.access import bytes_of, product_sizes, size_of
 from slope_halide._partition.fusion import Root
 from slope_halide._partition.kernels import Kernel
 
@@ -26,6 +26,8 @@ _LOOKBACK = 8  # how many recent clusters are tried, besides those that an item 
 _MOST_OUTPUTS = 8
 _TINY = 16  # elements; unrelated values this small share a kernel, to save launches
 _IN_CACHE = 1 << 16  # bytes; a smaller array gains nothing from being used block by block
+_BEYOND_CACHE = 1 << 20  # bytes
+_THIN = 256  # the most columns or depth of a product that is taken by rows
 
 
 @dataclass(eq=False)
@@ -37,6 +39,11 @@ class Stage:
     @property
     def rows(self) -> int:
         return math.gcd(*(kernel.loops[0].extent for kernel in self.kernels))
+
+    @property
+    def period(self) -> int:
+        """A block lies within one run of this many rows."""
+        return math.gcd(self.rows, *(kernel.period for kernel in self.kernels))
 
     @property
     def outputs(self) -> list[Var]:
@@ -115,6 +122,10 @@ def _shares_stage(members: list[Kernel | Equation], item: Kernel | Equation, thr
         return False
     if any(k.is_product and k.loops[0].extent == 1 for k in group):
         return False
+    if any(
+        k.period and (k.loops[0].extent, k.period) != (rows, Stage(group).period) for k in group
+    ):
+        return False
     made = {x for k in earlier for x in k.results}
     if not all(kernel.reads_by_rows(x) for x in kernel.loads if x in made):
         return False
@@ -135,14 +146,26 @@ def _product_in(equation: Equation, fused: dict[Var, Equation]) -> Equation:
     return equation
 
 
+def _is_flat(product: Equation) -> bool:
+    """Whether it makes or takes in large matrices for little work, as attention does its scores.
+
+    Such a product is best done a few rows at a time, along with whatever else walks those rows.
+    """
+    _, rows, *sides = product_sizes(product)
+    large = rows * max(sides) * product.outputs[0].dtype.itemsize >= _BEYOND_CACHE
+    return large and rows >= 2 * _THIN and min(sides) <= _THIN and max(sides) >= 8 * min(sides)
+
+
 def _kernels_of(
-    members: list[Root], fused: dict[Var, Equation], wanted: Collection[Var]
+    members: list[Root], fused: dict[Var, Equation], wanted: Collection[Var], by_rows: bool
 ) -> Sequence[Kernel | Equation]:
     first = members[0].equation
     if _is_plain(members[0]):
         own = {root.equation.outputs[0]: root.equation for root in members}
         product = _product_in(first, fused) if members[0].heavy is p.dot_general else None
-        return [kernels.fused_kernel(list(own.values()), wanted, ChainMap(own, fused), product)]
+        by_rows &= product is not None and _is_flat(product)
+        everything = ChainMap(own, fused)
+        return [kernels.fused_kernel(list(own.values()), wanted, everything, product, by_rows)]
     if first.primitive in fusion.UPDATES:
         return [kernels.updating_kernel(first, fused)]
     return kernels.placing_kernels(first, fused) if fusion.is_fusible(first.primitive) else [first]
@@ -164,12 +187,19 @@ def partition(program: Program, threads: int) -> list[Step]:
             return [item.base, *item.loads, *item.results]
         return item.inputs
 
+    items = [
+        (item, roots) for roots in clusters for item in _kernels_of(roots, fused, wanted, True)
+    ]
+    by_rows = {item: roots for item, roots in items if isinstance(item, Kernel) and item.period}
     groups = _cluster(
-        (item for members in clusters for item in _kernels_of(members, fused, wanted)),
+        (item for item, _ in items),
         reads,
         lambda item: item.results if isinstance(item, Kernel) else item.outputs,
         lambda members, item: _shares_stage(members, item, threads),
     )
+    for group in groups:  # alone, a product does better to choose its own blocks
+        if len(group) == 1 and isinstance(group[0], Kernel) and group[0] in by_rows:
+            group[:] = _kernels_of(by_rows[group[0]], fused, wanted, False)
     return [
         first if isinstance(first, Equation) else Stage([first, *rest])  # type: ignore[list-item]
         for first, *rest in groups

@@ -1,8 +1,8 @@
 """Keeps images with their channels last, from one convolution to the next.
 
 A convolution computes with channels last, and hands on its result as a transpose with a marked
-order. Each op that takes such a value works on what is under the transpose and marks its own result.
-So the transposes cancel, but for those where an image enters or leaves the Program.
+order. Each op that takes such a value works on what is under the transpose, and marks its own
+result. So the transposes cancel, but for those where an image enters or leaves the Program.
 """
 
 from __future__ import annotations

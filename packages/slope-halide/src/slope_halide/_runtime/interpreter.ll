@@ -1,7 +1,7 @@
 ; The native half of the runtime: a thread pool, and an interpreter for plans.
 ;
 ; A plan is an array of int64. Its instructions are
-;   0 launch  length, rows, block size, parallel, calls...
+;   0 launch  length, rows, block size, parallel, period, calls...
 ;             call:    function, passes per row, operand count, operands...
 ;             operand: slot, offset, bytes per row, bytes per thread
 ;   1 jump    target
@@ -340,17 +340,22 @@ entry:
   %launch = call ptr @pointer(ptr %closure, i64 0)
   %slots = call ptr @pointer(ptr %closure, i64 1)
   %length = call i64 @word(ptr %launch, i64 1)
-  %all = call i64 @word(ptr %launch, i64 2)
   %size = call i64 @word(ptr %launch, i64 3)
+  %period = call i64 @word(ptr %launch, i64 5)
   %block = zext i32 %number to i64
-  %row = mul i64 %block, %size
-  %left = sub i64 %all, %row
+  %per_period = udiv i64 %period, %size
+  %periods = udiv i64 %block, %per_period
+  %within = urem i64 %block, %per_period
+  %before = mul i64 %periods, %period
+  %since = mul i64 %within, %size
+  %row = add i64 %before, %since
+  %left = sub i64 %period, %since
   %twice = shl i64 %size, 1
   %last = icmp ult i64 %left, %twice
   %rows = select i1 %last, i64 %left, i64 %size
   br label %each
 each:
-  %at = phi i64 [ 5, %entry ], [ %at.next, %each ]
+  %at = phi i64 [ 6, %entry ], [ %at.next, %each ]
   %call = getelementptr i64, ptr %launch, i64 %at
   %status = call i32 @make_call(ptr %call, ptr %slots, i64 %row, i64 %rows, i64 %thread)
   %operands = call i64 @word(ptr %call, i64 2)
@@ -385,7 +390,10 @@ launch:
   %rows = call i64 @word(ptr %instruction, i64 2)
   %size = call i64 @word(ptr %instruction, i64 3)
   %parallel = call i64 @word(ptr %instruction, i64 4)
-  %blocks.wide = udiv i64 %rows, %size
+  %period = call i64 @word(ptr %instruction, i64 5)
+  %periods = udiv i64 %rows, %period
+  %per_period = udiv i64 %period, %size
+  %blocks.wide = mul i64 %periods, %per_period
   %blocks = trunc i64 %blocks.wide to i32
   %serial = icmp eq i64 %parallel, 0
   br i1 %serial, label %alone, label %shared

@@ -49,9 +49,8 @@ def _compile_interpreter(text: str, machine: Any) -> bytes:
 @functools.cache
 def compiler_version() -> str:
     """Halide's version, and a digest of the modules that generated source calls."""
-    modules = (
-        _HERE.parent / "_codegen" / f"{name}.py" for name in ("scalars", "loops", "compiler")
-    )
+    names = "scalars", "loops", "product_loops", "compiler"
+    modules = (_HERE.parent / "_codegen" / f"{name}.py" for name in names)
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in modules))
     return f"halide {metadata.version('halide')} {digest.hexdigest()}"
 

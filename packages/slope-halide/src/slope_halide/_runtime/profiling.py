@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from slope.backend import Kernel, Record, Values
+from slope_halide._codegen.tiling import Blocks
 from slope_halide._memory import FIRST_ARGUMENT
 from slope_halide._partition.access import bytes_of
 from slope_halide._plan import Call, HostCall, Jump, Launch, Plan
@@ -54,7 +55,7 @@ class TimedExecutable(Executable):
             traffic = sum(map(bytes_of, (*equation.inputs, *equation.outputs)))
             self._laps[-1][1].append((lap, Kernel("from Python", [equation], traffic)))
         call = [self._runtime.address("slope_lap"), 1, 2, *self._operand(lap), *self._operand(0)]
-        return super()._encoded(step) + launch_words((1, 1, False), call)
+        return super()._encoded(step) + launch_words(Blocks.whole(1), call)
 
     def timed(self, args: Values, reusable: Collection[int], record: Record) -> Sequence[Any]:
         """Run the plan, and record each kernel that ran."""

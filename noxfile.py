@@ -3,111 +3,273 @@
 from __future__ import annotations
 
 import os
+import re
+import shutil
+import sys
+import tempfile
+import tomllib
+import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import nox
+from packaging.requirements import Requirement
 
+nox.needs_version = ">=2025.10"
 nox.options.reuse_venv = "yes"
 nox.options.sessions = ["test"]
+nox.options.download_python = "never"
+nox.options.error_on_missing_interpreters = False
 
 ROOT = Path(__file__).parent
+CALLER = Path(os.environ.get("SLOPE_CALLER", ROOT))  # where `./dev` was called from
+DIST = ROOT / "dist"
+PYTHONS = ["3.11", "3.12", "3.13"]
+ORACLE_PYTHON = "3.11"  # the only one that gets torch; the others skip the tests that need it
 TORCH = "torch==2.13.0"
 PYTEST = ("pytest", "pytest-xdist")
+BUILD = ("build", "hatchling", "twine")
+DEMO = ("scikit-learn", "tqdm")
+EXAMPLES = ("-r", str(ROOT / "examples" / "requirements.txt"))
+INTEGRATION = (TORCH, "safetensors", "einops", "scipy>=1.17", *EXAMPLES)
 
+BACKENDS = ["numpy", "iree", "halide"]
 # For each package: the others that it or its tests need, and what else its tests need.
 PACKAGES: dict[str, tuple[list[str], list[str]]] = {
     "core": ([], []),
     "numpy": (["core"], []),
     "iree": (["core", "numpy"], []),
     "halide": (["core", "numpy"], []),
-    "dims": (["core", "numpy", "iree", "halide"], [TORCH]),
+    "dims": (["core", *BACKENDS], [TORCH]),
+    "mpi": (["core", *BACKENDS], []),
 }
-EXAMPLES = ("-r", str(ROOT / "examples" / "requirements.txt"))
-DEMO = ("scikit-learn", "tqdm")
 
 
-def install(session: nox.Session, packages: list[str], *others: str) -> None:
-    """Install Slope's packages from this checkout, in one call so that pip finds them all here."""
-    paths = [part for name in packages for part in ("-e", f"{ROOT}/packages/slope-{name}")]
-    session.install(*paths, *others)
+def folder(name: str) -> Path:
+    """Where a package is. The example backend, `c`, is tested like the others but not released."""
+    return ROOT / ("packages" if name in PACKAGES else "examples") / f"slope-{name}"
 
 
-def pytest(session: nox.Session, *args: str) -> None:
+def for_python(session: nox.Session, requirements: Iterable[str]) -> list[str]:
+    """The requirements, less torch unless this is the Python that has it."""
+    return [r for r in requirements if r != TORCH or session.python == ORACLE_PYTHON]
+
+
+def install(session: nox.Session, packages: Iterable[str], *others: str) -> None:
+    """Install packages from this checkout, in one call so that pip looks for none on an index."""
+    session.install("hatchling", "editables")
+    paths = [part for name in packages for part in ("-e", str(folder(name)))]
+    session.install("--no-build-isolation", *paths, *for_python(session, others))
+
+
+def pytest(session: nox.Session, *args: str | Path, may_be_empty: bool = False) -> None:
     """Run pytest on every core, with a compile cache that belongs to this checkout."""
     env = {"SLOPE_CACHE": os.environ.get("SLOPE_CACHE", str(ROOT / ".nox" / "compiled"))}
-    session.run(
-        "pytest", "-q", "-n", "auto", "--dist", "worksteal", *args, *session.posargs, env=env
-    )
+    options = ("-q", "-n", "auto", "--dist", "worksteal", *args, *session.posargs)
+    session.run("pytest", *options, env=env, success_codes=[0, 5] if may_be_empty else [0])
+
+
+def all_tests() -> list[Path]:
+    """The folders of tests. Their file names overlap, so each needs a run of its own."""
+    return [*(folder(name) / "tests" for name in PACKAGES), ROOT / "tests"]
 
 
 def run_script(session: nox.Session, script: str) -> None:
     """Run a script in the folder that `./dev` was called from, so that relative paths hold."""
-    session.chdir(os.environ.get("SLOPE_CALLER", ROOT))
+    session.chdir(CALLER)
     session.run("python", str(ROOT / script), *session.posargs)
+
+
+def queue_tests(session: nox.Session, python: str) -> None:
+    """Queue each package's tests, and those across packages."""
+    for name in (*(f"package-{python}({name})" for name in PACKAGES), f"integration-{python}"):
+        session.notify(name, posargs=session.posargs)
 
 
 @nox.session(python=False)
 def test(session: nox.Session) -> None:
-    """Run lint, each package's tests, and the tests across backends."""
-    for name in ("lint", *(f"package({name})" for name in PACKAGES), "integration"):
-        session.notify(name, posargs=session.posargs)
+    """Lint, build the packages and the manual, and run the tests on one Python."""
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    if python not in PYTHONS:
+        session.error(f"Slope needs one of Python {', '.join(PYTHONS)}, but this is {python}.")
+    for name in ("lint", "build", "docs", "example_backend"):
+        session.notify(name, posargs=[])
+    queue_tests(session, python)
+
+
+@nox.session(python=False)
+def matrix(session: nox.Session) -> None:
+    """Run the tests on each supported Python that is installed."""
+    for python in PYTHONS:
+        queue_tests(session, python)
 
 
 @nox.session
 def lint(session: nox.Session) -> None:
     """Run ruff on all code, and mypy on the packages' source."""
-    install(session, list(PACKAGES), "ruff==0.17.*", "mypy==2.5.*")
+    install(session, PACKAGES, "ruff==0.17.*", "mypy==2.5.*")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
-    session.run("mypy", *(f"packages/slope-{name}/src" for name in PACKAGES))
+    session.run("mypy", *(folder(name) / "src" for name in (*PACKAGES, "c")))
 
 
-@nox.session
+@nox.session(python=PYTHONS)
 @nox.parametrize("name", list(PACKAGES), ids=list(PACKAGES))
 def package(session: nox.Session, name: str) -> None:
     """Test one package, with only what it declares and what its tests need."""
     needed, others = PACKAGES[name]
     install(session, [*needed, name], *PYTEST, *others)
-    pytest(session, f"packages/slope-{name}/tests")
+    pytest(session, folder(name) / "tests")
 
 
-def install_everything(session: nox.Session) -> None:
-    """Install all packages, the oracles, and what the examples need."""
-    install(session, list(PACKAGES), *PYTEST, TORCH, "safetensors", *DEMO, *EXAMPLES)
-
-
-@nox.session
+@nox.session(python=PYTHONS)
 def integration(session: nox.Session) -> None:
     """Test every backend against torch and NumPy, and run the docs and examples."""
-    install_everything(session)
+    install(session, PACKAGES, *PYTEST, *INTEGRATION)
     pytest(session, "tests")
 
 
 @nox.session
+def example_backend(session: nox.Session) -> None:
+    """Install the manual's example backend and run the conformance kit on it."""
+    install(session, ["core", "numpy", "c"], *PYTEST)
+    pytest(session, folder("c") / "tests")
+
+
+def floors() -> list[str]:
+    """Each outside requirement of the packages, pinned to the lowest version that it admits."""
+    pins = set()
+    for name in PACKAGES:
+        settings = tomllib.loads((folder(name) / "pyproject.toml").read_text(encoding="utf-8"))
+        for text in (*settings["build-system"]["requires"], *settings["project"]["dependencies"]):
+            needed = Requirement(text)
+            applies = needed.marker is None or needed.marker.evaluate()
+            if applies and not needed.name.startswith("slope-"):
+                (floor,) = (part.version for part in needed.specifier if part.operator == ">=")
+                pins.add(f"{needed.name}=={floor}")
+    return sorted(pins)
+
+
+@nox.session(python=ORACLE_PYTHON)
+def lowest(session: nox.Session) -> None:
+    """Run the tests with the lowest versions of the dependencies that the packages declare."""
+    session.install(*floors())
+    install(session, PACKAGES, *floors(), *PYTEST, *INTEGRATION)
+    for tests in all_tests():
+        pytest(session, tests)
+
+
+@nox.session(python=ORACLE_PYTHON)
 def sweep(session: nox.Session) -> None:
     """Run the long sweeps: every dtype, every op compiled, and 2,000 random programs a backend."""
-    install_everything(session)
-    pytest(session, "-m", "sweep", "tests", *(f"packages/slope-{name}/tests" for name in PACKAGES))
+    install(session, PACKAGES, *PYTEST, *INTEGRATION)
+    for tests in all_tests():
+        pytest(session, "-m", "sweep", tests, may_be_empty=True)
+    session.notify("example_backend", posargs=["-m", "sweep"])
+
+
+@nox.session(python=ORACLE_PYTHON)
+def pretrained(session: nox.Session) -> None:
+    """Download three published models and compare them with their reference implementations."""
+    install(session, PACKAGES, *PYTEST, *INTEGRATION, "transformers")
+    pytest(session, "-m", "pretrained", "-n", "0", "tests")
 
 
 @nox.session
-def pretrained(session: nox.Session) -> None:
-    """Download three published models and compare them with their reference implementations."""
-    install_everything(session)
-    session.install("transformers")
-    pytest(session, "-m", "pretrained", "-n", "0", "tests")
+def array_api(session: nox.Session) -> None:
+    """Run the Array API standard's suite: `./dev array_api CHECKOUT [pytest options]`."""
+    suite = Path(CALLER, *session.posargs[:1]).resolve()
+    if not (suite / "array_api_tests").is_dir() or not (suite / "array-api" / "spec").is_dir():
+        session.error(
+            "Name a checkout of the suite with its submodule: "
+            "git clone --recurse-submodules https://github.com/data-apis/array-api-tests"
+        )
+    install(session, ["core", "numpy"], "-r", str(suite / "requirements.txt"))
+    session.chdir(suite)
+    session.run(
+        *("pytest", "-q", "array_api_tests", "--disable-extension", "linalg", "fft"),
+        # The suite looks for the extensions' names even when they are disabled.
+        *("-k", "not (test_has_names and (linalg- or fft-))"),
+        *("--xfails-file", ROOT / "tests" / "array_api_xfails.txt"),
+        *("--max-examples", "30", "--disable-deadline", *session.posargs[1:]),
+        env={"ARRAY_API_TESTS_MODULE": "slope.array_api", "ARRAY_API_TESTS_VERSION": "2024.12"},
+    )
+
+
+def build_alone(session: nox.Session, name: str, into: Path) -> Path:
+    """Build an sdist from a lone copy of a package, and from that the wheel, which is returned."""
+    for old in into.glob(f"slope_{name}-*"):
+        old.unlink()
+    with tempfile.TemporaryDirectory() as temporary:
+        copy = Path(temporary, "package")
+        shutil.copytree(folder(name), copy, ignore=shutil.ignore_patterns("__pycache__", ".*"))
+        source = copy / "src"
+        wanted = {p.relative_to(source).as_posix() for p in source.rglob("*") if p.is_file()}
+        session.run("pyproject-build", "--no-isolation", "--outdir", into, copy, silent=True)
+    (wheel,) = into.glob(f"slope_{name}-*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        if missing := wanted - set(archive.namelist()):
+            session.error(f"{wheel.name} lacks {', '.join(sorted(missing))}")
+    return wheel
+
+
+@nox.session
+def build(session: nox.Session) -> None:
+    """Build each package's sdist and wheel into dist/, with constraints that make pip take them."""
+    session.install(*BUILD)
+    wheels = {name: build_alone(session, name, DIST) for name in PACKAGES}
+    session.run("twine", "check", "--strict", *DIST.glob("slope_*"), silent=True)
+    lines = [f"slope-{name} @ {wheel.as_uri()}\n" for name, wheel in wheels.items()]
+    (DIST / "constraints.txt").write_text("".join(lines), encoding="utf-8")
+
+
+@nox.session(name="install", requires=["build"])
+def install_as_a_user(session: nox.Session) -> None:
+    """Install the built wheels, and the last commit by its git URL, into new environments."""
+    install(session, ["core"], *PYTEST, "pip>=23.1")
+    pytest(session, "-n", "0", "-m", "install", "tests/test_install.py")
+
+
+@nox.session(python=ORACLE_PYTHON, reuse_venv=False)
+def release(session: nox.Session) -> None:
+    """Build the package of a tag such as slope-iree-v0.1.0 into dist/TAG, and test its wheel."""
+    tag = session.posargs.pop(0) if session.posargs else ""
+    parts = re.fullmatch(rf"slope-({'|'.join(PACKAGES)})-v(\d[\w.]*)", tag)
+    if not parts:
+        session.error(f"Pass a tag slope-NAME-vVERSION, where NAME is one of {list(PACKAGES)}.")
+    name, version = parts.groups()
+    needed, others = PACKAGES[name]
+    session.install(*BUILD)
+    with tempfile.TemporaryDirectory() as temporary:
+        own = Path(temporary, tag)
+        wheel = build_alone(session, name, own)
+        if (declared := wheel.name.split("-")[1]) != version:
+            session.error(f"The tag says {version}, but slope-{name} is at version {declared}.")
+        session.run("twine", "check", "--strict", *own.iterdir())
+        siblings = [build_alone(session, other, Path(temporary)) for other in needed]
+        session.install(*map(str, (wheel, *siblings)), *PYTEST, *others)
+        pytest(session, folder(name) / "tests")
+        shutil.copytree(own, DIST / tag, dirs_exist_ok=True)
+    session.log(f"{DIST / tag} is ready. Nothing has been uploaded.")
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Build the manual into site/, in strict mode. `./dev docs serve` shows it in a browser."""
+    session.install("mkdocs>=1.6,<2", "mkdocs-material", "mkdocstrings[python]")
+    session.run("mkdocs", *(session.posargs or ["build"]), "--strict")
 
 
 @nox.session
 def demo(session: nox.Session) -> None:
     """Train a classifier. See `./dev demo --help`."""
-    install(session, ["core", "numpy", "iree", "halide"], *DEMO)
+    install(session, ["core", *BACKENDS], *DEMO)
     run_script(session, "examples/mlp.py")
 
 
-@nox.session
+@nox.session(python=ORACLE_PYTHON)
 def bench(session: nox.Session) -> None:
-    """Time the backends against JAX and PyTorch. `overheads` and `dims` are other benchmarks."""
-    install(session, list(PACKAGES), TORCH, "jax")
-    other = session.posargs[:1] in (["overheads"], ["dims"])
+    """Time the backends against JAX and PyTorch, or run `overheads`, `dims`, `mpi` or `report`."""
+    install(session, PACKAGES, TORCH, "jax", "transformers>=5.27", *EXAMPLES)
+    other = session.posargs[:1] in (["overheads"], ["dims"], ["mpi"], ["report"])
     run_script(session, f"benchmarks/{session.posargs.pop(0) if other else 'run'}.py")

@@ -112,11 +112,11 @@ print(views[0][-1], views[1][-1])
 def test_a_program_that_iree_cannot_fuse_is_compiled_unfused_with_a_warning(monkeypatch):
     sources = []
 
-    def fails_once(source):
+    def fails_once(source, target):
         sources.append(source)
         if len(sources) == 1:
             raise BackendError("no")
-        return _compiler.compile_module(source)
+        return _compiler.compile_module(source, target)
 
     def fn(x):
         return (x.T @ x).softmax(0)[slope.tensor([1, 0])].flip(1), x.at[0].add(1.0) > 0

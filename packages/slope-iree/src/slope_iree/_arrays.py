@@ -23,13 +23,13 @@ SUPPORTED = {
 }
 
 
-def array_op(b: Builder, equation: Equation, x: Operand, *rest: Operand) -> Operand:
+def array_op(b: Builder, equation: Equation, cpu: bool, x: Operand, *rest: Operand) -> Operand:
     """Write one of the `SUPPORTED` primitives."""
     primitive, params, (out,) = equation.primitive, equation.params, equation.outputs
     if primitive is p.reshape:
         return b.reshape(x, out.shape)
     if primitive is p.dot_general:
-        return matmul(b, x, rest[0], params, out.shape)
+        return matmul(b, x, rest[0], params, out.shape, cpu)
     if primitive is p.scatter:
         return _scatter(b, x, rest[0], rest[1], params["mode"])
     if primitive in (p.strided_slice, p.pad):

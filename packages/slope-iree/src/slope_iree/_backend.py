@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -25,7 +26,6 @@ from slope_iree import _emit, _rewrites
 from slope_iree._compiler import compile_module
 from slope_iree._gpu import discovery, scalars
 from slope_iree._gpu import rewrites as gpu_rewrites
-from slope_iree._in_place import safe_donations
 from slope_iree._targets import HOST, Target, target_named
 
 _NOTHING = "// Every result is empty.\n"
@@ -72,10 +72,7 @@ class IreeBackend(Backend):
         """Work round what IREE lacks, and bring products and scatters into one form each."""
         if self.target.driver is not None:
             return gpu_rewrites.rewrite(primitive, args, params, self.target)
-        return _rewrites.rewrite(primitive, args, params)
-
-    def _source(self, program: Program, in_place: Mapping[int, int], cautious: bool = False) -> str:
-        return _emit.emit(program, in_place, cautious) if _emit.filled(program.outputs) else ""
+        return _rewrites.rewrite(primitive, args, params, cpu=True)
 
     def build(self, source: str, cautious_source: Callable[[], str]) -> tuple[str, bytes]:
         """Compile a source, or else its cautious form. Returns the one used, and the module."""
@@ -97,11 +94,11 @@ class IreeBackend(Backend):
         parts = scalars.split(program, options.donations, slope.float64 in self.target.dtypes)
         program = parts.device
         require_dtypes(program, self.target)
-        in_place = safe_donations(program, parts.donations)
-        source = self._source(program, in_place)
+        write = partial(_emit.emit, program, parts.donations, self.target.driver is None)
+        source, in_place = write()[:2]
 
         def load() -> Executable:
-            bytecode = self.build(source, lambda: self._source(program, in_place, True))[1]
+            bytecode = self.build(source, lambda: write(cautious=True).text)[1]
             if self.target.driver is None:
                 from slope_iree._runtime import Module
 

@@ -7,7 +7,7 @@ windows and control flow are in the dialects that IREE lowers StableHLO to: lina
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence, Set
-from typing import Any
+from typing import Any, NamedTuple
 
 from slope import primitives as p
 from slope.backend import Atom, Equation, Literal, Program
@@ -15,12 +15,27 @@ from slope_iree import _arrays, _control, _scalars
 from slope_iree._arrays import array_op
 from slope_iree._builder import Builder, Operand, names, types
 from slope_iree._fusion import Loop, fuse
-from slope_iree._in_place import last_readers
+from slope_iree._in_place import last_readers, safe_donations
 from slope_iree._loops import Scope, hidden
 
 _VIEWS = (p.broadcast, p.iota, p.size_of)
 _LOOPS = (p.scan, p.while_loop)
 SUPPORTED = {*_scalars.SUPPORTED, *_arrays.SUPPORTED, *_VIEWS, *_LOOPS, p.gather, p.barrier, p.cond}
+
+
+class Source(NamedTuple):
+    """A module. Its text is empty if every result is."""
+
+    text: str
+    in_place: dict[int, int]  # the donations that it carries out
+
+
+class _Module(NamedTuple):
+    """What the Programs of one module share."""
+
+    builder: Builder
+    cpu: bool
+    cautious: bool
 
 
 def filled(items: Iterable[Any]) -> list[Any]:
@@ -47,22 +62,22 @@ class _Body:
 
     def __init__(
         self,
-        builder: Builder,
-        cautious: bool,
+        module: _Module,
         program: Program,
         args: Iterable[Operand],
         writable: Set[Atom] = frozenset(),
         in_place: Set[Atom] = frozenset(),
     ) -> None:
-        self._b, self._cautious, self._scope = builder, cautious, Scope(builder)
+        self._module, self._b, self._cautious = module, module.builder, module.cautious
+        self._scope = Scope(module.builder)
         self._writable, self._last = set(writable), last_readers(program)
         self._scope.define(filled(program.inputs), args)
         for step in fuse(program):
             if isinstance(step, Loop):
                 # IREE's fusion goes wrong on loops with several results, and a producer that it
                 # fused into a loop might read what the loop overwrites.
-                alone = cautious or len(step.outputs) > 1 or not in_place.isdisjoint(step.outputs)
-                self._scope.define(step.outputs, self._scope.loop(step, alone))
+                alone = len(step.outputs) > 1 or not in_place.isdisjoint(step.outputs)
+                self._scope.define(step.outputs, self._scope.loop(step, alone or self._cautious))
             elif filled(step.outputs) and step.primitive in _VIEWS:
                 self._scope.define_view(step)
                 if step.inputs and isinstance(step.inputs[0], Literal):
@@ -90,18 +105,19 @@ class _Body:
         if primitive is p.cond:
 
             def side(name: str) -> list[Operand]:
-                return _Body(b, self._cautious, params[name], args[1:]).results
+                return _Body(self._module, params[name], args[1:]).results
 
             return _control.cond(b, args[0], side, filled(equation.outputs))
         if primitive is p.scatter:
             direct = equation.inputs[0] in self._writable and equation.outputs[0] in self._last
             # Written in place, it is the updates that are copied, as they may view the operand.
-            args[direct] = hidden(b, args[direct])
+            copied = 1 if direct else 0
+            args[copied] = hidden(b, args[copied])
         if primitive is p.scatter or (
             primitive is p.reshape and equation.inputs[0] in self._writable
         ):
             self._writable.update(equation.outputs)
-        out = array_op(b, equation, *args)
+        out = array_op(b, equation, self._module.cpu, *args)
         return [hidden(b, out) if self._cautious and primitive is not p.scatter else out]
 
     def _loop(self, equation: Equation) -> list[Operand]:
@@ -115,33 +131,44 @@ class _Body:
         init = [hidden(b, x) if var in writable else x for x, var in pairs]
 
         def step(args: list[Operand]) -> list[Operand]:
-            return _Body(b, self._cautious, body, consts + args, writable).results
+            return _Body(self._module, body, consts + args, writable).results
 
         if equation.primitive is p.while_loop:
             return _control.while_loop(b, step, init)
         return _control.scan(b, step, init, xs, filled(equation.outputs)[len(init) :], params)
 
 
-def emit(program: Program, donations: Mapping[int, int], cautious: bool = False) -> str:
+def emit(
+    program: Program,
+    donations: Mapping[int, int],
+    cpu: bool = True,
+    returned: bool = False,
+    cautious: bool = False,
+) -> Source:
     """A module whose `main` takes the inputs and then a buffer for each output but the donated.
 
-    With `cautious`, IREE is left next to nothing to fuse.
+    With `returned`, IREE allocates those outputs instead. With `cautious`, it is left next to
+    nothing to fuse.
     """
     b, outputs = Builder(), filled(program.outputs)
+    if not outputs:
+        return Source("", {})
+    in_place = safe_donations(program, donations)
     inputs = {var: Operand(b.fresh(), var.shape, var.dtype) for var in filled(program.inputs)}
-    homes = {program.inputs[i]: program.outputs[o] for i, o in donations.items()}
+    homes = {program.inputs[i]: program.outputs[o] for i, o in in_place.items()}
 
     def holds(output: Atom | None) -> str:
         return "" if output is None else f" {{iree.abi.output = {outputs.index(output)} : index}}"
 
     parameters = [f"{x.name}: {x.type}{holds(homes.get(var))}" for var, x in inputs.items()]
-    parameters += [
-        f"{b.fresh()}: !hal.buffer{holds(var)}" for var in outputs if var not in homes.values()
-    ]
+    if not returned:
+        others = (var for var in outputs if var not in homes.values())
+        parameters += [f"{b.fresh()}: !hal.buffer{holds(var)}" for var in others]
     for name, (position, axis) in program.symbols.items():
         x = inputs[program.inputs[position]]
         b.symbols[name] = b.let(f"tensor.dim {x.name}, {b.index(axis)} : {x.type}")
-    results = _Body(b, cautious, program, inputs.values(), set(homes), set(homes.values())).results
+    module = _Module(b, cpu, cautious)
+    results = _Body(module, program, inputs.values(), set(homes), set(homes.values())).results
     b.write(f"return {names(results)} : {types(results)}")
     header = "func.func @main(\n    " + ",\n    ".join(parameters) + f"\n) -> ({types(results)}) {{"
-    return "\n".join([header, *b.lines, "}", ""])
+    return Source("\n".join([header, *b.lines, "}", ""]), in_place)

@@ -20,15 +20,32 @@ class Loop(NamedTuple):
     outputs: list[Var]
 
 
-def fuse(program: Program) -> list[Equation | Loop]:
-    """The Program's steps, in order.
+def users_of(program: Program) -> dict[Atom, list[int]]:
+    """The positions of the equations that read each value. An output is read after the last."""
 
-    A loop runs where its last equation stood. Going backwards, an equation joins the loop that
-    needs its result first, unless something else needs it earlier still. If a later loop needs the
-    result too, and the first can wait for it, the two become one.
+    def find() -> dict[Atom, list[int]]:
+        users: dict[Atom, list[int]] = defaultdict(list)
+        for position, atoms in enumerate([*(e.inputs for e in program.equations), program.outputs]):
+            for atom in atoms:
+                users[atom].append(position)
+        return users
+
+    return program.derived(users_of, find)
+
+
+def fuse(program: Program) -> list[Equation | Loop]:
+    """The Program's steps, in order."""
+    return program.derived(fuse, lambda: _steps(program))
+
+
+def _steps(program: Program) -> list[Equation | Loop]:
+    """A loop runs where its last equation stood.
+
+    Going backwards, an equation joins the loop that needs its result first, unless something else
+    needs it earlier still. If a later loop needs the result too, and the first can wait for it, the
+    two become one.
     """
-    equations, end = program.equations, len(program.equations)
-    users: dict[Atom, list[int]] = defaultdict(list, {atom: [end] for atom in program.outputs})
+    equations, users = program.equations, users_of(program)
     moved_to: dict[int, int] = {}
     members: dict[int, list[int]] = {}  # by the position of each loop
     readers: dict[int, set[int]] = {}  # of a loop's results
@@ -38,10 +55,8 @@ def fuse(program: Program) -> list[Equation | Loop]:
             position = moved_to[position]
         return position
 
-    for position in reversed(range(end)):
+    for position in reversed(range(len(equations))):
         equation = equations[position]
-        for atom in equation.inputs:
-            users[atom].append(position)
         if equation.primitive not in SUPPORTED:
             continue
         (var,) = equation.outputs

@@ -51,12 +51,12 @@ def _packed(
     return b.reshape(result, (*outer, steps * _DEPTH_STEP, tile, 1))
 
 
-def matmul(b: Builder, x: Operand, y: Operand, params: Params, shape: Shape) -> Operand:
+def matmul(b: Builder, x: Operand, y: Operand, params: Params, shape: Shape, cpu: bool) -> Operand:
     """A `dot_general` with one contracted, one free and at most one batch axis in each operand."""
     contract, batch, dtype = params["contract"], params["batch"], x.dtype
     depth = x.shape[contract[0][0]]
     work = shape[-2] * shape[-1] * depth
-    if isinstance(work, int) and work < _WORTH_PACKING:
+    if not cpu or (isinstance(work, int) and work < _WORTH_PACKING):
         paired = f"batching_dims = {listed(batch[0])} x {listed(batch[1])}, " * bool(batch[0])
         text = (
             f"stablehlo.dot_general {x.name}, {y.name}, {paired}contracting_dims = "

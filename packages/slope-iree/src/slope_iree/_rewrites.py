@@ -29,9 +29,9 @@ def _signed_extreme(primitive: Primitive, args: Values, params: Params) -> Any:
 
 
 def _scatter_of_rows(primitive: Primitive, args: Values, params: Params) -> Any:
-    """A scatter into the rows of a matrix, at a vector of indices. It moves no data in `x`."""
+    """A scatter into a vector or the rows of a matrix, at a vector of indices. No data moves."""
     (x, updates, *indices), axes = args, params["axes"]
-    if (x.ndim, axes, indices[0].ndim) == (2, (0,), 1):
+    if x.ndim <= 2 and (axes, indices[0].ndim) == ((0,), 1):
         return None
     leading, n = x.shape[: axes[-1] + 1], indices[0].ndim
     between = [axis for axis in range(len(leading)) if axis not in axes]
@@ -46,7 +46,8 @@ def _scatter_of_rows(primitive: Primitive, args: Values, params: Params) -> Any:
             at = p.positions(shape, n + between.index(axis))
         row = row * length + at if axis else at
     width, count = numel(x.shape[len(leading) :]), numel(shape)
-    operands = p.reshaped(x, (numel(leading), width)), p.reshaped(updates, (count, width))
+    rest = () if width == 1 else (width,)  # a new axis of size 1 would be a broadcast, and a copy
+    operands = p.reshaped(x, (numel(leading), *rest)), p.reshaped(updates, (count, *rest))
     return p.reshaped(
         p.scatter(*operands, p.reshaped(row, (count,)), axes=(0,), mode=params["mode"]), x.shape
     )
@@ -110,7 +111,7 @@ _OWN = {
 }
 
 
-def rewrite(primitive: Primitive, args: Values, params: Params) -> Any:
+def rewrite(primitive: Primitive, args: Values, params: Params, cpu: bool) -> Any:
     """The replacement for one application, or None."""
     for rule in (without_empty_arrays, halves_in_float32, _OWN.get(primitive)):
         if rule and (result := rule(primitive, args, params)) is not None:

@@ -9,29 +9,10 @@ from typing import Any
 import iree.runtime as rt
 import numpy as np
 
-from slope import primitives as p
-from slope.backend import Extent, Program, Size, Values, numel
+from slope.backend import Extent, Program, Size, Values
 from slope_iree._buffers import Storage, allocate, config, copy_of, storage_of
+from slope_iree._drivers import driver, work
 from slope_numpy import numpy_dtype
-
-# Waking IREE's worker threads, and meeting them after every kernel, takes about as long as this
-# many elementwise operations. Below it, the caller's thread does the work itself.
-_WORTH_THREADS = 1 << 21
-_MULTIPLY_ADDS_PER_OPERATION = 4
-
-
-def _work(program: Program) -> Extent:
-    """A rough count of operations. A loop's body counts once, since threads meet on every step."""
-    total = 0
-    for equation in program.walk():
-        shapes = [atom.shape for atom in (*equation.inputs[:1], *equation.outputs[:1])]
-        if equation.primitive is p.dot_general:
-            depth = shapes[0][equation.params["contract"][0][0]]
-            total += numel(shapes[1]) * depth
-        elif not equation.primitive.multiple and equation.primitive not in (p.broadcast, p.reshape):
-            reads = "axes" in equation.params and equation.primitive is not p.gather
-            total += numel(shapes[0 if reads else -1]) * _MULTIPLY_ADDS_PER_OPERATION
-    return total
 
 
 def _concrete(size: Extent, sizes: Mapping[str, int]) -> Any:
@@ -42,7 +23,7 @@ class Module:
     """An `Executable`. Calls from several threads run side by side, each in its own context."""
 
     def __init__(self, bytecode: bytes, program: Program, donations: Mapping[int, int]) -> None:
-        self._bytecode, self._symbols, self._work = bytecode, program.symbols, _work(program)
+        self._bytecode, self._symbols, self._work = bytecode, program.symbols, work(program)
         self._inputs = [i for i, var in enumerate(program.inputs) if 0 not in var.shape]
         self._donors = set(donations)
         homes = {output: position for position, output in donations.items()}
@@ -51,11 +32,6 @@ class Module:
         ]
         self._idle: dict[str, list[tuple[Any, Any]]] = {"local-sync": [], "local-task": []}
         self._lock = threading.Lock()
-
-    def driver(self, sizes: Mapping[str, int]) -> str:
-        """The driver for a call with these dynamic sizes."""
-        large = _concrete(self._work, sizes) > _WORTH_THREADS * _MULTIPLY_ADDS_PER_OPERATION
-        return "local-task" if large else "local-sync"
 
     def _context(self, driver: str) -> tuple[Any, Any]:
         try:
@@ -96,9 +72,9 @@ class Module:
                 push(storage.block.buffer)
         if not self._bytecode:  # every result is empty
             return results
-        driver = self.driver(sizes)
+        chosen = driver(_concrete(self._work, sizes))
         try:
-            context, function = self._context(driver)
+            context, function = self._context(chosen)
             context.invoke(function, refs, rt.VmVariantList(len(results)))
         except RuntimeError as error:
             if "RESOURCE_EXHAUSTED" not in str(error):
@@ -107,5 +83,5 @@ class Module:
                 "iree: there is not enough memory for this program's intermediate values. Use "
                 "smaller inputs, or slope.checkpoint for a gradient."
             ) from error
-        self._idle[driver].append((context, function))
+        self._idle[chosen].append((context, function))
         return results

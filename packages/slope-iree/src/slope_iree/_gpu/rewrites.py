@@ -2,13 +2,37 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
-from slope.backend import Params, Primitive, Values
+import slope
+from slope import primitives as p
+from slope.backend import Literal, Params, Primitive, Value, Values
 from slope_iree import _rewrites
 from slope_iree._targets import Target
 
 
+def _zero_if_finite(x: Value, zero: Value | float) -> Value:
+    return p.select(abs(x) < math.inf, zero, math.nan)
+
+
+def _cancellations(primitive: Primitive, args: Values) -> Any:
+    """A shader compiler may take `x * 0` and `x - x` for 0, although `x` may not be finite."""
+    if primitive not in (p.mul, p.sub) or args[0].dtype not in (slope.float32, slope.float64):
+        return None
+    x, y = sorted(args, key=lambda value: isinstance(value, Literal))
+    if isinstance(x, Literal):
+        return None
+    if primitive is p.sub:
+        return _zero_if_finite(x, Literal(0, x.dtype)) if x is y else None
+    if not (isinstance(y, Literal) and y.number == 0):
+        return None
+    bits = slope.int32 if x.dtype is slope.float32 else slope.int64
+    zero, opposite = y, Literal(-y.number, y.dtype)
+    return _zero_if_finite(x, p.select(p.bitcast(x, dtype=bits) < 0, opposite, zero))
+
+
 def rewrite(primitive: Primitive, args: Values, params: Params, target: Target) -> Any:
     """The replacement for one application, or None."""
-    return _rewrites.rewrite(primitive, args, params, cpu=False)
+    result = None if target.driver == "cuda" else _cancellations(primitive, args)
+    return _rewrites.rewrite(primitive, args, params, cpu=False) if result is None else result

@@ -13,7 +13,7 @@ import pytest
 import slope
 import slope.array_api as xp
 from slope import testing
-from slope.errors import DTypeError, ShapeError, TracedValueError
+from slope.errors import DeviceError, DTypeError, ShapeError, TracedValueError
 
 RNG = np.random.default_rng(0)
 INF, NAN = math.inf, math.nan
@@ -291,3 +291,23 @@ def test_result_type_is_the_dtype_of_a_sum_in_any_order():
 def test_errors(source, error, message):
     with pytest.raises(error, match=message):
         evaluated(source, xp, arrays())
+
+
+@pytest.mark.skipif(slope.devices() == ["cpu"], reason="needs a device other than the CPU")
+def test_results_stay_on_their_operands_device():
+    device = slope.devices()[-1]
+    data = {
+        name: xp.asarray(x, dtype=xp.float32 if x.dtype.kind == "f" else None, device=device)
+        for name, x in DATA.items()
+        if name != "z"
+    }
+    from_nothing = re.compile(r"\b(zeros|arange|asarray|eye|linspace)\(|\bz\b")
+    sources = [source for source in DIRECT + COMPOSED + EAGER if not from_nothing.search(source)]
+    sources += ["any(v[:0]), u > 300, *unique_all(v[:0]), *unique_all(v[0]), v[0][m[0]]"]
+    for source in sources:
+        assert {out.device for out in evaluated(source, xp, data)} == {device}, source
+    for value in 2, np.ones(4), xp.asarray(1.0):
+        data["v"][...] = value
+        assert data["v"].device == device
+    with pytest.raises(DeviceError):
+        data["v"][...] = xp.ones(4)

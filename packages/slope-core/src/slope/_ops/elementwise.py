@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from slope._base import dtypes
 from slope._base.dispatch import Values
+from slope._base.placement import following
 from slope._base.values import Literal, Value
 from slope._primitives import elementwise as p
 from slope._primitives import markers
@@ -74,7 +75,8 @@ def _comparison(op: str, primitive: Elementwise, x: TensorLike, y: TensorLike) -
         # An int beyond the dtype's range compares with every element as it does with 0.
         a, b = (side if weak(side) else 0 for side in (x, y))
         answer = {p.eq: a == b, p.ne: a != b, p.lt: a < b, p.le: a <= b}[primitive]
-        return wrap(full(others[0].shape if others else (), answer, dtypes.bool_))
+        like = others[0] if others else Literal(0, dtypes.bool_)
+        return wrap(following(full(like.shape, answer, dtypes.bool_), like))
 
 
 def _logical(op: str, primitive: Elementwise, *xs: TensorLike) -> Tensor:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from slope._base import dtypes
+from slope._base import dtypes, placement
 from slope._base.sizes import Extent, Shape, Size, numel, surely_at_most
 from slope._base.tree import Wrapper
-from slope._base.values import Value
+from slope._base.values import Literal, Value
 from slope._ops import elementwise as ops
 from slope._ops.lookup import as_index, as_updates, checked, combined
 from slope._ops.selection import true_coordinates
@@ -203,7 +203,9 @@ class _Plan:
             x = gather(x, *indices, axes=tuple(self.arrays))
             counts = [self.runs[axis].count for axis in self.sliced]
             x = permuted(reshaped(x, (*self.index_shape, *counts)), self.order())
-        return full(self.shape, 0, x.dtype) if 0 in self.shape else reshaped(x, self.shape)
+        if 0 in self.shape:
+            return placement.following(full(self.shape, 0, x.dtype), x)
+        return reshaped(x, self.shape)
 
     def write(self, x: Value, updates: Value, mode: str) -> Value:
         if 0 in self.shape:
@@ -214,8 +216,8 @@ class _Plan:
             # A window is selected into place, which fuses with its neighbours.
             new = self.turned(reshaped(updates, window["shape"]))
             new = _combine(strided_slice(x, **window), new, mode)
-            if new.shape == x.shape:
-                return new
+            if new.shape == x.shape:  # all that is left of `x` is its device
+                return select(Literal(True, dtypes.bool_), new, x) if placement.in_use else new
             placing = {**window, "shape": x.shape, "fill": 0}
             return select(
                 pad(full(new.shape, True, dtypes.bool_), **placing), pad(new, **placing), x

@@ -9,6 +9,7 @@ from slope._backends import registry
 from slope._base import dtypes
 from slope._base.dispatch import Values
 from slope._base.dtypes import int64
+from slope._base.placement import following
 from slope._base.sizes import Extent, Shape, numel
 from slope._base.values import Value
 from slope._primitives import indexing as p
@@ -196,7 +197,7 @@ def take(
     fill = scalar_of("take", "fill_value", fill_value, x.dtype)
     shape = (*sizes[:axis], *at.shape, *sizes[axis + 1 :])
     if sizes[axis] == 0:
-        return wrap(broadcast_to("take", fill, shape))
+        return wrap(following(broadcast_to("take", fill, shape), x))
     inside = broadcast(
         (at >= -size) & (at < size), shape=shape, axes=tuple(range(axis, axis + at.ndim))
     )
@@ -276,7 +277,7 @@ def count_not_above(bounds: Value, values: Value, counts: Callable[..., Value] =
     `counts(bound, value)` may give another meaning to "at most".
     """
     length, last = bounds.shape[-1], bounds.ndim - 1
-    found = full(values.shape, 0, int64)
+    found = following(full(values.shape, 0, int64), bounds)
     for level in reversed(range(length.bit_length() if isinstance(length, int) else 40)):
         further = found + 2**level
         fits = counts(along(bounds, further - 1, last), values)

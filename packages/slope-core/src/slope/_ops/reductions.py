@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from slope._base import dtypes
 from slope._base.dispatch import Primitive
+from slope._base.placement import following
 from slope._base.sizes import numel
 from slope._base.tree import Wrapper
 from slope._base.values import Value
@@ -219,7 +220,7 @@ def _truth(op: str, primitive: Primitive, input: TensorLike, dim: Dims, keepdim:
     axes = tuple(sorted(as_axes(op, dim, x.ndim)))
     if 0 in x.shape:
         shape = tuple(x.shape[axis] for axis in others(axes, x.ndim))
-        return _kept(op, full(shape, op == "all", x.dtype), x, axes, keepdim)
+        return _kept(op, following(full(shape, op == "all", x.dtype), x), x, axes, keepdim)
     return _kept(op, primitive(x, axes=axes) if axes else x, x, axes, keepdim)
 
 
@@ -348,7 +349,7 @@ def _order(op: str, x: Value, dim: int, descending: bool, count: Any = None) -> 
     if not 0 <= count <= length:
         raise ShapeError(f"{op}: k is {count}, but dim {dim} of shape {x.shape} has only {length}.")
     if not x.shape:
-        return full((), 0, dtypes.int64), axis
+        return following(full((), 0, dtypes.int64), x), axis
     order = r.argsort(move_axis(x, axis, x.ndim - 1), count=count, descending=bool(descending))
     return move_axis(order, x.ndim - 1, axis), axis
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from slope._backends import registry
 from slope._base import dtypes
 from slope._base.dispatch import concrete
+from slope._base.placement import following
 from slope._base.sizes import numel
 from slope._base.values import Value
 from slope._ops.elementwise import as_mask
@@ -35,7 +36,7 @@ def nonzero(input: TensorLike, *, as_tuple: bool = False) -> Any:
     parts = list(map(wrap, true_coordinates("nonzero", to_dtype(x, dtypes.bool_), remedy)))
     if as_tuple:
         return tuple(parts)
-    return stack(parts, 1) if x.shape else wrap(full((*parts[0].shape, 0), 0, dtypes.int64))
+    return stack(parts, 1) if x.shape else parts[0][:, None][:, :0]
 
 
 @overridable
@@ -66,7 +67,8 @@ def unique(
     axis = 0 if dim is None else as_axis("unique", dim, x.ndim)
     slices = flatten(x) if dim is None or not x.shape else x.movedim(axis, 0)
     count = slices.shape[0]
-    rows, order = slices.reshape(count, numel(slices.shape[1:])), wrap(positions((count,), 0))
+    rows = slices.reshape(count, numel(slices.shape[1:]))
+    order = wrap(following(positions((count,), 0), x._value))
     for column in reversed(rows.unbind(1)):  # stable sorts, from the least significant key up
         order = order[column[order].argsort()]
     rows = rows[order]

@@ -150,7 +150,8 @@ def _parts(op: str, tensors: Sequence[TensorLike]) -> list[Value]:
 def cat(tensors: Sequence[TensorLike], dim: int = 0) -> Tensor:
     """Join tensors along an existing dim."""
     parts = _parts("cat", tensors)
-    parts = [x for x in parts if x.shape != (0,)] or parts  # as in PyTorch, [] joins anything
+    if any(x.ndim != 1 for x in parts):
+        parts = [x for x in parts if x.shape != (0,)]  # as in PyTorch, [] joins anything
     axis = as_axis("cat", dim, _needs_dims("cat", parts[0], 1).ndim)
     return wrap(p.concatenate(*parts, axis=axis))
 

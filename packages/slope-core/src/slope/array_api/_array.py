@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, final
 
 from slope._base import tree
 from slope._base.dtypes import RANK, DType
@@ -58,6 +58,7 @@ def _operators(symbol: str, op: Callable[..., Tensor]) -> tuple[Operator, Operat
     return plain, _operator(op, swap=True), in_place
 
 
+@final
 class Array(tree.Wrapper):
     """An array of the standard. Make one with `asarray`; `slope.tensor` gives its Tensor.
 

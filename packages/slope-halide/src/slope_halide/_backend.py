@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import slope
 from slope import primitives as p
 from slope.backend import (
     Backend,
+    Device,
     Emitted,
     Literal,
     Options,
@@ -59,6 +61,13 @@ def _refuse_complex(what: object, dtype: slope.DType) -> None:
         )
 
 
+def refuse_complex(program: Program) -> None:
+    """Raise if a Program has complex numbers."""
+    for equation in program.walk():
+        for x in (*equation.inputs, *equation.outputs):
+            _refuse_complex(equation.primitive, x.dtype)
+
+
 class HalideBackend(Backend):
     """Compiles a Program to fused kernels for this CPU.
 
@@ -69,6 +78,8 @@ class HalideBackend(Backend):
     name = "halide"
     protocol = 1
     priority = 20
+    device_kinds: Mapping[str, int] = {"cuda": 0}  # behind iree, as these schedules are untuned
+    rewrites: Sequence[Callable[[Primitive, Values, Params], Any]] = _REWRITES
 
     def __init__(self, autoscheduler: str | None = None) -> None:
         if autoscheduler is not None and autoscheduler not in AUTOSCHEDULERS:
@@ -77,6 +88,18 @@ class HalideBackend(Backend):
                 f"{', '.join(AUTOSCHEDULERS)}, or None for Slope's own rules."
             )
         self._autoscheduler = autoscheduler
+
+    def devices(self, kind: str) -> Sequence[Device]:
+        """The CUDA device, if there is one."""
+        from slope_halide._cuda.backend import devices
+
+        return devices()
+
+    def on(self, kind: str, index: int = 0) -> Backend:
+        """The backend that gives the kernels GPU schedules."""
+        from slope_halide._cuda.backend import CudaBackend
+
+        return CudaBackend()
 
     def supports(self, primitive: Primitive) -> bool:
         """Whether kernels or the plan can express it."""
@@ -95,7 +118,7 @@ class HalideBackend(Backend):
         if isinstance(divisor, Literal) and divisor.dtype.kind == "f" and divisor.number == 0:
             # Halide refuses to divide by a constant zero. This product has the same value.
             return args[0] * math.copysign(math.inf, divisor.number)
-        for rule in _REWRITES:
+        for rule in self.rewrites:
             if (result := rule(primitive, args, params)) is not None:
                 return result
         if primitive.name in SPECIAL and args[0].dtype is slope.float64:
@@ -105,9 +128,7 @@ class HalideBackend(Backend):
 
     def emit(self, program: Program, options: Options) -> Emitted:
         """Partition, schedule and plan. Kernels are compiled when the result is loaded."""
-        for equation in program.walk():
-            for x in (*equation.inputs, *equation.outputs):
-                _refuse_complex(equation.primitive, x.dtype)
+        refuse_complex(program)
         settings, parts = (_machine.host(), self._autoscheduler), split(program, options.donations)
         plan = make_plan(parts.rest if parts else program, options.donations, *settings)
         code, packing = listing(plan), None

@@ -46,7 +46,7 @@ class Array:
 
     def __getitem__(self, position: Expr) -> Expr:
         return self.buffer[
-            _paged(position) if self.buffer.dimensions() > 1 else [hl.i32(expression(position))]
+            _paged(position) if self.buffer.dimensions() > 1 else [expression(position)]
         ]
 
 

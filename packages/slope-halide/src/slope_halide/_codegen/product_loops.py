@@ -103,7 +103,7 @@ class Product:
         (total if once else total.update()).parallel(self._once)
         tile.compute_at(total, x).vectorize(x).unroll(y)
         tile.update().reorder(x, y, self._step.x, self._step.y).vectorize(x).unroll(y)
-        if t.run % 2 == 0 and not self._ragged:
+        if t.unrolled and not self._ragged:
             tile.update().unroll(self._step.x, 2)
 
         if t.column_order != "direct":

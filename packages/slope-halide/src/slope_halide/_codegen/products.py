@@ -34,6 +34,7 @@ class Tiles(NamedTuple):
     # Which axis is adjacent in memory: "depth", "free" or "neither". Or it is read "direct".
     row_order: str
     column_order: str
+    unrolled: bool  # two steps at a time
     parallel: bool
 
 
@@ -102,8 +103,14 @@ def _register_tiles(machine: Machine) -> tuple[tuple[int, int], ...]:
     return _TILES + _LARGE_TILES if machine.registers > 16 else _TILES
 
 
-def _step_time(rows: int, vectors: int) -> float:
-    return max(rows * vectors, rows + vectors, 8) / 2 + 0.2 * vectors
+def _has_room(rows: int, vectors: int, machine: Machine) -> bool:
+    """Whether a register is to spare. If not, LLVM spills the whole tile in an unrolled loop."""
+    return rows * vectors + min(rows, vectors) + 1 < machine.registers
+
+
+def _step_time(rows: int, vectors: int, machine: Machine) -> float:
+    looping = 0 if _has_room(rows, vectors, machine) else 0.3
+    return max(rows * vectors, rows + vectors, 8) / 2 + 0.2 * vectors + looping
 
 
 def panel_width(columns: int, itemsize: int, machine: Machine) -> int:
@@ -111,7 +118,7 @@ def panel_width(columns: int, itemsize: int, machine: Machine) -> int:
     lanes = machine.vector_bytes // itemsize
 
     def time(tile: tuple[int, int]) -> float:
-        return -(-columns // (tile[1] * lanes)) * _step_time(*tile) / tile[0]
+        return -(-columns // (tile[1] * lanes)) * _step_time(*tile, machine) / tile[0]
 
     return min(_register_tiles(machine), key=time)[1] * lanes
 
@@ -150,9 +157,10 @@ def _tilings(
 
     for rows, vectors in _register_tiles(machine):
         width = vectors * lanes
-        step = _step_time(rows, vectors) + 4 / run
+        step = _step_time(rows, vectors, machine) + 2 / run
         packed = _is_packed(right, across, steps, width)
         column_order = "direct" if packed else unpacked
+        unrolled = run % 2 == 0 and _has_room(rows, vectors, machine)
         high, wide = -(-height // rows), -(-across.extent // width)
         widest = min(_PANEL_BYTES // depth, _STRIP_BYTES) // (width * itemsize)
         for n in _splits(wide, widest, threads):
@@ -164,7 +172,7 @@ def _tilings(
                 task = length * (m * n * step + packing) + m * n * finishing + 200
                 tasks = batch * -(-high // m) * -(-wide // n)
                 sizes = rows, vectors, lanes, m * rows, n * width, depth, run, jump
-                chosen = Tiles(swapped, *sizes, row_order, column_order, threads > 1)
+                chosen = Tiles(swapped, *sizes, row_order, column_order, unrolled, threads > 1)
                 # Finer tasks lose less when one thread is held up.
                 yield task * (-(-tasks // threads) + 0.1 * (threads > 1)), chosen
 

@@ -80,7 +80,7 @@ def _arguments(settings: tiling.Map | tiling.Along | tiling.Across | products.Ti
     return ", ".join(f"{name}={value!r}" for name, value in settings._asdict().items())
 
 
-class _Writer:
+class Writer:
     def __init__(self, kernel: Kernel, most: int, replaced: Mapping[Var, Var]) -> None:
         self._replaced = replaced
         self.kernel, self._outer, self._most = kernel, kernel.loops[0], most
@@ -90,7 +90,6 @@ class _Writer:
         self._names: dict[Node, str] = {}
         self._held: list[tuple[str, Var]] = []  # loads, and the results that overwrite them
         self._count = 0
-        self._stepping = "{}"  # what becomes of a load's position
         # An array whose reads all move with the outer loop is passed from its block's start.
         self.shifts = {
             x: self.shift(at) for x, at in kernel.loads.items() if x not in kernel.results
@@ -157,7 +156,7 @@ class _Writer:
         if node.op == "load" or node.heavy:
             if not node.heavy:
                 at = node.indices[0] + -self.offsets[node.detail]
-                position = self._stepping.format(self.index(at, self.shifts[node.detail] > 0))
+                position = self.index(at, self.shifts[node.detail] > 0)
                 heavy = f"{self._arrays[node.detail]}[{position}]"
                 heavy = f"k.transposed(at, {heavy})" if node in self.transposed else heavy
                 if node.detail in self._replaced:
@@ -227,6 +226,27 @@ class _Writer:
             f"total = Reduction(term, {heavy.detail!r}, {heavy.dtype.name!r}, {steps})"
         )
 
+    def rows_in_place(
+        self, name: str, loops: list[Loop], load: Node, jump: int, even: bool
+    ) -> None:
+        """Define a product's rows by a row's start, a run's start, and a step within the run.
+
+        Halide would not find that form, and would divide at each step. `even` says that no tile
+        overhangs the last row.
+        """
+        x, (_, free, depth) = load.detail, loops
+        at = load.indices[0] + -self.offsets[x]
+        run = Index(tuple(term for term in at.terms if depth in Index((term,)).atoms()))
+        wide, row = self.is_wide(at, self.shifts[x] > 0), at + run * -1
+        start = f"hl.i{64 if wide else 32}({self.index(row, self.shifts[x] > 0)})"
+        start = start if even and row.factor(free) else f"k.opaque({start})"
+        position = f"{start} + {self.index(run)} + step * {jump}"
+        self.lines += [
+            "step = hl.Var('step')",
+            f"at = k.scope(step, {', '.join(loop.name for loop in reversed(loops))})",
+            f"{name} = at.define({name!r}, {self._arrays[x]}[{position}])",
+        ]
+
     def product(self, heavy: Node, chosen: products.Tiles, lanes: int) -> None:
         (*stack, rows, columns), (depth,) = self.kernel.loops, self.kernel.steps
         # Taken by rows, a block is in one matrix, and its first row says which.
@@ -235,13 +255,10 @@ class _Writer:
         for side, (name, free) in enumerate((("left", rows), ("right", columns))):
             operand, loops = heavy.args[side], [batches[side], free, depth]
             if side == chosen.swapped and chosen.row_order == "direct":
-                # A step within a run has its own variable, or Halide would divide at each one.
-                loops.append(Loop("step", chosen.run))
-                self.lines.append("step = hl.Var('step')")
-                even = stack and operand.indices[0].factor(free) and free.extent % chosen.rows == 0
-                self._stepping = f"{'{}' if even else 'k.opaque({})'} + step * {chosen.jump}"
-            self.define(name, loops, [operand])
-            self._stepping = "{}"
+                even = bool(stack) and free.extent % chosen.rows == 0
+                self.rows_in_place(name, loops, operand, chosen.jump, even)
+            else:
+                self.define(name, loops, [operand])
         sizes = f"({rows.extent if stack else 'k.count'}, {columns.extent}, {depth.extent})"
         self.lines.append(f"product = Product(left, right, {sizes}, {_arguments(chosen)})")
         self.output(f"product.at({', '.join(loop.name for loop in self.kernel.loops[::-1])})")
@@ -291,7 +308,7 @@ def write(
     passes = kernel.loops[0].extent // blocks.rows
     least, most, heavy = blocks.size * passes, blocks.largest * passes, kernel.heavy
     # A product overwrites safely as it is: it has one result, and stores each element once.
-    writer = _Writer(kernel, most, {} if heavy else replaced)
+    writer = Writer(kernel, most, {} if heavy else replaced)
     writer.declare()
     if heavy and kernel.is_product:
         threads = 1 if blocks.several else machine.threads

@@ -10,11 +10,12 @@ from slope.backend import Params, Primitive, Value, Values
 from slope_halide._partition.access import shape_of
 
 _WIDE = 128  # columns of a product, over which a pass to transpose its rows is spread
+_THIN = 4  # rows or columns, too few to repay packing the other operand
 _FEWEST_PRODUCTS = 1 << 11  # below this, packing the operands costs more than it saves
 
 
 def thin_products(primitive: Primitive, args: Values, params: Params) -> Any:
-    """A product that reuses no loads, such as matrix times vector, is a sum like any other."""
+    """A product that reuses few loads, such as matrix times vector, is a sum like any other."""
     if primitive is not p.dot_general:
         return None
     (a, b), contract, batch = args, params["contract"], params["batch"]
@@ -24,7 +25,7 @@ def thin_products(primitive: Primitive, args: Values, params: Params) -> Any:
     ]
     rows, columns = (math.prod(shape_of(x)[i] for i in free[n]) for n, x in enumerate(args))
     depth = math.prod(shape_of(a)[axis] for axis in contract[0])
-    if min(rows, columns, depth) > 1 and rows * columns * depth >= _FEWEST_PRODUCTS:
+    if min(rows, columns) > _THIN and depth > 1 and rows * columns * depth >= _FEWEST_PRODUCTS:
         split = _split_depth(a, b, contract, batch, rows * columns)
         if split is not None or max(rows, columns) < _WIDE:
             return split
@@ -37,7 +38,10 @@ def thin_products(primitive: Primitive, args: Values, params: Params) -> Any:
     ]
     larger = int(columns >= rows)
     own = [[names[side][axis] for axis in range(x.ndim)] for side, x in enumerate(args)]
-    order = [name for name in own[1 - larger] if name not in own[larger]] + own[larger]
+    extra = [name for name in own[1 - larger] if name not in own[larger]]
+    # A few rows take turns on each row of a matrix, while that is in cache.
+    at = len(own[larger]) - 1 if depth > 1 and min(rows, columns) > 1 else 0
+    order = own[larger][:at] + extra + own[larger][at:]
     sizes = dict(zip(own[0] + own[1], a.shape + b.shape, strict=True))
     left, right = (
         p.broadcast(

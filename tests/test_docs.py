@@ -1,41 +1,51 @@
-"""The examples in the README and the docs run, and their links lead somewhere."""
+"""The code in the README and the manual runs, and their links lead somewhere."""
 
 import re
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [
-    ROOT / "README.md",
-    *sorted(ROOT.glob("docs/*.md")),
-    *sorted(ROOT.glob("packages/*/README.md")),
-]
+MANUAL = sorted(ROOT.glob("docs/**/*.md"))
+PAGES = [ROOT / "README.md", *MANUAL, *sorted(ROOT.glob("packages/*/README.md"))]
 
 
-def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
 
 
 def name(page):
     return str(page.relative_to(ROOT))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=name)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=name)
 def test_examples(page, tmp_path):
-    (tmp_path / "page.py").write_text("\n".join(examples(page)), encoding="utf-8")
+    (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")), encoding="utf-8")
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 
+def test_excerpts_match_the_example_backend():
+    source = "".join(path.read_text("utf-8") for path in ROOT.glob("examples/slope-c/src/*/*.py"))
+    excerpts = [excerpt for page in PAGES for excerpt in blocks(page, "py")]
+    assert excerpts
+    for excerpt in excerpts:
+        assert any(textwrap.indent(excerpt, " " * n) in source for n in range(0, 16, 4)), excerpt
+
+
 def test_links():
-    pattern = r"\]\((?!https?:)([^)#]+\.md)[)#]"
+    pattern = r"\]\((?!https?:)([^)#\s]+\.\w+)[)#]"
     links = [
         page.parent / link
         for page in PAGES
         for link in re.findall(pattern, page.read_text("utf-8"))
     ]
     assert [link for link in links if not link.exists()] == []
-    assert set(ROOT.glob("docs/*.md")) <= set(links)
+
+
+def test_the_navigation_lists_every_page():
+    listed = re.findall(r"[\w/-]+\.md$", (ROOT / "mkdocs.yml").read_text("utf-8"), re.M)
+    assert sorted(ROOT / "docs" / page for page in listed) == MANUAL

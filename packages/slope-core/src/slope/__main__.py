@@ -65,7 +65,12 @@ def _default() -> str:
 
 
 def _devices() -> Iterator[str]:
-    for found in devices.survey():
+    try:
+        survey = list(devices.survey())
+    except BackendError as error:
+        yield f"others are unknown: {error}"
+        return
+    for found in survey:
         for name, device in found.devices.items():
             yield f"{name} through {found.backend.name}: {device.description}"
         if not found.devices:

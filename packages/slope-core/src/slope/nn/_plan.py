@@ -37,6 +37,7 @@ class Names(frozenset[str]):
 
 
 _PLAIN = frozenset({int, bool, str, type(None), Names})
+_INT = frozenset({int})
 _METHOD = tree.Node(
     lambda method: ((method.__self__,), method.__func__),
     lambda function, children: MethodType(function, children[0]),
@@ -101,15 +102,18 @@ class Parts:
         seen, children, number = self._seen, self.children, len(self.modules)
         seen[id(module)] = (number,)
         self.modules.append(module)
-        fields, plans = module.__dict__, list[Plan]()
+        fields = module.__dict__
+        plans: list[Plan] = []
         for name, field in fields.items():
             kind = type(field)
             if kind in _PLAIN:
                 plans.append((kind, field))
-            elif kind is Tensor and id(field) not in seen:  # a shortcut through `_field`
+            elif kind is Tensor and id(field) not in seen:  # two shortcuts through `_field`
                 seen[id(field)] = len(children)
                 plans.append(len(children))
                 children.append(field)
+            elif isinstance(field, Stateful):
+                plans.append(seen.get(id(field)) or self._module(field))
             else:
                 try:
                     plans.append(self._field(field, name not in module._buffers))
@@ -123,6 +127,8 @@ class Parts:
             return self._seen.get(id(field)) or self._module(field)
         kind = type(field)
         if kind in _PLAIN or (kind is float and abs(field) > 0):  # `==` mistakes zeros and NaN
+            return kind, field
+        if kind is tuple and _INT.issuperset(map(type, field)):  # such as a kernel's size
             return kind, field
         if is_tensor(field):
             index = len(self.children)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import statistics
@@ -67,17 +68,24 @@ class Worker:
             self._process.communicate()
 
 
+def _forms(file: str) -> list[list[Any]]:
+    with np.load(file) as saved:
+        groups = itertools.groupby(saved, lambda key: key.partition("_")[0])
+        return [[saved[key] for key in keys] for _, keys in groups]
+
+
 def check_equal(files: dict[str, str]) -> None:
     """Compare the results of every library's every form with the last library's first."""
     reference = list(files)[-1]
-    expected = np.load(files[reference])
+    expected = _forms(files[reference])[0]
     for label, file in files.items():
-        for key, actual in np.load(file).items():
-            wanted = expected[f"0_{key.partition('_')[2]}"]
-            try:
-                np.testing.assert_allclose(actual, wanted, 1e-3, 1e-4 * abs(wanted).max(), False)
-            except AssertionError as error:
-                raise MeasurementError(f"{label} differs from {reference}: {error}") from None
+        try:
+            for form in _forms(file):
+                for actual, wanted in zip(form, expected, strict=True):
+                    tolerance = 1e-4 * abs(wanted).max()
+                    np.testing.assert_allclose(actual, wanted, 1e-3, tolerance, equal_nan=False)
+        except (AssertionError, ValueError) as error:
+            raise MeasurementError(f"{label} differs from {reference}: {error}") from None
 
 
 def take_turns(workers: Sequence[Worker], turns: int) -> list[dict[str, Any]]:

@@ -127,6 +127,9 @@ def main() -> None:
             )
             if args.json:
                 results.save(measured, args.json)
+    results.set_machine(measured, machine.describe())  # again, in case it was busy at first
+    if args.json:
+        results.save(measured, args.json)
     report.show(measured, args.chart)
     sys.exit("\n".join(failures) or None)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import importlib
 import json
+import math
 import os
 import resource
 import sys
@@ -60,14 +61,12 @@ class Library:
 
     def choose(self) -> list[float]:
         """Keep only the fastest form, and give each one's time."""
-        counts = [max(1, int(TURN / self._seconds(call, 2))) for call in self._calls]
-        rounds = [
-            [self._seconds(call, count) for call, count in zip(self._calls, counts, strict=True)]
-            for _ in range(3 if len(counts) > 1 else 1)
-        ]
-        times = list(map(min, zip(*rounds, strict=True)))
+        times = [self._seconds(call, 1) for call in self._calls]
+        for _ in range(3 if len(times) > 1 else 1):
+            pairs = zip(self._calls, times, strict=True)
+            times = [min(best, self._seconds(call, math.ceil(TURN / best))) for call, best in pairs]
         fastest = times.index(min(times))
-        self._calls, self._count = [self._calls[fastest]], max(2, int(TURN / min(times)))
+        self._calls, self._count = [self._calls[fastest]], math.ceil(TURN / min(times))
         return times
 
     def turn(self) -> float:

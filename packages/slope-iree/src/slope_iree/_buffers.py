@@ -19,7 +19,7 @@ from slope_numpy import ALIGNMENT, aligned_empty, array_at, as_array, chosen_thr
 
 _MEMORY = rt.MemoryType.DEVICE_LOCAL | rt.MemoryType.HOST_VISIBLE
 _USAGE = rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING
-_POOL_BYTES = 1 << 28
+_POOL_BYTES = 1 << 31
 _MOST_WORKERS = 64
 _SET_BY_MPI = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MPIEXEC_HOSTNAME"
 
@@ -79,8 +79,8 @@ class _Block:
 class Pool:
     """Blocks that no tensor uses. Reusing one saves its page faults and IREE's wrapping."""
 
-    def __init__(self, make: Callable[[Key], Any]) -> None:
-        self._make = make
+    def __init__(self, make: Callable[[Key], Any], limit: int) -> None:
+        self._make, self._limit = make, limit
         self._free: OrderedDict[Key, list[Any]] = OrderedDict()
         self._bytes = 0
         self._lock = threading.Lock()
@@ -101,7 +101,7 @@ class Pool:
                 self._free.setdefault(block.key, []).append(block)
                 self._free.move_to_end(block.key)
                 self._bytes += _cost(block)
-                while self._bytes > _POOL_BYTES or len(self._free) > 1024:
+                while self._bytes > self._limit or len(self._free) > 1024:
                     self._bytes -= sum(map(_cost, self._free.popitem(last=False)[1]))
             finally:
                 self._lock.release()
@@ -111,7 +111,7 @@ def _cost(block: Any) -> int:
     return int(block.nbytes) + 1024
 
 
-_pool = Pool(lambda key: _Block(key, aligned_empty(key[0], numpy_dtype(key[1]))))
+_pool = Pool(lambda key: _Block(key, aligned_empty(key[0], numpy_dtype(key[1]))), _POOL_BYTES)
 
 
 class Storage:

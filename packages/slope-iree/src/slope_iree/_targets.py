@@ -42,17 +42,24 @@ _CPU = (
 )
 _GPU = (*_COMMON, "--iree-input-demote-i64-to-i32=false")
 
-# IREE's portable Vulkan profile narrows 64-bit types, and its others each suit one vendor. This one
-# has every type, of which a kernel demands only those that it uses; the least limits that Vulkan
-# allows; and no subgroup operations, since their width differs between vendors.
-_VULKAN = (
-    '#hal.device.target<"vulkan", [#hal.executable.target<"vulkan-spirv", "vulkan-spirv-fb", '
-    '{iree_codegen.target_info = #iree_gpu.target<arch = "", features = "spirv:v1.6,cap:Shader", '
-    "wgp = <compute = fp64|fp32|fp16|int64|int32|int16|int8, storage = b64|b32|b16|b8, "
-    "subgroup = none, subgroup_size_choices = [64], max_workgroup_sizes = [128, 128, 64], "
-    "max_thread_count_per_workgroup = 128, max_workgroup_memory_bytes = 16384, "
-    "max_workgroup_counts = [65535, 65535, 65535]>>}>]>"
-)
+_AS_SOURCE = "--iree-metal-compile-to-metallib=false"  # so that Xcode is not needed
+
+
+def _spirv(driver: str, form: str, width: int, floats: str) -> str:
+    """The flag that describes a Vulkan or Metal device.
+
+    IREE's portable profile narrows 64-bit types, and its others each suit one vendor. This one has
+    every type, of which a kernel demands only those that it uses; the least limits that Vulkan
+    allows; and no subgroup operations, since their width differs between vendors.
+    """
+    return (
+        f'--iree-hal-target-device=#hal.device.target<"{driver}", [#hal.executable.target<'
+        f'"{driver}-spirv", "{form}", {{iree_codegen.target_info = #iree_gpu.target<arch = "", '
+        f'features = "spirv:v1.6,cap:Shader", wgp = <compute = {floats}|int64|int32|int16|int8, '
+        f"storage = b64|b32|b16|b8, subgroup = none, subgroup_size_choices = [{width}], "
+        "max_workgroup_sizes = [128, 128, 64], max_thread_count_per_workgroup = 128, "
+        "max_workgroup_memory_bytes = 16384, max_workgroup_counts = [65535, 65535, 65535]>>}>]>"
+    )
 
 
 def _generic(name: str, triple: str) -> Target:
@@ -71,10 +78,10 @@ _TARGETS = (
     _generic("x86-64", "x86_64-unknown-linux-gnu"),
     _generic("aarch64", "aarch64-unknown-linux-gnu"),
     _cuda("cuda", "sm_60"),  # the driver compiles this PTX for any later GPU
-    Target("vulkan", (*_GPU, f"--iree-hal-target-device={_VULKAN}"), "vulkan"),
+    Target("vulkan", (*_GPU, _spirv("vulkan", "vulkan-spirv-fb", 64, "fp64|fp32|fp16")), "vulkan"),
     Target(
         "metal",
-        (*_GPU, "--iree-hal-target-device=metal", "--iree-metal-compile-to-metallib=false"),
+        (*_GPU, _spirv("metal", "metal-msl-fb", 32, "fp32|fp16"), _AS_SOURCE),
         "metal",
         REAL_DTYPES - {slope.float64},
     ),

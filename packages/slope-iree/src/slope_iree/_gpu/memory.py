@@ -23,6 +23,7 @@ _ON_HOST = (
     rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE,
     rt.BufferUsage.TRANSFER | rt.BufferUsage.MAPPING_SCOPED,
 )
+_POOL_BYTES = 1 << 28
 _WORD = 16  # kernels and copies move whole words, so a buffer's length is a multiple of this
 
 
@@ -51,7 +52,9 @@ class Gpu:
                 lambda: rt.Config(device=driver.create_device(records[index]))
             )
         self._allocator = self.config.device.allocator
-        self.pool = Pool(lambda key: Block(key, self._allocate(_ON_DEVICE, _padded_size(key))))
+        self.pool = Pool(
+            lambda key: Block(key, self._allocate(_ON_DEVICE, _padded_size(key))), _POOL_BYTES
+        )
 
     @contextmanager
     def reporting(self) -> Iterator[None]:

@@ -11,6 +11,8 @@ from slope.backend import Literal, Params, Primitive, Value, Values
 from slope_iree import _rewrites
 from slope_iree._targets import Target
 
+_NARROWING = slope.float32, slope.bfloat16
+
 
 def _zero_if_finite(x: Value, zero: Value | float) -> Value:
     return p.select(abs(x) < math.inf, zero, math.nan)
@@ -32,7 +34,18 @@ def _cancellations(primitive: Primitive, args: Values) -> Any:
     return _zero_if_finite(x, p.select(p.bitcast(x, dtype=bits) < 0, opposite, zero))
 
 
+def _to_bfloat16(primitive: Primitive, args: Values, params: Params) -> Any:
+    """Round by integer arithmetic. IREE merges the cast with an earlier one, and then fails."""
+    if primitive is not p.cast or (args[0].dtype, params["dtype"]) != _NARROWING:
+        return None
+    bits = p.bitcast(args[0], dtype=slope.uint32)
+    rounded = p.select(p.ne(args[0], args[0]), bits | 0x400000, bits + 0x7FFF + (bits >> 16 & 1))
+    return p.bitcast(p.cast(rounded >> 16, dtype=slope.uint16), dtype=slope.bfloat16)
+
+
 def rewrite(primitive: Primitive, args: Values, params: Params, target: Target) -> Any:
     """The replacement for one application, or None."""
-    result = None if target.driver == "cuda" else _cancellations(primitive, args)
+    result = _to_bfloat16(primitive, args, params)
+    if result is None and target.driver != "cuda":
+        result = _cancellations(primitive, args)
     return _rewrites.rewrite(primitive, args, params, cpu=False) if result is None else result

@@ -16,7 +16,10 @@ def from_dlpack(source: Any, *, device: str | None = None, copy: bool | None = N
     It is a copy, since that library could change its own and a tensor's value never changes.
     """
     if isinstance(source, Tensor):
-        return source.clone().to(device=device)
+        result = source.clone().to(device=device)
+        if copy is False and result.device != source.device:
+            raise BufferError("from_dlpack: moving a tensor copies it. Leave out copy=False.")
+        return result
     if not (hasattr(source, "__dlpack__") and hasattr(source, "__dlpack_device__")):
         raise TypeError(
             f"from_dlpack: a {type(source).__name__} has no __dlpack__ method. Pass the array or "

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from slope._base import dtypes
 from slope._base.dtypes import DType, float32, float64, int64
-from slope._base.sizes import Size
+from slope._base.sizes import Shape, Size
 from slope._base.tree import Wrapper
 from slope._base.values import Value
 from slope._primitives.elementwise import eq, maximum, select, size_as, to_dtype
@@ -33,6 +33,17 @@ def device_like(like: Value, device: str | None) -> str | None:
     return like.device if device is None else device
 
 
+def _filled(op: str, shape: Shape, fill: TensorLike, dtype: Any, device: str | None) -> Tensor:
+    return wrap(created(op, broadcast_to(op, value_of(op, fill, dtype), shape), device))
+
+
+def _filled_like(
+    op: str, input: TensorLike, fill: TensorLike, dtype: Any, device: str | None
+) -> Tensor:
+    like = value_of(op, input)
+    return _filled(op, like.shape, fill, chosen(dtype, like.dtype), device_like(like, device))
+
+
 def tensor(data: TensorLike, dtype: Any = None, device: str | None = None) -> Tensor:
     """A tensor with a copy of numbers, nested lists, a NumPy array or other tensors.
 
@@ -48,22 +59,21 @@ def full(
     size: Any, fill_value: TensorLike, *, dtype: Any = None, device: str | None = None
 ) -> Tensor:
     """One value, repeated."""
-    value = value_of("full", fill_value, chosen(dtype))
-    return wrap(created("full", broadcast_to("full", value, as_shape("full", size)), device))
+    return _filled("full", as_shape("full", size), fill_value, chosen(dtype), device)
 
 
 @overridable
 def zeros(*sizes: Any, size: Any = None, dtype: Any = None, device: str | None = None) -> Tensor:
     """Zeros, by default float32."""
     shape = as_shape("zeros", listed("zeros", sizes, size))
-    return full(shape, 0, dtype=chosen(dtype, float32), device=device)
+    return _filled("zeros", shape, 0, chosen(dtype, float32), device)
 
 
 @overridable
 def ones(*sizes: Any, size: Any = None, dtype: Any = None, device: str | None = None) -> Tensor:
     """Ones, by default float32."""
     shape = as_shape("ones", listed("ones", sizes, size))
-    return full(shape, 1, dtype=chosen(dtype, float32), device=device)
+    return _filled("ones", shape, 1, chosen(dtype, float32), device)
 
 
 @overridable
@@ -71,21 +81,19 @@ def full_like(
     input: TensorLike, fill_value: TensorLike, *, dtype: Any = None, device: str | None = None
 ) -> Tensor:
     """One value, with the shape, dtype and device of `input`."""
-    like = value_of("full_like", input)
-    dtype, device = chosen(dtype, like.dtype), device_like(like, device)
-    return full(like.shape, fill_value, dtype=dtype, device=device)
+    return _filled_like("full_like", input, fill_value, dtype, device)
 
 
 @overridable
 def zeros_like(input: TensorLike, *, dtype: Any = None, device: str | None = None) -> Tensor:
     """Zeros with the shape, dtype and device of `input`."""
-    return full_like(input, 0, dtype=dtype, device=device)
+    return _filled_like("zeros_like", input, 0, dtype, device)
 
 
 @overridable
 def ones_like(input: TensorLike, *, dtype: Any = None, device: str | None = None) -> Tensor:
     """Ones with the shape, dtype and device of `input`."""
-    return full_like(input, 1, dtype=dtype, device=device)
+    return _filled_like("ones_like", input, 1, dtype, device)
 
 
 @overridable

@@ -1,0 +1,1 @@
+"""The same fused kernels on a GPU: their source, their schedules, and running them."""

@@ -1,0 +1,102 @@
+"""The halide backend on a CUDA device."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from typing import Any
+
+import slope
+from slope import primitives as p
+from slope.backend import (
+    Device,
+    Emitted,
+    Executable,
+    Options,
+    Params,
+    Primitive,
+    Program,
+    Values,
+    halves_in_float32,
+    numel,
+    without_empty_arrays,
+)
+from slope.errors import DeviceError
+from slope_halide._backend import HalideBackend, refuse_complex
+from slope_halide._cuda.plan import listing, make_plan
+from slope_halide._rewrites.reductions import in_stages, wide_running_sums
+
+CUDA = "host-cuda-cuda_capability_61"  # the driver compiles this PTX for any later GPU
+
+
+def devices() -> list[Device]:
+    """The first CUDA device. Halide's runtime serves one device in a process."""
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        raise DeviceError("NVIDIA's driver is not installed") from None
+    device, name = ctypes.c_int(), ctypes.create_string_buffer(256)
+    if status := (
+        driver.cuInit(0)
+        or driver.cuDeviceGet(ctypes.byref(device), 0)
+        or driver.cuDeviceGetName(name, len(name), device)
+    ):
+        raise DeviceError(f"NVIDIA's driver found no device (CUresult {status})")
+    dtypes = [x for x in vars(slope).values() if isinstance(x, slope.DType) and x.kind != "c"]
+    return [Device(name.value.decode(errors="replace"), frozenset(dtypes))]
+
+
+def _vector_products(primitive: Primitive, args: Values, params: Params) -> Any:
+    """A product with a vector would leave most of a tile idle, and does better as a sum."""
+    if primitive is not p.dot_general:
+        return None
+    for x, contract, batch in zip(args, params["contract"], params["batch"], strict=True):
+        if numel(n for axis, n in enumerate(x.shape) if axis not in contract + batch) == 1:
+            assert primitive.decompose is not None
+            return primitive.decompose(*args, **params)
+    return None
+
+
+class CudaBackend(HalideBackend):
+    """Compiles the fused kernels with GPU schedules. Tests give it another of Halide's targets."""
+
+    rewrites = (
+        without_empty_arrays,
+        halves_in_float32,
+        _vector_products,
+        in_stages,
+        wide_running_sums,
+    )
+
+    def __init__(self, target: str = CUDA) -> None:
+        super().__init__()
+        self._target = target
+
+    def supports(self, primitive: Primitive) -> bool:
+        """As on the CPU, but a sort is core's network rather than a call to NumPy."""
+        return primitive is not p.argsort and super().supports(primitive)
+
+    def rewrite(self, primitive: Primitive, args: Values, params: Params) -> Any:
+        """A user's lowering is scheduled for the CPU, so the decomposition takes its place."""
+        if self.name not in primitive.lowerings:
+            return super().rewrite(primitive, args, params)
+        if primitive.decompose is None:
+            raise DeviceError(
+                f"{primitive}: its halide lowering runs only on the CPU. Give it a decomposition."
+            )
+        return primitive.decompose(*args, **params)
+
+    def emit(self, program: Program, options: Options) -> Emitted:
+        """Partition and schedule. Donated arrays are released, and not written to."""
+        refuse_complex(program)
+        kernels: dict[str, int] = {}
+        plan = make_plan(program, kernels)
+
+        def load() -> Executable:
+            from slope_halide._cuda import executable
+
+            os.environ.setdefault("HL_GPU_DEVICE", "0")  # or Halide would choose among several
+            return executable.Executable(plan, kernels, self._target)
+
+        return Emitted(listing(plan, kernels), load)

@@ -1,0 +1,88 @@
+"""A Program as a list of kernel launches and control flow, and its listing."""
+
+from __future__ import annotations
+
+import textwrap
+from typing import NamedTuple
+
+from slope.backend import Atom, Equation, Program, Var
+from slope.errors import BackendError
+from slope_halide._cuda.source import write
+from slope_halide._partition.access import bytes_of
+from slope_halide._partition.stages import Stage, partition
+
+# A GPU's kernels cannot take turns on blocks of rows. With this many threads to share the rows
+# between, the partition finds no stage worth forming.
+_THREADS = 2**61 - 1
+
+
+class Launch(NamedTuple):
+    """A kernel by number. With a `base`, its output starts as a copy of that."""
+
+    kernel: int
+    inputs: list[Var]
+    outputs: list[Var]
+    base: Atom | None
+
+
+class Nested(NamedTuple):
+    """A branch, a loop or a barrier, with the plans of its sub-programs."""
+
+    equation: Equation
+    plans: dict[str, Plan]
+
+
+class Plan(NamedTuple):
+    """Steps, each with the values that nothing needs after it."""
+
+    program: Program
+    steps: list[tuple[Launch | Nested, set[Atom]]]
+
+
+def _atoms(step: Launch | Nested) -> set[Atom]:
+    if isinstance(step, Nested):
+        return {*step.equation.inputs, *step.equation.outputs}
+    return {*step.inputs, *step.outputs, *([] if step.base is None else [step.base])}
+
+
+def make_plan(program: Program, kernels: dict[str, int]) -> Plan:
+    """Plan a Program, and add the sources of its kernels to `kernels`."""
+    steps: list[Launch | Nested] = []
+    for part in partition(program, _THREADS):
+        if not isinstance(part, Stage):
+            plans = {name: make_plan(inner, kernels) for name, inner in part.programs.items()}
+            steps.append(Nested(part, plans))
+            continue
+        for kernel in part.kernels:
+            code = write(kernel)
+            number = kernels.setdefault(code.text, len(kernels))
+            steps.append(Launch(number, code.inputs, list(kernel.results), kernel.base))
+    needed, dying = set(program.outputs), []
+    for step in reversed(steps):
+        dying.append(_atoms(step) - needed)
+        needed |= dying[-1]
+    for x in needed:
+        if bytes_of(x) >= 2**31:
+            raise BackendError(
+                f"halide: on a GPU, an array must take less than 2 GiB, and {x.spec} does not. "
+                "Split it, or use the iree backend."
+            )
+    return Plan(program, list(zip(steps, reversed(dying), strict=True)))
+
+
+def _lines(plan: Plan) -> str:
+    text = ""
+    for step, _ in plan.steps:
+        if isinstance(step, Launch):
+            reads, writes = (", ".join(str(x.spec) for x in xs) for xs in step[1:3])
+            text += f"kernel{step.kernel}({reads}) -> {writes}\n"
+            continue
+        for name, inner in step.plans.items():
+            text += f"{step.equation.primitive}, {name}:\n{textwrap.indent(_lines(inner), '    ')}"
+    return text
+
+
+def listing(plan: Plan, kernels: dict[str, int]) -> str:
+    """The launches, then the source of each distinct kernel."""
+    sources = (f"\nkernel{n}:\n{textwrap.indent(text, '    ')}\n" for text, n in kernels.items())
+    return _lines(plan) + "".join(sources)

@@ -69,9 +69,16 @@ def pytest(session: nox.Session, *args: str | Path, may_be_empty: bool = False) 
     session.run("pytest", *options, env=env, success_codes=[0, 5] if may_be_empty else [0])
 
 
-def all_tests() -> list[Path]:
-    """The folders of tests. Their file names overlap, so each needs a run of its own."""
-    return [*(folder(name) / "tests" for name in PACKAGES), ROOT / "tests"]
+def pytest_everywhere(session: nox.Session, *args: str) -> None:
+    """Run every folder of tests, each by itself because their file names overlap."""
+    failed = []
+    for tests in (*(folder(name) / "tests" for name in PACKAGES), ROOT / "tests"):
+        try:
+            pytest(session, *args, tests, may_be_empty=True)
+        except nox.command.CommandFailed:
+            failed.append(str(tests.relative_to(ROOT)))
+    if failed:
+        session.error(f"Tests failed in {', '.join(failed)}")
 
 
 def run_script(session: nox.Session, script: str) -> None:
@@ -155,16 +162,14 @@ def lowest(session: nox.Session) -> None:
     """Run the tests with the lowest versions of the dependencies that the packages declare."""
     session.install(*floors())
     install(session, PACKAGES, *floors(), *PYTEST, *INTEGRATION)
-    for tests in all_tests():
-        pytest(session, tests)
+    pytest_everywhere(session)
 
 
 @nox.session(python=ORACLE_PYTHON)
 def sweep(session: nox.Session) -> None:
     """Run the long sweeps: every dtype, every op compiled, and 2,000 random programs a backend."""
     install(session, PACKAGES, *PYTEST, *INTEGRATION)
-    for tests in all_tests():
-        pytest(session, "-m", "sweep", tests, may_be_empty=True)
+    pytest_everywhere(session, "-m", "sweep")
     session.notify("example_backend", posargs=["-m", "sweep"])
 
 

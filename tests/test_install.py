@@ -88,7 +88,8 @@ def wheels(*names):
 
 
 def from_git(name):
-    return f"slope-{name} @ git+{ROOT.as_uri()}@HEAD#subdirectory=packages/slope-{name}"
+    commit = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=ROOT, text=True).strip()
+    return f"slope-{name} @ git+{ROOT.as_uri()}@{commit}#subdirectory=packages/slope-{name}"
 
 
 @pytest.mark.parametrize("source", ["wheel", "sdist", "git"])

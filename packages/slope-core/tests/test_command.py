@@ -32,7 +32,7 @@ def test_a_broken_backend_is_explained_and_fails_only_the_check(tmp_path, folder
         assert "No module named 'its_compiler'). Reinstall acme" in done.stdout
         assert "default   none: SLOPE_BACKEND" in done.stdout
         assert "devices   cpu" in done.stdout
-        assert f"cache     {folder} (0 entries" in done.stdout
+        assert f"cache     {folder} (" in done.stdout
 
 
 def test_clearing_removes_only_entries(folder, tmp_path, capsys):

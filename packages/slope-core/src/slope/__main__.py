@@ -67,8 +67,8 @@ def _default() -> str:
 def _devices() -> Iterator[str]:
     try:
         survey = list(devices.survey())
-    except BackendError as error:
-        yield f"others are unknown: {error}"
+    except Exception as error:
+        yield f"others are unknown ({type(error).__name__}: {error})"
         return
     for found in survey:
         for name, device in found.devices.items():

@@ -182,7 +182,7 @@ ERRORS = [
         row("triu", T(3, 3), 2**64),
         row("full", (2,), -1, dtype=Named("uint8")),
     ),
-    *raises(BackendError, row("zeros", 2, device="abacus"), row("to", T(2), "cuda")),
+    *raises(BackendError, row("zeros", 2, device="abacus"), row("to", T(2), "abacus")),
 ]
 
 RUN_TIME_ERRORS = [

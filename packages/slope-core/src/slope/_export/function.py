@@ -10,8 +10,6 @@ from slope._base import dtypes, tree
 from slope._base.dispatch import Values
 from slope._base.values import Literal, TensorSpec, Value
 from slope._export.structure import encoded
-from slope._program.ir import Program
-from slope._program.passes import simplify, tidy
 from slope._program.staging import specs_of, stage
 from slope._traces.stream import Traced
 from slope._transforms.boundary import Layout, split
@@ -67,8 +65,7 @@ class Function:
         specs = specs_of(call.traced.program.inputs[len(call.traced.captured) :][:count])
         specs += [TensorSpec((), dtypes.uint64)] * self.takes_seed
         program, captured = stage("export", self._run, specs)
-        self.program, used = _without_unused(tidy(simplify(program)), captured)
-        self.weights = self._named(used)
+        self.program, self.weights = program, self._named(captured)
 
     def _run(self, *inputs: Value) -> Values:
         call = self._call
@@ -119,10 +116,3 @@ def distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
         seen.add(name)
         found.append(name)
     return found
-
-
-def _without_unused(program: Program, captured: Values) -> tuple[Program, list[Value]]:
-    read = {*program.outputs, *(x for equation in program.equations for x in equation.inputs)}
-    used = {var: x for var, x in zip(program.inputs, captured, strict=False) if var in read}
-    inputs = [*used, *program.inputs[len(captured) :]]
-    return Program(inputs, program.equations, program.outputs), list(used.values())

@@ -41,6 +41,14 @@ class Exporter(ABC):
     # Whether users' lowerings can be exported. If not, core decomposes their primitives.
     exports_lowerings = False
 
+    def split(self, program: Program, weights: int) -> tuple[Program, Program] | None:
+        """Optionally, take out work on the first `weights` inputs that is better done only once.
+
+        The first Program takes some of those inputs. It runs eagerly, and its results are stored.
+        The second takes all the original inputs, and then those results.
+        """
+        return None
+
     @abstractmethod
     def write(self, job: ExportJob) -> Mapping[str, Any]:
         """Write the files, and return JSON data, which becomes the manifest's `engine`.

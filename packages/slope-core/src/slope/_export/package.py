@@ -22,7 +22,7 @@ from slope._export.function import Function, distinct
 from slope._export.interface import Exporter, ExportJob
 from slope._files import safetensors
 from slope._program.ir import Atom, Program
-from slope._program.passes import rewrite
+from slope._program.passes import needed_for, rewrite, simplify, tidy
 from slope.errors import BackendError, DTypeError, TransformError
 
 Names = str | Sequence[str] | None
@@ -47,19 +47,19 @@ def write(
     """Export to `destination`, and return its absolute path."""
     folder = Path(os.path.realpath(destination))
     program, checks = _lowered(function.program, exporter)
+    program, weights = _with_weights(program, function.weights, exporter)
     inputs = _labels("input_names", input_names, function.input_names)
     outputs = _labels("output_names", output_names, function.output_names)
     outputs = distinct([*outputs, *(f"new {inputs[i]}" for i in function.replaced)])
-    count = len(function.weights)
     signature = {
         "arguments": _arguments(function, inputs),
         "result": function.result,
-        "inputs": _ports(inputs, program.inputs[count:]),
+        "inputs": _ports(inputs, program.inputs[len(weights) :]),
         "outputs": _ports(outputs, program.outputs),
         "replaces": function.replaced,
         "seed": function.takes_seed,
         "checks": [{"error": _built_in(c["error"]), "message": c["message"]} for c in checks],
-        "weights": list(map(_described, function.weights, program.inputs)),
+        "weights": list(map(_described, weights, program.inputs)),
     }
     with folders.replacing(folder) as new:
         job = ExportJob(
@@ -67,7 +67,7 @@ def write(
             name=_identifier(Path(os.path.abspath(destination)).name),
             program=program,
             weights_file=new / _WEIGHTS,
-            weights=_store(new / _WEIGHTS, function.weights),
+            weights=_store(new / _WEIGHTS, weights),
             inputs=distinct([*inputs, *["seed"] * function.takes_seed]),
             outputs=outputs,
             checks=[check["message"] for check in checks],
@@ -104,10 +104,31 @@ def _lowered(program: Program, exporter: Exporter) -> tuple[Program, list[Params
         return primitive.decompose(*args, **params)
 
     if not exporter.exports_lowerings:
-        program = rewrite(program, without_lowerings)
+        program = rewrite(tidy(simplify(program)), without_lowerings)
     prepared = prepare(program, exporter.backend)
     outputs = *prepared.results, *prepared.status
     return Program(prepared.program.inputs, prepared.program.equations, outputs), prepared.checks
+
+
+def _with_weights(
+    program: Program, given: Mapping[str, Value], exporter: Exporter
+) -> tuple[Program, dict[str, Value]]:
+    """The weights to store, which the Program takes first. It reads all of them."""
+    inputs = program.inputs[len(given) :]
+    names = dict[Atom, str](zip(program.inputs, given, strict=False))
+    values = dict[Atom, Value](zip(program.inputs, given.values(), strict=False))
+    if parts := exporter.split(program, len(given)):
+        once, program = parts
+        results = once.evaluate([values[x] for x in once.inputs])
+        added = program.inputs[len(given) + len(inputs) :]
+        for var, output, value in zip(added, once.outputs, results, strict=True):
+            operands = (x for equation in needed_for(once, [output]) for x in equation.inputs)
+            origin = next((names[x] for x in operands if x in once.inputs), "constant")
+            names[var], values[var] = f"{origin}.packed", value
+    read = {*program.outputs, *(x for equation in program.equations for x in equation.inputs)}
+    used = [var for var in program.inputs if var in values and var in read]
+    weights = zip(distinct(names[var] for var in used), map(values.__getitem__, used), strict=True)
+    return Program([*used, *inputs], program.equations, program.outputs), dict(weights)
 
 
 def _labels(what: str, given: Names, defaults: Sequence[str]) -> list[str]:
@@ -174,8 +195,8 @@ def _store(path: Path, weights: Mapping[str, Value]) -> dict[str, int]:
 
     with path.open("xb") as file:
         safetensors.write(file, {name: storable(x) for name, x in weights.items()}, {})
-    with path.open("rb", buffering=0) as file:
-        stored = safetensors.read(file)[0]
+    with path.open("rb", buffering=0) as written:
+        stored = safetensors.read(written)[0]
     return {name: stored[name].start for name in weights}
 
 

@@ -11,13 +11,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from slope.backend import Backend, Exporter, ExportJob, cached
+from slope.backend import Backend, Exporter, ExportJob, Program, cached
 from slope.errors import BackendError, DTypeError
 from slope_halide import _machine
 from slope_halide._export._interface import NATIVE, Interface
 from slope_halide._export._steps import plan_in_c
 from slope_halide._export._toolchain import Toolchain
 from slope_halide._listing import listing
+from slope_halide._packing import split
 from slope_halide._plan import make_plan
 from slope_halide._runtime.native import compiler_version
 
@@ -68,11 +69,16 @@ class HalideExporter(Exporter):
         native = processor.architecture == _PROCESSORS.get(_host(), processor).architecture
         self._tools = Toolchain("" if native else f"{processor.architecture}-linux-gnu-")
 
+    def split(self, program: Program, weights: int) -> tuple[Program, Program] | None:
+        """Pack the weights of products now, so that no call has to."""
+        parts = split(program, range(weights, len(program.inputs)))
+        return parts and (parts.packing, parts.rest)
+
     def write(self, job: ExportJob) -> Mapping[str, Any]:
         """Write the libraries, the header and the C program, and under source/ what they are of."""
         program, processor = job.program, self._processor
         if odd := [x for x in (*program.inputs, *program.outputs) if x.dtype.kind == "c"]:
-            raise DTypeError(f"export: the halide backend has no {odd[0].dtype}. Use numpy.")
+            raise DTypeError(f"export: halide has no {odd[0].dtype}. Use the numpy backend.")
         machine = _machine.host()._replace(
             vector_bytes=processor.vector_bytes, registers=processor.registers
         )

@@ -42,8 +42,12 @@ def plan_in_c(
 
 def _address(x: Operand | Block) -> str:
     block, offset, per_row, per_thread = x if isinstance(x, Operand) else Operand(x)
-    terms = (block.offset + offset, ""), (per_row, "row * "), (per_thread, "thread * ")
-    return " + ".join([f"slots[{block.slot}]", *(f"{by}{n}" for n, by in terms if n)])
+    terms = str(block.offset + offset), _times("row", per_row), _times("thread", per_thread)
+    return " + ".join([f"slots[{block.slot}]", *(term for term in terms if term != "0")])
+
+
+def _times(variable: str, factor: int) -> str:
+    return {0: "0", 1: variable}.get(factor, f"{variable} * {factor}")
 
 
 def _stage(number: int, launch: Launch) -> Iterator[str]:
@@ -53,13 +57,13 @@ def _stage(number: int, launch: Launch) -> Iterator[str]:
     yield "    (void)row, (void)thread;"
     for call in launch.calls:
         addresses = list(map(_address, call.operands))
+        start, count = _times("row", call.passes), _times("rows", call.passes)
         if call.kernel is None:
-            yield f"    memcpy({addresses[1]}, {addresses[0]}, (size_t)(rows * {call.passes}));"
+            yield f"    memcpy({addresses[1]}, {addresses[0]}, (size_t)({count}));"
             continue
         if call.equations:
             yield f"    /* {', '.join(str(each.outputs[0].spec) for each in call.equations)} */"
-        passes = f"row * {call.passes}, rows * {call.passes}"
-        yield f"    TRY(call(kernel{call.kernel}, {passes}, {len(addresses)},"
+        yield f"    TRY(call(kernel{call.kernel}, {start}, {count}, {len(addresses)},"
         yield f"             (char *[]){{{', '.join(addresses)}}}));"
     yield "    return 0;"
     yield "}"
@@ -81,8 +85,9 @@ def _steps(plan: Plan) -> Iterator[str]:
         elif isinstance(step, HostCall):
             yield f"    TRY({_sort(step)});"
         else:
-            each, blocks = "in_parallel" if step.blocks.parallel else "in_turn", step.blocks
-            yield f"    TRY(launch({each}, stage{number}, slots, {blocks.rows}, {blocks.size}));"
+            rows, size, parallel, period = step.blocks
+            each = "in_parallel" if parallel else "in_turn"
+            yield f"    TRY(launch({each}, stage{number}, slots, {rows}, {size}, {period}));"
     yield "}"
 
 

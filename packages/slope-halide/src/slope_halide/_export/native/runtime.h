@@ -77,21 +77,22 @@ typedef int stage_function(char *const *slots, int64_t row, int64_t rows, int64_
 typedef struct {
     stage_function *stage;
     char *const *slots;
-    int64_t rows, size;
+    int64_t size, period;
 } launch_settings;
 
-/* The last block also takes the rows left over. */
+/* The last block of each period also takes the rows left over. */
 static inline int run_block(void *thread, int number, uint8_t *closure) {
     const launch_settings *how = (const launch_settings *)(void *)closure;
-    int64_t row = number * how->size, left = how->rows - row;
+    int64_t blocks = how->period / how->size, since = number % blocks * how->size;
+    int64_t row = number / blocks * how->period + since, left = how->period - since;
     return how->stage(how->slots, row, left < 2 * how->size ? left : how->size, (intptr_t)thread);
 }
 
 /* Runs a stage on each block of `size` rows, with `in_turn` or `in_parallel`. */
 static inline int launch(int (*each)(task_function *, int, int, uint8_t *), stage_function *stage,
-                         char *const *slots, int64_t rows, int64_t size) {
-    launch_settings how = {stage, slots, rows, size};
-    return each(run_block, 0, (int)(rows / size), (uint8_t *)&how);
+                         char *const *slots, int64_t rows, int64_t size, int64_t period) {
+    launch_settings how = {stage, slots, size, period};
+    return each(run_block, 0, (int)(rows / period * (period / size)), (uint8_t *)&how);
 }
 
 typedef struct {
@@ -119,8 +120,8 @@ static int fail(int code, const char *message, const char *detail, char *error, 
 }
 
 /* Checks all that can be checked before any address is worked out. */
-static int admit(const plan_settings *plan, const void *weights, size_t weights_bytes, int has_arrays,
-                 char *error, size_t size) {
+static int admit(const plan_settings *plan, const void *weights, size_t weights_bytes,
+                 int has_arrays, char *error, size_t size) {
     static atomic_int cpu_is_fine; /* asking takes microseconds in a virtual machine */
     const char *missing = cpu_is_fine ? NULL : missing_feature();
     if (missing)
@@ -135,8 +136,7 @@ static int admit(const plan_settings *plan, const void *weights, size_t weights_
                     "the weights must be the contents of this export's weights.safetensors, at an "
                     "address that is a multiple of 8.",
                     "", error, size);
-    if (!has_arrays) return fail(NULL_POINTER, "the inputs or the outputs are NULL.", "", error, size);
-    return 0;
+    return has_arrays ? 0 : fail(NULL_POINTER, "`inputs` or `outputs` is NULL.", "", error, size);
 }
 
 /* Slot 0 is for the arena. `status` is where the plan leaves a failed check and its detail. */
@@ -149,10 +149,8 @@ static int execute(const plan_settings *plan, char **slots, const int64_t *statu
     if (!slots[0]) slots[0] = allocate(plan->arena_bytes);
     int code = slots[0] ? plan->steps(slots) : NO_MEMORY;
     free(atomic_exchange(&spare_arena, slots[0]));
-    if (code) {
-        const char *message = code == NO_MEMORY ? "there is not enough memory." : "a kernel failed.";
-        return fail(code, message, "", error, size);
-    }
+    if (code == NO_MEMORY) return fail(code, "there is not enough memory.", "", error, size);
+    if (code) return fail(code, "a kernel failed.", "", error, size);
     if (!status[0]) return fail(0, "", "", error, size);
     char detail[24];
     snprintf(detail, sizeof detail, "%lld", (long long)status[1]);

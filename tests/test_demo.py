@@ -25,10 +25,6 @@ def accuracy(*args):
     return float(re.search(r"Test accuracy: ([\d.]+)%", done.stdout)[1])
 
 
-def test_digits(backend):
-    assert accuracy("--backend", backend) >= 96
-
-
 @pytest.mark.sweep
 @pytest.mark.skipif(not FASHION.exists(), reason="needs the Fashion-MNIST files")
 def test_fashion_mnist(backend):

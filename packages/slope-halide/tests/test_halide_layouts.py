@@ -13,6 +13,7 @@ import slope
 from slope import primitives as p
 from slope.extend import to_tensor, to_value
 from slope.testing import assert_close
+from slope_halide._partition import recomputation
 
 SIZES = [1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 24, 31, 32, 64, 100, 129, 256, 515]
 LIMIT = 400_000
@@ -141,6 +142,14 @@ def check(seed):
         results = compiled(given)
         assert_close(results, expected, 0, 0)
         given = results[0]
+
+
+@pytest.fixture(autouse=True)
+def eager_to_recompute(seed, monkeypatch):
+    """For odd seeds, whatever can be computed again is, however small or short its wait."""
+    if seed % 2:
+        monkeypatch.setattr(recomputation, "_LARGE", 8)
+        monkeypatch.setattr(recomputation, "_LONG_WAIT", 0)
 
 
 @pytest.mark.parametrize("seed", range(25))

@@ -7,6 +7,7 @@ import pytest
 
 import slope
 from slope.nn import functional as F
+from slope.testing import assert_close
 from slope_halide._memory import Arena
 from slope_halide._partition.indices import Digit, Nest, strided, unravel
 
@@ -92,6 +93,31 @@ def test_repeated_layers_share_kernels_and_memory():
 
     few, many = layers(3), layers(30)
     assert (many.kernels, many.arena) == (few.kernels, few.arena)
+
+
+def deep_loss(weights, x):
+    for w in weights:
+        x = F.gelu(normalised(x) @ w)
+    return x.sum()
+
+
+def test_cheap_values_do_not_wait_for_the_backward_pass():
+    def listing(layers):
+        return Listing(slope.grad(deep_loss), [spec(64, 64)] * layers, spec(4096, 64))
+
+    few, many = listing(6), listing(16)
+    assert (many.arena - few.arena) / 10 < 1.2 * 4096 * 64 * 4  # one array a layer, not four
+    assert many.plan.count("[4096, 64] dot_general") <= 16 * 2  # and no product is done again
+
+
+def test_recomputed_values_give_the_same_gradients():
+    rng = np.random.default_rng(0)
+    weights = [slope.tensor(rng.standard_normal((16, 16), np.float32) / 4) for _ in range(5)]
+    args, gradient = (
+        (weights, slope.tensor(rng.standard_normal((4096, 16), np.float32))),
+        slope.grad(deep_loss),
+    )
+    assert_close(slope.jit(gradient, "halide")(*args), gradient(*args), 1e-3, 0.1)
 
 
 def test_maps_of_any_size_share_a_kernel():

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from slope_halide._machine import Machine
 from slope_halide._partition.access import bytes_of
 from slope_halide._partition.indices import Clamp, Loop
-from slope_halide._partition.kernels import Kernel, Node, in_order, stride
+from slope_halide._partition.kernels import Kernel, Node, cost, in_order, stride
 from slope_halide._partition.stages import Stage
 
 PARALLEL_WORK = 1 << 18  # scalar instructions; less is done before another thread could help
@@ -137,6 +137,10 @@ def _reduction(kernel: Kernel, extents: list[int], machine: Machine) -> Along | 
         }
         shared = (0, 1) in moves and len(term) <= _FEW_NODES and kernel.work >= PARALLEL_WORK
         rows = _ACCUMULATORS if shared and extent >= _ACCUMULATORS and length >= 16 * lanes else 1
+        # What follows the reduction is computed for that many rows as a vector.
+        finish = cost(in_order(kernel.results.values(), into_heavy=False))
+        if len(term) <= _FEW_NODES and extent >= lanes and finish * lanes > 2 * steps + 128:
+            rows = lanes if length <= 2 * lanes else _ACCUMULATORS
         width = min(most if rows == 1 else 2 * lanes, most, power_of_two(length))
         return Along(width, min(width, lanes), rows)
     if steps <= _SHORT or extent <= most or across > 1:

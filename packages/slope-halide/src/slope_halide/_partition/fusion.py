@@ -65,6 +65,7 @@ class Root:
     equation: Equation
     heavy: Primitive | None = None
     nodes: int = 0
+    cost: int = 0
     # The stored values that it reads, and whether only at the position being written.
     reads: dict[Var, bool] = field(default_factory=dict)
 
@@ -212,6 +213,7 @@ def find_roots(program: Program) -> list[Root]:
         stored.update(_must_be_stored(equation))
         for read, depth in own.items():
             read.root.nodes += primitive not in VIEWS
+            read.root.cost += COSTS.get(primitive, primitive not in VIEWS)
             if is_heavy(primitive):
                 read.root.heavy = primitive
             for x, inner in _operand_reads(equation, read):

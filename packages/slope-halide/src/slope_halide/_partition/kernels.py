@@ -62,6 +62,11 @@ def in_order(results: Iterable[Node], *, into_heavy: bool = True) -> list[Node]:
     return list(done)
 
 
+def cost(nodes: Iterable[Node]) -> int:
+    """Roughly how many instructions they take."""
+    return sum(_COSTS.get(node.op, node.op != "constant") for node in nodes)
+
+
 def stride(index: Index, loop: Loop) -> int | None:
     """How far an index mostly moves for a step of a loop, or None if it jumps about."""
     step = 0
@@ -143,9 +148,8 @@ class Kernel:
     def work(self) -> int:
         """Roughly how many scalar instructions it takes."""
         points = math.prod(loop.extent for loop in self.loops)
-        cost = sum(_COSTS.get(node.op, node.op != "constant") for node in self.nodes) + 2
-        steps = math.prod(loop.extent for loop in self.steps)
-        return points * (steps + cost if self.is_product else steps * cost)
+        each, steps = cost(self.nodes) + 2, math.prod(loop.extent for loop in self.steps)
+        return points * (steps + each if self.is_product else steps * each)
 
     def reads_by_rows(self, var: Var) -> bool:
         """Whether each pass of the outermost loop reads only its own share of a variable."""

@@ -19,6 +19,7 @@ from slope_halide._partition import fusion, kernels
 from slope_halide._partition.access import bytes_of, product_sizes, size_of
 from slope_halide._partition.fusion import Root
 from slope_halide._partition.kernels import Kernel
+from slope_halide._partition.recomputation import with_recomputation
 
 T = TypeVar("T")
 
@@ -174,6 +175,8 @@ def _kernels_of(
 def partition(program: Program, threads: int) -> list[Step]:
     """The steps that compute a Program, not counting those inside its control flow."""
     roots = fusion.find_roots(program)
+    if (leaner := with_recomputation(program, roots)) is not program:
+        program, roots = leaner, fusion.find_roots(leaner)
     stored = {x for root in roots for x in root.equation.outputs}
     fused = {x: eq for eq in program.equations for x in eq.outputs if x not in stored}
     clusters = _cluster(roots, lambda r: r.reads, lambda r: r.equation.outputs, _shares_kernel)

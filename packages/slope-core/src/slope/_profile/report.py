@@ -57,8 +57,8 @@ class Profile:
                     about = kernel.name, work.description(equations), work.lines(equations)
                     once[key] = KernelStats(*about, 1, 0, flops, work.at_sizes(kernel.bytes, sizes))
                 one, runs = once[key], span.runs
-                amounts = runs, span.seconds, one.flops * runs, one.bytes * runs
-                yield call, span, KernelStats(*one[:3], *amounts)
+                timed = one._replace(runs=runs, seconds=span.seconds)
+                yield call, span, timed._replace(flops=one.flops * runs, bytes=one.bytes * runs)
 
     @property
     def kernels(self) -> list[KernelStats]:
@@ -105,7 +105,7 @@ class Profile:
         origin = min((call.start for call in calls), default=0.0)
         threads = {thread: n for n, thread in enumerate(dict.fromkeys(c.thread for c in calls), 1)}
 
-        def event(call: Call, name: str, start: float, seconds: float, **args: Any) -> Any:
+        def event(call: Call, name: str, start: float, seconds: float, /, **args: Any) -> Any:
             # Whole nanoseconds, inside the call: Perfetto drops slices that overlap partly.
             first, last = (
                 round((min(max(at, call.start), call.start + call.seconds) - origin) * 1e9)
@@ -118,7 +118,7 @@ class Profile:
         for call, span, k in self._spans():
             amounts = {"runs": k.runs, "flops": k.flops, "bytes": k.bytes}
             about = {"kernel": k.name, "source": "; ".join(map(str, k.lines))}
-            events.append(event(call, k.ops or k.name, *span[1:3], **about, **amounts))
+            events.append(event(call, k.ops or k.name, span.start, k.seconds, **about, **amounts))
         with replacing(os.fspath(path), "profile", "trace.json") as file:
             file.write(json.dumps({"traceEvents": events}).encode())
 

@@ -1,6 +1,7 @@
 """The code that is generated, and how calls use buffers and drivers."""
 
 import numpy as np
+import pytest
 
 import slope
 from slope import nn, optim
@@ -16,11 +17,11 @@ def address(tensor):
     return tensor.numpy().ctypes.data
 
 
-def test_products_are_packed_and_transposes_cost_no_pass():
-    code = jit(lambda a, b: (a.T @ b.T).sum(0)).lower(slope.ones(65, 33), slope.ones(47, 65)).code
+def test_with_dynamic_sizes_products_are_packed_and_transposes_cost_no_pass():
+    compiled = jit(lambda a, b: (a.T @ b.T).sum(0), dynamic_dims={"a": {0: "n"}, "b": {1: "n"}})
+    code = compiled.lower(slope.ones(65, 33), slope.ones(47, 65)).code
     assert code.count("linalg.pack") == 2
-    assert "linalg.mmt4d" in code and "stablehlo.reduce" in code
-    assert "transpose" not in code
+    assert "linalg.mmt4d" in code and "transpose" not in code
 
 
 def test_a_training_step_matches_eager_ops_and_allocates_nothing(monkeypatch):
@@ -42,20 +43,26 @@ def test_a_training_step_matches_eager_ops_and_allocates_nothing(monkeypatch):
     assert_close(compiled[0], eager[0], 1e-4, 1e-5)
 
 
+@pytest.mark.usefixtures("either_path")
 def test_donated_buffers_are_updated_in_place_where_that_is_safe():
-    def update(total, cache, a, b, at):
+    def update(total, cache, line, a, b, at):
         cache = cache.at[:, at].set(1.0)
-        return total * 2, cache, b + 1, a.flip(0), cache.sum()
+        return total * 2, cache, line.at[at].set(2.0), b + 1, a.flip(0), cache.sum()
 
-    compiled = jit(update, donate_argnums=(0, 1, 2, 3))
-    state = slope.ones(5), slope.zeros(2, 9, 3), slope.arange(4.0), slope.arange(4.0) * 3
+    compiled = jit(update, donate_argnums=(0, 1, 2, 3, 4))
+    state = (
+        slope.ones(5),
+        slope.zeros(2, 9, 3),
+        slope.ones(11),
+        *(slope.arange(4.0) * n for n in (1, 3)),
+    )
     expected = [x.clone() for x in state]
     for at in map(slope.tensor, ([0], [4], [8])):
         before = [address(x) for x in state]
         *state, total = compiled(*state, at)
         *expected, expected_total = update(*expected, at)
         assert_close((state, total), (expected, expected_total), 0, 0)
-    assert [address(x) for x in state[:2]] == before[:2]
+    assert [address(x) for x in state[:3]] == before[:3]
 
 
 def test_one_compile_serves_every_size_and_each_call_picks_its_driver(monkeypatch):
@@ -79,7 +86,7 @@ def test_one_compile_serves_every_size_and_each_call_picks_its_driver(monkeypatc
 
 
 def test_the_pool_is_bounded(monkeypatch):
-    monkeypatch.setattr(_buffers, "_POOL_BYTES", 1 << 20)
+    monkeypatch.setattr(_buffers._pool, "_limit", 1 << 20)
     for size in range(1, 40):
         _buffers.allocate(((size, 10_000), slope.float32))
     held = [block for blocks in _buffers._pool._free.values() for block in blocks]

@@ -29,11 +29,21 @@ def test_conformance(group, dtype):
     testing.check_conformance("iree", group, [getattr(slope, dtype)])
 
 
+@pytest.mark.sweep
+@pytest.mark.usefixtures("iree_schedules")
+@pytest.mark.parametrize("group", testing.GROUPS)
+def test_conformance_of_what_dynamic_sizes_use(group):
+    testing.check_conformance("iree", group, [slope.float32, slope.uint8])
+
+
 def test_random_programs():
-    # The later seeds are those that met faults in IREE's own fusion.
-    testing.check_random_programs(
-        "iree", [*range(9), 49, 103, 135, 167, 170, 218, 244, 253, 659, 1058, 1089], together=10
-    )
+    testing.check_random_programs("iree", range(10), together=10)
+
+
+@pytest.mark.usefixtures("iree_schedules")
+def test_random_programs_that_met_faults_in_irees_own_fusion():
+    seeds = [49, 103, 135, 167, 170, 218, 244, 253, 659, 1058, 1089]
+    testing.check_random_programs("iree", seeds, together=11)
 
 
 @pytest.mark.sweep

@@ -16,6 +16,7 @@ def jit(fn, **options):
     return slope.jit(fn, backend="iree", **options)
 
 
+@pytest.mark.usefixtures("either_path")
 def test_a_scatter_never_writes_to_an_input_or_a_view_of_one():
     def writes(a, b, c, d, e, i):
         def fill(carry, row):
@@ -35,6 +36,7 @@ def test_a_scatter_never_writes_to_an_input_or_a_view_of_one():
     assert_close(actual, writes(*inputs, i), 0, 0)
 
 
+@pytest.mark.usefixtures("either_path")
 def test_values_that_iree_gets_wrong():
     x = np.array([1e4, 1e8, 3e38, -0.0], np.float32)
     bases, powers = np.float32([-2, 0, -8, np.nan]), np.float32([3, 0, 0.5, 0])
@@ -77,6 +79,7 @@ def test_values_that_iree_gets_wrong():
     assert_close(jit(compute)(x, bases, powers, tenths, ties, empty), expected, 2e-5, 0)
 
 
+@pytest.mark.usefixtures("either_path")
 def test_results_that_only_iree_finds_equal_and_pads_that_it_would_merge():
     def compute(x, y, z):
         pairs = [
@@ -109,6 +112,7 @@ print(views[0][-1], views[1][-1])
     assert (done.returncode, done.stdout, done.stderr) == (0, "199998.0 200000.0\n", "")
 
 
+@pytest.mark.usefixtures("iree_schedules")
 def test_a_program_that_iree_cannot_fuse_is_compiled_unfused_with_a_warning(monkeypatch):
     sources = []
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from slope import primitives as p
-from slope.backend import Equation, Shape, Var, limits
+from slope.backend import Equation, Shape, Var
 from slope_iree._builder import Builder, Operand, element, listed, names, spelled, types
 from slope_iree._loops import clamped
 from slope_iree._matmul import matmul
-from slope_iree._scalars import Scalars
+from slope_iree._scalars import COMBINERS, Scalars, identity_of
 
 _REDUCERS = {
     p.reduce_sum: "add",
@@ -15,7 +15,6 @@ _REDUCERS = {
     p.reduce_max: "maximum",
     p.reduce_min: "minimum",
 }
-_COMBINERS = {"add": p.add, "mul": p.mul, "min": p.minimum, "max": p.maximum}
 SUPPORTED = {
     *_REDUCERS,
     *(p.reshape, p.transpose, p.flip, p.concatenate, p.strided_slice, p.pad, p.unfold),
@@ -29,7 +28,8 @@ def array_op(b: Builder, equation: Equation, cpu: bool, x: Operand, *rest: Opera
     if primitive is p.reshape:
         return b.reshape(x, out.shape)
     if primitive is p.dot_general:
-        return matmul(b, x, rest[0], params, out.shape, cpu)
+        product = matmul(b, x, rest[0], params, out.shape, cpu)
+        return product if cpu else _finished(b, product)
     if primitive is p.scatter:
         return _scatter(b, x, rest[0], rest[1], params["mode"])
     if primitive in (p.strided_slice, p.pad):
@@ -50,17 +50,20 @@ def array_op(b: Builder, equation: Equation, cpu: bool, x: Operand, *rest: Opera
         parts = [x, *rest]
         text = f"stablehlo.concatenate {names(parts)}, dim = {params['axis']} : ({types(parts)}) ->"
     else:
-        low, high = limits(x.dtype)
-        identity = {p.reduce_sum: 0, p.reduce_prod: 1, p.reduce_max: low, p.reduce_min: high}
-        init = b.tensor(
-            f"stablehlo.constant dense<{spelled(identity[primitive], x.dtype)}> :", (), x.dtype
-        )
+        identity = spelled(identity_of(primitive, x.dtype), x.dtype)
+        init = b.tensor(f"stablehlo.constant dense<{identity}> :", (), x.dtype)
         text = (
             f"stablehlo.reduce({x.name} init: {init.name}) "
             f"applies stablehlo.{_REDUCERS[primitive]} "
             f"across dimensions = {listed(params['axes'])} : ({x.type}, {init.type}) ->"
         )
-    return b.tensor(text, out.shape, out.dtype)
+    result = b.tensor(text, out.shape, out.dtype)
+    return _finished(b, result) if primitive in _REDUCERS and not cpu else result
+
+
+def _finished(b: Builder, x: Operand) -> Operand:
+    """Keeps consumers out of a GPU reduction's kernel, where IREE lets them race with it."""
+    return b.tensor(f"util.optimization_barrier {x.name} :", x.shape, x.dtype)
 
 
 def _window(b: Builder, equation: Equation, x: Operand, out: Var) -> Operand:
@@ -105,6 +108,6 @@ def _scatter(b: Builder, x: Operand, updates: Operand, rows: Operand, mode: str)
     new, old = b.fresh(), b.fresh()
     b.write(f"^bb0({new}: {kind}, {old}: {kind}):")
     with b.region(f"}} -> {x.type}"):
-        value = new if mode == "set" else Scalars(b, x.dtype).apply(_COMBINERS[mode], old, new)
+        value = new if mode == "set" else Scalars(b, x.dtype).apply(COMBINERS[mode], old, new)
         b.write(f"iree_linalg_ext.yield {value} : {kind}")
     return out

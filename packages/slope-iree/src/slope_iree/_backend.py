@@ -19,6 +19,7 @@ from slope.backend import (
     Params,
     Primitive,
     Program,
+    TimedExecutable,
     Values,
 )
 from slope.errors import BackendError, DeviceError, DTypeError
@@ -95,20 +96,28 @@ class IreeBackend(Backend):
         program = parts.device
         require_dtypes(program, self.target)
         write = partial(_emit.emit, program, parts.donations, self.target.driver is None)
-        source, in_place = write()[:2]
+        source = write()
 
         def load() -> Executable:
-            bytecode = self.build(source, lambda: write(cautious=True).text)[1]
+            bytecode = self.build(source.text, lambda: write(cautious=True).text)[1]
             if self.target.driver is None:
                 from slope_iree._runtime import Module
 
-                return Module(bytecode, program, in_place)
+                return Module(bytecode, program, source)
             from slope_iree._gpu import memory, module
 
             gpu = memory.open_gpu(self.target.driver, self._index)
-            return parts.joined(module.Module(gpu, bytecode, program, in_place))
+            return parts.joined(module.Module(gpu, bytecode, program, source.in_place))
 
-        return Emitted(source or _NOTHING, load)
+        def load_timed() -> TimedExecutable:
+            from slope_iree._runtime import TimedModule
+
+            timed = write(timed=True)
+            bytecode = self.build(timed.text, lambda: write(timed=True, cautious=True).text)[1]
+            return TimedModule(bytecode, program, timed).timed
+
+        on_cpu = self.target.driver is None
+        return Emitted(source.text or _NOTHING, load, load_timed if on_cpu else None)
 
     def exporter(self, target: str | None) -> Exporter:
         """Exports a module for this CPU, or cross-compiles one for `target`."""

@@ -28,6 +28,11 @@ def element(dtype: slope.DType) -> str:
     return f"i{dtype.bits}"
 
 
+def vector_type(dtype: slope.DType, lanes: int) -> str:
+    """The MLIR type of a vector, or with no lanes, of a scalar."""
+    return f"vector<{lanes}x{element(dtype)}>" if lanes else element(dtype)
+
+
 def tensor_type(shape: Shape, dtype: slope.DType) -> str:
     """The MLIR type of an array."""
     sizes = "".join("?x" if isinstance(size, Size) else f"{size}x" for size in shape)
@@ -80,15 +85,13 @@ def listed(items: Iterable[Any]) -> str:
     return f"[{', '.join(map(str, items))}]"
 
 
-class Builder:
+class Writer:
     """Collects the lines of one function."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self.symbols: dict[str, str] = {}  # the index value of each symbolic size
         self._depth = 1
         self._counter = itertools.count()
-        self.write(f"%unknown = util.optimization_barrier {self.constant(-1, slope.int32)} : i32")
 
     def fresh(self) -> str:
         """A new SSA name."""
@@ -103,6 +106,28 @@ class Builder:
         self.write(f"{(name := self.fresh())} = {expression}")
         return name
 
+    @contextmanager
+    def region(self, closing: str = "}") -> Iterator[None]:
+        """Indent a region whose opening brace has been written, and close it."""
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.write(closing)
+
+    def constant(self, number: Any, dtype: slope.DType, lanes: int = 0) -> str:
+        """A scalar constant, or a vector of it."""
+        text = f"dense<{spelled(number, dtype)}>" if lanes else spelled(number, dtype)
+        return self.let(f"arith.constant {text} : {vector_type(dtype, lanes)}")
+
+
+class Builder(Writer):
+    """Writes a function of tensors."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.symbols: dict[str, str] = {}  # the index value of each symbolic size
+        self.write(f"%unknown = util.optimization_barrier {self.constant(-1, slope.int32)} : i32")
+
     def tensor(self, expression: str, shape: Shape, dtype: slope.DType) -> Operand:
         """Name the result of an op whose text ends with its result's type."""
         return Operand(self.let(f"{expression} {tensor_type(shape, dtype)}"), shape, dtype)
@@ -112,14 +137,6 @@ class Builder:
         outs = [Operand(self.fresh(), x.shape, x.dtype) for x in like]
         self.write(f"{names(outs)} = {expression}" if outs else expression)
         return outs
-
-    @contextmanager
-    def region(self, closing: str = "}") -> Iterator[None]:
-        """Indent a region whose opening brace has been written, and close it."""
-        self._depth += 1
-        yield
-        self._depth -= 1
-        self.write(closing)
 
     def kernel(self, like: Sequence[Any], body: Callable[[], Sequence[Operand]]) -> list[Operand]:
         """What `body` writes, as a kernel into which IREE fuses nothing else."""
@@ -146,10 +163,6 @@ class Builder:
         declared = ", ".join([*(f"{x.name}: {x.type}" for x in args), *[extra] * bool(extra)])
         self.lines.append(f"{label}({declared}):" if declared else f"{label}:")
         return args
-
-    def constant(self, number: Any, dtype: slope.DType) -> str:
-        """A scalar constant."""
-        return self.let(f"arith.constant {spelled(number, dtype)} : {element(dtype)}")
 
     def opaque(self, scalar: str, dtype: slope.DType) -> str:
         """The same scalar, by way of a choice that IREE can neither fold nor merge with another."""

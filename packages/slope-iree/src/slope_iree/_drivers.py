@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from slope import primitives as p
 from slope.backend import Extent, Program, numel
+from slope_iree._cpu.primitives import standard
 
 # Waking IREE's worker threads takes about as long as this many elementwise operations. Below it,
 # the caller's thread does the work itself.
@@ -14,7 +15,7 @@ _MULTIPLY_ADDS_PER_OPERATION = 4
 def work(program: Program) -> Extent:
     """A rough count of operations. A loop's body counts once, since threads meet on every step."""
     total = 0
-    for equation in program.walk():
+    for equation in map(standard, program.walk()):
         shapes = [atom.shape for atom in (*equation.inputs[:1], *equation.outputs[:1])]
         if equation.primitive is p.dot_general:
             depth = shapes[0][equation.params["contract"][0][0]]

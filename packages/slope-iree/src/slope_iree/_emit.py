@@ -1,7 +1,8 @@
 """From a Program to an MLIR module.
 
-StableHLO says what it can say for both static and dynamic shapes. Fused loops, packed products,
-windows and control flow are in the dialects that IREE lowers StableHLO to: linalg, tensor and cf.
+On a CPU, the equations with static shapes become launches of Slope's own kernels. The rest are left
+to IREE's schedules. StableHLO says what it can say for both static and dynamic shapes. Fused loops,
+packed products, windows and control flow are in the dialects that IREE lowers StableHLO to.
 """
 
 from __future__ import annotations
@@ -10,17 +11,24 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 from slope import primitives as p
-from slope.backend import Atom, Equation, Literal, Program
+from slope.backend import Atom, Equation, Kernel, Literal, Program
 from slope_iree import _arrays, _control, _scalars
 from slope_iree._arrays import array_op
 from slope_iree._builder import Builder, Operand, names, types
+from slope_iree._cpu.executables import Executables
+from slope_iree._cpu.fusion import into_kernels
+from slope_iree._cpu.primitives import dispatch, partials, tiles
 from slope_iree._fusion import Loop, fuse
-from slope_iree._in_place import last_readers, safe_donations
+from slope_iree._in_place import Reuse, is_scatter
 from slope_iree._loops import Scope, hidden
+from slope_iree._timing import Stops
 
 _VIEWS = (p.broadcast, p.iota, p.size_of)
 _LOOPS = (p.scan, p.while_loop)
-SUPPORTED = {*_scalars.SUPPORTED, *_arrays.SUPPORTED, *_VIEWS, *_LOOPS, p.gather, p.barrier, p.cond}
+SUPPORTED = {
+    *(*_scalars.SUPPORTED, *_arrays.SUPPORTED, *_VIEWS, *_LOOPS),
+    *(p.gather, p.barrier, p.cond, partials, tiles),
+}
 
 
 class Source(NamedTuple):
@@ -28,14 +36,18 @@ class Source(NamedTuple):
 
     text: str
     in_place: dict[int, int]  # the donations that it carries out
+    takes_scratch: bool = False  # whether `main` ends with a buffer for its temporaries
+    kernels: Sequence[Kernel] = ()  # of a timed module, by the number that it reports
 
 
 class _Module(NamedTuple):
     """What the Programs of one module share."""
 
     builder: Builder
+    executables: Executables
     cpu: bool
     cautious: bool
+    stops: Stops | None
 
 
 def filled(items: Iterable[Any]) -> list[Any]:
@@ -43,21 +55,12 @@ def filled(items: Iterable[Any]) -> list[Any]:
     return [item for item in items if 0 not in item.shape]
 
 
-def _roots(program: Program) -> dict[Atom, Atom]:
-    """For each result of a reshape or a scatter, the variable whose memory it can take over."""
-    roots: dict[Atom, Atom] = {}
-    for equation in program.equations:
-        if equation.primitive in (p.reshape, p.scatter):
-            roots[equation.outputs[0]] = roots.get(equation.inputs[0], equation.inputs[0])
-    return roots
-
-
 class _Body:
     """Writes the equations of one Program.
 
     IREE lets a scatter overwrite what is only a view of the caller's input. So a scatter works on
     a copy, unless its operand is known to be `writable` and nothing needs it afterwards.
-    The outputs in `in_place` replace an input.
+    `replaces` has the input that each of some outputs overwrites.
     """
 
     def __init__(
@@ -66,28 +69,36 @@ class _Body:
         program: Program,
         args: Iterable[Operand],
         writable: Set[Atom] = frozenset(),
-        in_place: Set[Atom] = frozenset(),
+        replaces: Mapping[Atom, Atom] | None = None,
     ) -> None:
         self._module, self._b, self._cautious = module, module.builder, module.cautious
-        self._scope = Scope(module.builder)
-        self._writable, self._last = set(writable), last_readers(program)
+        self._scope, self._reuse = Scope(module.builder), Reuse(program)
+        self._writable, self._replaces = set(writable), replaces or {}
         self._scope.define(filled(program.inputs), args)
         for step in fuse(program):
-            if isinstance(step, Loop):
-                # IREE's fusion goes wrong on loops with several results, and a producer that it
-                # fused into a loop might read what the loop overwrites.
-                alone = len(step.outputs) > 1 or not in_place.isdisjoint(step.outputs)
-                self._scope.define(step.outputs, self._scope.loop(step, alone or self._cautious))
-            elif filled(step.outputs) and step.primitive in _VIEWS:
-                self._scope.define_view(step)
-                if step.inputs and isinstance(step.inputs[0], Literal):
-                    self._writable.update(step.outputs)
-            elif filled(step.outputs):
-                self._scope.define(filled(step.outputs), self._equation(step))
+            if isinstance(step, Equation) and step.primitive in _VIEWS:
+                self._view(step)
+            elif outputs := filled(step.outputs):
+                results = self._fused(step) if isinstance(step, Loop) else self._equation(step)
+                self._scope.define(outputs, results)
+                if module.stops:
+                    module.stops.after(step, results, module.executables.latest)
         self.results = self._operands(program.outputs)
 
     def _operands(self, atoms: Sequence[Atom]) -> list[Operand]:
         return list(map(self._scope.operand, filled(atoms)))
+
+    def _view(self, equation: Equation) -> None:
+        if filled(equation.outputs):
+            self._scope.define_view(equation)
+            if equation.inputs and isinstance(equation.inputs[0], Literal):
+                self._writable.update(equation.outputs)
+
+    def _fused(self, loop: Loop) -> list[Operand]:
+        # IREE's fusion goes wrong on loops with several results, and a producer that it fused into
+        # a loop might read what the loop overwrites.
+        alone = len(loop.outputs) > 1 or loop.outputs[0] in self._replaces
+        return self._scope.loop(loop, alone or self._cautious)
 
     def _equation(self, equation: Equation) -> list[Operand]:
         b, primitive, params = self._b, equation.primitive, equation.params
@@ -108,25 +119,29 @@ class _Body:
                 return _Body(self._module, params[name], args[1:]).results
 
             return _control.cond(b, args[0], side, filled(equation.outputs))
-        if primitive is p.scatter:
-            direct = equation.inputs[0] in self._writable and equation.outputs[0] in self._last
-            # Written in place, it is the updates that are copied, as they may view the operand.
-            copied = 1 if direct else 0
-            args[copied] = hidden(b, args[copied])
-        if primitive is p.scatter or (
+        if is_scatter(equation):
+            if equation.inputs[0] not in self._writable or not self._reuse.is_last_reader(equation):
+                args[0] = hidden(b, args[0])
+            elif primitive is p.scatter:  # the updates may be a view of the operand
+                args[1] = hidden(b, args[1])
+        if primitive in (p.scatter, dispatch) or (
             primitive is p.reshape and equation.inputs[0] in self._writable
         ):
             self._writable.update(equation.outputs)
+        if primitive is dispatch:
+            return self._module.executables.kernel(equation, args, self._replaces)
         out = array_op(b, equation, self._module.cpu, *args)
         return [hidden(b, out) if self._cautious and primitive is not p.scatter else out]
 
     def _loop(self, equation: Equation) -> list[Operand]:
         b, params, body = self._b, equation.params, equation.params["body"]
+        if "one_kernel" in params:
+            return self._module.executables.loop(equation, self._operands(equation.inputs))
         consts, init, xs = map(self._operands, p.sections(equation.inputs, params))
         # A carry that each step scatters into, and passes on, is copied once and then writable.
-        roots, carry = _roots(body), p.sections(body.inputs, params)[1]
+        reuse, carry = Reuse(body), p.sections(body.inputs, params)[1]
         passed_on = zip(carry, body.outputs, strict=False)
-        writable = {old for old, new in passed_on if new in roots and roots[new] is old}
+        writable = {old for old, new in passed_on if new is not old and reuse.origin(new) is old}
         pairs = zip(init, filled(carry), strict=True)
         init = [hidden(b, x) if var in writable else x for x, var in pairs]
 
@@ -144,31 +159,41 @@ def emit(
     cpu: bool = True,
     returned: bool = False,
     cautious: bool = False,
+    timed: bool = False,
 ) -> Source:
     """A module whose `main` takes the inputs and then a buffer for each output but the donated.
 
     With `returned`, IREE allocates those outputs instead. With `cautious`, it is left next to
-    nothing to fuse.
+    nothing to fuse. With `timed`, the module waits for each kernel and reports it.
     """
     b, outputs = Builder(), filled(program.outputs)
     if not outputs:
         return Source("", {})
-    in_place = safe_donations(program, donations)
+    program = into_kernels(program) if cpu else program
+    in_place = Reuse(program).safe_donations(donations)
     inputs = {var: Operand(b.fresh(), var.shape, var.dtype) for var in filled(program.inputs)}
-    homes = {program.inputs[i]: program.outputs[o] for i, o in in_place.items()}
-
-    def holds(output: Atom | None) -> str:
-        return "" if output is None else f" {{iree.abi.output = {outputs.index(output)} : index}}"
-
-    parameters = [f"{x.name}: {x.type}{holds(homes.get(var))}" for var, x in inputs.items()]
+    replaces: dict[Atom, Atom] = {
+        program.outputs[o]: program.inputs[i] for i, o in in_place.items()
+    }
+    holds = {var: f" {{iree.abi.output = {i} : index}}" for i, var in enumerate(outputs)}
+    holds |= {old: holds[new] for new, old in replaces.items()}
+    parameters = [f"{x.name}: {x.type}{holds.get(var, '')}" for var, x in inputs.items()]
     if not returned:
-        others = (var for var in outputs if var not in homes.values())
-        parameters += [f"{b.fresh()}: !hal.buffer{holds(var)}" for var in others]
+        parameters += [f"{b.fresh()}: !hal.buffer{holds[x]}" for x in outputs if x not in replaces]
+    # IREE would map fresh pages on every call for temporaries of more than 64 MiB.
+    if scratch := not (returned or timed) and all(map(_is_one_launch, program.equations)):
+        parameters.append(f"{b.fresh()}: !hal.buffer {{iree.abi.transients}}")
     for name, (position, axis) in program.symbols.items():
         x = inputs[program.inputs[position]]
         b.symbols[name] = b.let(f"tensor.dim {x.name}, {b.index(axis)} : {x.type}")
-    module = _Module(b, cpu, cautious)
-    results = _Body(module, program, inputs.values(), set(homes), set(homes.values())).results
+    module = _Module(b, Executables(b), cpu, cautious, stops := Stops(b) if timed else None)
+    results = _Body(module, program, inputs.values(), set(replaces.values()), replaces).results
     b.write(f"return {names(results)} : {types(results)}")
     header = "func.func @main(\n    " + ",\n    ".join(parameters) + f"\n) -> ({types(results)}) {{"
-    return Source("\n".join([header, *b.lines, "}", ""]), in_place)
+    declared = [*module.executables.definitions, *([stops.DECLARATION] if stops else [])]
+    text = "\n".join([header, *b.lines, "}", *declared, ""])
+    return Source(text, in_place, scratch, stops.kernels if stops else ())
+
+
+def _is_one_launch(equation: Equation) -> bool:
+    return equation.primitive is dispatch or "one_kernel" in equation.params

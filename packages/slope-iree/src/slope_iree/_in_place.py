@@ -7,85 +7,126 @@ does not, the output gets a buffer from the pool, and the donated one goes back 
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 
 from slope import primitives as p
 from slope.backend import Atom, Equation, Program, Var
-from slope_iree._fusion import Loop, fuse
+from slope_iree._cpu.primitives import dispatch
+from slope_iree._fusion import Loop, fuse, users_of
 
 
-def last_readers(program: Program) -> set[Var]:
-    """The results of the scatters that are the last to need their operand, or what it reshapes.
+def is_scatter(equation: Equation) -> bool:
+    """Whether its result takes over the memory of its first operand."""
+    if equation.primitive is dispatch:
+        return equation.params["kernel"].overwrites is not None
+    return equation.primitive is p.scatter
 
-    Whatever else reads the operand must lead only into the scatter. IREE should see to that
-    itself, but loses track of an array that has been reshaped.
-    """
-    equations, end = program.equations, len(program.equations)
-    users: dict[Atom, list[int]] = defaultdict(list, {atom: [end] for atom in program.outputs})
-    reshapes: dict[Atom, Atom] = {}
-    for position, equation in enumerate(equations):
-        for atom in equation.inputs:
-            users[atom].append(position)
-        if equation.primitive is p.reshape:
-            reshapes[equation.outputs[0]] = equation.inputs[0]
 
-    def ends_at(position: int) -> bool:
-        operand, seen = equations[position].inputs[0], {position}
-        pending = list(users[reshapes.get(operand, operand)])
+class Reuse:
+    """What may be overwritten in one Program."""
+
+    def __init__(self, program: Program) -> None:
+        self._program, self._equations = program, program.equations
+        self._users = users_of(program)
+        self._positions: dict[Atom, int] = {
+            var: i for i, equation in enumerate(program.equations) for var in equation.outputs
+        }
+
+    def _maker(self, atom: Atom) -> Equation | None:
+        return self._equations[self._positions[atom]] if atom in self._positions else None
+
+    def _unshaped(self, atom: Atom) -> Atom:
+        maker = self._maker(atom)
+        return maker.inputs[0] if maker and maker.primitive is p.reshape else atom
+
+    @cached_property
+    def _finished(self) -> list[int]:
+        """For each equation, a bit for each launch that must have ended before it can begin."""
+        masks: list[int] = []
+        for equation in self._equations:
+            mask = 0
+            for i in {self._positions[x] for x in equation.inputs if x in self._positions}:
+                mask |= masks[i] | (self._equations[i].primitive is dispatch) << i
+            masks.append(mask)
+        return masks
+
+    def _others_have_read(self, atom: Atom, position: int) -> bool:
+        return all(i == position or self._finished[position] >> i & 1 for i in self._users[atom])
+
+    def is_last_reader(self, scatter: Equation) -> bool:
+        """Whether a scatter is the last to need its operand, or what that reshapes.
+
+        IREE should see to that itself, but loses track of an array that has been reshaped.
+        """
+        operand, position = scatter.inputs[0], self._positions[scatter.outputs[0]]
+        if scatter.primitive is dispatch:
+            return operand not in scatter.inputs[1:] and self._others_have_read(operand, position)
+        # IREE may delay the ops that it fuses, so the other readers must lead only here.
+        seen, pending = {position}, list(self._users[self._unshaped(operand)])
         while pending:
             if (user := pending.pop()) > position:
                 return False
             if user not in seen:
                 seen.add(user)
-                pending += [later for var in equations[user].outputs for later in users[var]]
+                pending += [i for var in self._equations[user].outputs for i in self._users[var]]
         return True
 
-    scatters = (i for i, equation in enumerate(equations) if equation.primitive is p.scatter)
-    return {equations[i].outputs[0] for i in scatters if ends_at(i)}
+    def origin(self, atom: Atom, in_place: bool = False) -> Atom:
+        """The value whose memory this one takes over, by way of reshapes and scatters.
 
+        With `in_place`, only by way of scatters that are the last readers of their operands.
+        """
+        while (maker := self._maker(atom)) and (
+            maker.primitive is p.reshape
+            or (is_scatter(maker) and (not in_place or self.is_last_reader(maker)))
+        ):
+            atom = maker.inputs[0]
+        return atom
 
-def safe_donations(program: Program, donations: Mapping[int, int]) -> dict[int, int]:
-    """Those of the donations that can be done in place."""
-    if not donations:
-        return {}
-    last = last_readers(program)
-    makers: dict[Atom, Equation] = {var: eq for eq in program.equations for var in eq.outputs}
-    loops = {var: step for step in fuse(program) if isinstance(step, Loop) for var in step.outputs}
-    readers: dict[Atom, list[Equation]] = defaultdict(list)
-    for equation in program.equations:
-        for atom in equation.inputs:
-            readers[atom].append(equation)
+    def safe_donations(self, donations: Mapping[int, int]) -> dict[int, int]:
+        """Those of the donations that can be done in place."""
+        inputs, outputs = self._program.inputs, self._program.outputs
+        return {i: o for i, o in donations.items() if self._can_replace(inputs[i], outputs[o])}
 
-    def reached(roots: Iterable[Atom], through: Callable[[Equation], bool]) -> set[Atom]:
+    def _can_replace(self, old: Var, new: Atom) -> bool:
+        maker = self._maker(self._unshaped(new))
+        if maker and is_scatter(maker):
+            return self.origin(new, in_place=True) is old
+        if new in self._loops:
+            return self._loop_can_replace(old, new)
+        maker = self._maker(new)
+        if maker is None or maker.primitive is not dispatch:
+            return False
+        kernel = maker.params["kernel"]
+        written = kernel.outputs[maker.outputs.index(new)]
+        alone = old not in maker.inputs or kernel.can_replace(old, written)
+        return alone and self._others_have_read(old, self._positions[new])
+
+    @cached_property
+    def _loops(self) -> dict[Atom, Loop]:
+        steps = fuse(self._program)
+        return {var: step for step in steps if isinstance(step, Loop) for var in step.outputs}
+
+    def _reached(self, roots: Iterable[Atom], through: Callable[[Equation], bool]) -> set[Atom]:
         found, pending = set[Atom](), list(roots)
         while pending:
             if (atom := pending.pop()) not in found:
                 found.add(atom)
-                if atom in makers and through(makers[atom]):
-                    pending += makers[atom].inputs
+                if (maker := self._maker(atom)) and through(maker):
+                    pending += maker.inputs
         return found
 
-    def unshaped(atom: Atom) -> Atom:
-        reshaped = atom in makers and makers[atom].primitive is p.reshape
-        return makers[atom].inputs[0] if reshaped else atom
-
-    def is_safe(old: Atom, new: Atom) -> bool:
-        scatter = makers.get(unshaped(new))
-        if scatter and scatter.primitive is p.scatter:
-            return unshaped(scatter.inputs[0]) is old and scatter.outputs[0] in last
-        if new not in loops:
-            return False
+    def _loop_can_replace(self, old: Var, new: Atom) -> bool:
         # Each element is read before it is written if the result depends on it. A product has a
         # kernel of its own, so one that the result depends on has finished.
-        inside = {id(equation) for equation in loops[new].equations}
-        own = reached([new], lambda equation: id(equation) in inside)
-        outside = [equation for equation in readers[old] if id(equation) not in inside]
-        if len(outside) < len(readers[old]) and old not in own:
+        inside = {id(equation) for equation in self._loops[new].equations}
+        readers = [self._equations[i] for i in self._users[old]]
+        outside = [equation for equation in readers if id(equation) not in inside]
+        own = self._reached([new], lambda equation: id(equation) in inside)
+        if len(outside) < len(readers) and old not in own:
             return False
         if any(equation.primitive is not p.dot_general for equation in outside):
             return False
-        return not outside or {eq.outputs[0] for eq in outside} <= reached([new], lambda _: True)
-
-    pairs = donations.items()
-    return {i: o for i, o in pairs if is_safe(program.inputs[i], program.outputs[o])}
+        products = {equation.outputs[0] for equation in outside}
+        return not outside or products <= self._reached([new], lambda _: True)

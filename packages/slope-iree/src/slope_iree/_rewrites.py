@@ -13,10 +13,13 @@ from slope.backend import (
     Value,
     Values,
     halves_in_float32,
+    is_static,
     numel,
     sums_in_stages,
     without_empty_arrays,
 )
+from slope_iree._cpu import convolutions, rewrites
+from slope_iree._cpu.kernels import REDUCTIONS
 
 
 def _signed_extreme(primitive: Primitive, args: Values, params: Params) -> Any:
@@ -63,12 +66,17 @@ def _merged(x: Value, roles: list[tuple[int, ...]]) -> tuple[Value, list[int]]:
     return p.reshaped(moved, shape), [order.index(role) for role in range(len(roles))]
 
 
+def _wide_products(primitive: Primitive, args: Values, params: Params) -> Any:
+    """Products of narrow integers compile very slowly, and wide ones wrap to the same result."""
+    if primitive is not p.dot_general or args[0].dtype.bits >= 32:
+        return None
+    wide = (p.cast(x, dtype=slope.int32) for x in args)
+    return p.cast(primitive(*wide, **params), dtype=args[0].dtype)
+
+
 def _matrix_product(primitive: Primitive, args: Values, params: Params) -> Any:
     """A product of matrices, or of batches of them, whose axes may be in any order."""
     contract, batch = params["contract"], params["batch"]
-    if args[0].dtype.bits < 32:  # narrow integers compile very slowly, and wrap to the same result
-        wide = (p.cast(x, dtype=slope.int32) for x in args)
-        return p.cast(primitive(*wide, **params), dtype=args[0].dtype)
     roles = []
     for side, x in enumerate(args):
         free = tuple(i for i in range(x.ndim) if i not in contract[side] + batch[side])
@@ -101,7 +109,7 @@ def _exact_windows(primitive: Primitive, args: Values, params: Params) -> Any:
     return None if span == x.shape[axis] else primitive(p.narrow(x, axis, 0, span), **params)
 
 
-_OWN = {
+_PORTABLE = {
     p.unfold: _exact_windows,
     p.reduce_max: _signed_extreme,
     p.reduce_min: _signed_extreme,
@@ -109,11 +117,24 @@ _OWN = {
     p.scatter: _scatter_of_rows,
     p.dot_general: _matrix_product,
 }
+_FOR_KERNELS = {
+    **dict.fromkeys(REDUCTIONS, rewrites.in_stages),
+    p.concatenate: rewrites.few_parts,
+    p.dot_general: rewrites.product,
+    p.conv: convolutions.conv,
+    p.conv_input: convolutions.conv_input,
+    p.conv_weight: convolutions.conv_weight,
+}
 
 
 def rewrite(primitive: Primitive, args: Values, params: Params, cpu: bool) -> Any:
     """The replacement for one application, or None."""
-    for rule in (without_empty_arrays, halves_in_float32, _OWN.get(primitive)):
+    static = cpu and not primitive.multiple and all(is_static(x.shape) for x in args)
+    own = [convolutions.channels_last, _FOR_KERNELS.get(primitive)]
+    for rule in (
+        *(without_empty_arrays, halves_in_float32, _wide_products),
+        *(own if static else [_PORTABLE.get(primitive)]),
+    ):
         if rule and (result := rule(primitive, args, params)) is not None:
             return result
     return None

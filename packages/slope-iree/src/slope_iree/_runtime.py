@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
+import time
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import iree.runtime as rt
 import numpy as np
 
-from slope.backend import Extent, Program, Size, Values
+import slope
+from slope.backend import Extent, Program, Record, Size, Values
 from slope_iree._buffers import Storage, allocate, config, copy_of, storage_of
 from slope_iree._drivers import driver, work
+from slope_iree._emit import Source
 from slope_numpy import numpy_dtype
 
 
@@ -19,32 +23,59 @@ def _concrete(size: Extent, sizes: Mapping[str, int]) -> Any:
     return size.substitute(sizes) if isinstance(size, Size) else size
 
 
+class _Context(NamedTuple):
+    """A loaded module, which serves one call at a time."""
+
+    vm: Any
+    module: Any
+    main: Any
+
+
 class Module:
     """An `Executable`. Calls from several threads run side by side, each in its own context."""
 
-    def __init__(self, bytecode: bytes, program: Program, donations: Mapping[int, int]) -> None:
+    def __init__(self, bytecode: bytes, program: Program, source: Source) -> None:
+        self._source = source
+        self._scratch_bytes: int | None = None
         self._bytecode, self._symbols, self._work = bytecode, program.symbols, work(program)
         self._inputs = [i for i, var in enumerate(program.inputs) if 0 not in var.shape]
-        self._donors = set(donations)
-        homes = {output: position for position, output in donations.items()}
+        self._donors = set(source.in_place)
+        homes = {output: position for position, output in source.in_place.items()}
         self._outputs = [
             ((var.shape, var.dtype), homes.get(i)) for i, var in enumerate(program.outputs)
         ]
-        self._idle: dict[str, list[tuple[Any, Any]]] = {"local-sync": [], "local-task": []}
+        self._idle: dict[str, list[_Context]] = {"local-sync": [], "local-task": []}
         self._lock = threading.Lock()
 
-    def _context(self, driver: str) -> tuple[Any, Any]:
+    def _context(self, driver: str) -> _Context:
         try:
             return self._idle[driver].pop()
         except IndexError:
             return self._load(driver)
 
-    def _load(self, driver: str) -> tuple[Any, Any]:
+    def _imports(self) -> list[Any]:
+        """The modules that this one calls, besides IREE's own."""
+        return []
+
+    def _load(self, driver: str) -> _Context:
         device = config(driver)
         with self._lock:
             module = rt.VmModule.copy_buffer(device.vm_instance, self._bytecode)
-            context = rt.VmContext(device.vm_instance, [*device.default_vm_modules, module])
-        return context, module.lookup_function("main")
+            modules = [*device.default_vm_modules, *self._imports(), module]
+            vm = rt.VmContext(device.vm_instance, modules)
+        return _Context(vm, module, module.lookup_function("main"))
+
+    def _scratch(self, context: _Context, refs: Any) -> Storage:
+        """Memory for the temporaries of a call with these other arguments."""
+        if self._scratch_bytes is None:
+            answer, question = rt.VmVariantList(1), rt.VmVariantList(len(refs) + 1)
+            for i in range(len(refs)):
+                question.push_ref(refs.get_as_ref(i))
+            question.push_ref(allocate(((1,), slope.uint8)).block.buffer)
+            if query := context.module.lookup_function("main_transients_size"):
+                context.vm.invoke(query, question, answer)
+            self._scratch_bytes = max(answer.get_variant(0), 1) if query else 1
+        return allocate(((self._scratch_bytes,), slope.uint8))
 
     def __call__(self, args: Values, reusable: Collection[int]) -> list[Any]:
         sizes = {name: args[i].shape[axis] for name, (i, axis) in self._symbols.items()}
@@ -73,15 +104,48 @@ class Module:
         if not self._bytecode:  # every result is empty
             return results
         chosen = driver(_concrete(self._work, sizes))
+        context = self._context(chosen)
         try:
-            context, function = self._context(chosen)
-            context.invoke(function, refs, rt.VmVariantList(len(results)))
-        except RuntimeError as error:
-            if "RESOURCE_EXHAUSTED" not in str(error):
+            if self._source.takes_scratch:
+                held[-1] = self._scratch(context, refs)
+                push(held[-1].block.buffer)
+            self._invoke(context, refs, len(results))
+        except (RuntimeError, MemoryError) as error:
+            if isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" not in str(error):
                 raise
             raise MemoryError(
                 "iree: there is not enough memory for this program's intermediate values. Use "
                 "smaller inputs, or slope.checkpoint for a gradient."
             ) from error
-        self._idle[chosen].append((context, function))
+        self._idle[chosen].append(context)
+        return results
+
+    def _invoke(self, context: _Context, refs: Any, results: int) -> None:
+        context.vm.invoke(context.main, refs, rt.VmVariantList(results))
+
+
+_stops = threading.local()  # `times`: those of this thread's latest timed call
+
+
+class TimedModule(Module):
+    """Runs a module that reports the end of each kernel."""
+
+    def _imports(self) -> list[Any]:
+        def stop(_: object, kernel: int) -> None:
+            _stops.times.append((kernel, time.perf_counter()))
+
+        interface = rt.PyModuleInterface("slope", lambda _: None)
+        interface.export("stop", "0i_v", stop)
+        return [interface.create()]
+
+    def _invoke(self, context: _Context, refs: Any, results: int) -> None:
+        _stops.times = [(-1, time.perf_counter())]
+        super()._invoke(context, refs, results)
+
+    def timed(self, args: Values, reusable: Collection[int], record: Record) -> list[Any]:
+        """A `TimedExecutable`."""
+        _stops.times = []
+        results = self(args, reusable)
+        for (_, start), (number, end) in itertools.pairwise(_stops.times):
+            record(self._source.kernels[number], start, end - start, 1)
         return results

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import slope
 from slope import primitives as p
 from slope.backend import Atom, Equation, Literal, Primitive, limits
-from slope_iree._builder import Builder, element
+from slope_iree._builder import Writer, vector_type
 
 # The op for floats, for signed integers, and for unsigned integers and bools.
 _DIRECT: dict[Primitive, tuple[str, str, str]] = {
@@ -33,25 +34,40 @@ _DIRECT: dict[Primitive, tuple[str, str, str]] = {
     p.le: ("arith.cmpf ole,", "arith.cmpi sle,", "arith.cmpi ule,"),
 }
 SUPPORTED = {*_DIRECT, p.bit_not, p.shift_left, p.shift_right, p.select, p.cast, p.bitcast}
+COMBINERS = {"add": p.add, "mul": p.mul, "min": p.minimum, "max": p.maximum}  # by scatter's mode
 
 
-def truth(builder: Builder, flag: str) -> str:
+def identity_of(reduction: Primitive, dtype: slope.DType) -> Any:
+    """The result of a reduction of no terms."""
+    low, high = limits(dtype)
+    return {p.reduce_sum: 0, p.reduce_prod: 1, p.reduce_max: low, p.reduce_min: high}[reduction]
+
+
+def _truth_types(lanes: int) -> tuple[str, str]:
+    return vector_type(slope.bool, lanes), f"vector<{lanes}xi1>" if lanes else "i1"
+
+
+def truth(writer: Writer, flag: str, lanes: int = 0) -> str:
     """A bool as the i1 that MLIR chooses by."""
-    return builder.let(f"arith.trunci {flag} : i8 to i1")
+    byte, bit = _truth_types(lanes)
+    return writer.let(f"arith.trunci {flag} : {byte} to {bit}")
 
 
 class Scalars:
-    """Writes ops on scalars of one dtype."""
+    """Writes ops on scalars of one dtype, or on vectors with some `lanes` of them."""
 
-    def __init__(self, builder: Builder, dtype: slope.DType) -> None:
-        self._b, self._dtype, self._type = builder, dtype, element(dtype)
+    def __init__(self, writer: Writer, dtype: slope.DType, lanes: int = 0) -> None:
+        self._b, self._dtype, self._lanes = writer, dtype, lanes
+        self._type = vector_type(dtype, lanes)
 
     def _op(self, op: str, *args: str) -> str:
-        result = self._b.let(f"{op} {', '.join(args)} : {self._type}")
-        return self._b.let(f"arith.extui {result} : i1 to i8") if "cmp" in op else result
+        byte, bit = _truth_types(self._lanes)
+        kinds = f"{bit}, {self._type}" if op == "arith.select" else self._type
+        result = self._b.let(f"{op} {', '.join(args)} : {kinds}")
+        return self._b.let(f"arith.extui {result} : {bit} to {byte}") if "cmp" in op else result
 
     def _number(self, number: float) -> str:
-        return self._b.constant(number, self._dtype)
+        return self._b.constant(number, self._dtype, self._lanes)
 
     def apply(self, primitive: Primitive, *args: str) -> str:
         """Any supported primitive but the casts."""
@@ -59,7 +75,7 @@ class Scalars:
         if primitive in _DIRECT and (op := _DIRECT[primitive][{"f": 0, "i": 1}.get(kind, 2)]):
             return self._op(op, *args)
         if primitive is p.select:
-            return self._op("arith.select", truth(self._b, args[0]), *args[1:])
+            return self._op("arith.select", truth(self._b, args[0], self._lanes), *args[1:])
         if primitive is p.absolute:
             return args[0]
         if primitive is p.neg:
@@ -105,7 +121,7 @@ class Scalars:
 
     def convert(self, op: str, x: str, target: slope.DType) -> str:
         """One conversion op, or nothing if MLIR has the same type for both dtypes."""
-        to = element(target)
+        to = vector_type(target, self._lanes)
         return x if to == self._type else self._b.let(f"arith.{op} {x} : {self._type} to {to}")
 
     def cast(self, x: str, target: slope.DType) -> str:
@@ -122,7 +138,7 @@ class Scalars:
             return self.convert(op, x, target)
         if target.kind == "f":
             return self.convert("extf" if grows else "truncf", x, target)
-        (low, high), whole = limits(target), Scalars(self._b, target)
+        (low, high), whole = limits(target), Scalars(self._b, target, self._lanes)
         above = self.apply(p.le, self._number(high + 1), x)
         inside = self.apply(p.select, self.apply(p.eq, x, x), x, self._number(0))
         inside = self.apply(
@@ -136,9 +152,9 @@ def _is_bound(atom: Atom) -> bool:
     return isinstance(atom, Literal) and atom.dtype.kind == "f" and not math.isnan(atom.number)
 
 
-def scalar_op(builder: Builder, equation: Equation, args: Sequence[str]) -> str:
-    """Write an elementwise equation for one element."""
-    primitive, scalars = equation.primitive, Scalars(builder, equation.inputs[-1].dtype)
+def scalar_op(writer: Writer, equation: Equation, args: Sequence[str], lanes: int = 0) -> str:
+    """Write an elementwise equation for one element, or one vector."""
+    primitive, scalars = equation.primitive, Scalars(writer, equation.inputs[-1].dtype, lanes)
     if primitive is p.cast:
         return scalars.cast(args[0], equation.params["dtype"])
     if primitive is p.bitcast:

@@ -1,0 +1,182 @@
+"""MLIR for the inside of a kernel: index arithmetic, loops, and vector loads and stores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import slope
+from slope_iree._builder import Writer, element, listed, vector_type
+from slope_iree._cpu.access import Digits
+
+
+class Index:
+    """An `index` that is known only when the kernel runs. One that is known now is an int."""
+
+    def __init__(self, code: Code, name: str) -> None:
+        self._code, self.name = code, name
+
+    def __add__(self, other: Int) -> Int:
+        return self if other == 0 else self._code.index_op("addi", self, other)
+
+    __radd__ = __add__
+
+    def __mul__(self, factor: int) -> Int:
+        if factor in (0, 1):
+            return self if factor else 0
+        return self._code.index_op("muli", self, factor)
+
+    def __floordiv__(self, divisor: int) -> Int:
+        return self if divisor == 1 else self._code.index_op("divui", self, divisor)
+
+    def __mod__(self, divisor: int) -> Int:
+        return 0 if divisor == 1 else self._code.index_op("remui", self, divisor)
+
+
+Int = Index | int
+
+
+class Array(NamedTuple):
+    """Elements from `start` on, in a memref of `size`."""
+
+    name: str
+    size: int
+    dtype: slope.DType
+    start: Int = 0
+
+    @property
+    def type(self) -> str:
+        return f"memref<{self.size}x{element(self.dtype)}>"
+
+
+class Code(Writer):
+    """Collects the lines of one kernel."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        # The ops on indices so far, in each region that is open.
+        self._known: list[dict[str, Index]] = [{}]
+
+    def _once(self, text: str) -> Index:
+        for known in self._known:
+            if text in known:
+                return known[text]
+        return self._known[-1].setdefault(text, Index(self, self.let(text)))
+
+    def name_of(self, index: Int) -> str:
+        known = self._once(f"arith.constant {index} : index") if isinstance(index, int) else index
+        return known.name
+
+    def index_op(self, op: str, a: Int, b: Int) -> Index:
+        return self._once(f"arith.{op} {self.name_of(a)}, {self.name_of(b)} : index")
+
+    def least(self, a: Int, b: Int) -> Int:
+        if isinstance(a, int) and isinstance(b, int):
+            return min(a, b)
+        return self.index_op("minsi", a, b)
+
+    def fold(
+        self,
+        bounds: tuple[Int, Int],
+        body: Callable[..., Sequence[str]],
+        carry: Sequence[str],
+        kinds: Sequence[str],
+        step: int = 1,
+    ) -> Sequence[str]:
+        """Write `carry = body(i, *carry)` for each `i` in a range. The carry has types `kinds`."""
+        low, high = bounds
+        if isinstance(low, int) and isinstance(high, int) and high <= low + step:
+            return body(low, *carry) if low < high else carry
+        count, inner, results = self.fresh(), *([self.fresh() for _ in carry] for _ in range(2))
+        head = "scf.for {} = {} to {} step {}".format(count, *map(self.name_of, (low, high, step)))
+        if carry:
+            pairs = ", ".join(f"{a} = {b}" for a, b in zip(inner, carry, strict=True))
+            head = f"{', '.join(results)} = {head} iter_args({pairs}) -> ({', '.join(kinds)})"
+        self.write(head + " {")
+        with self.region():
+            if yielded := body(Index(self, count), *inner):
+                self.write(f"scf.yield {', '.join(yielded)} : {', '.join(kinds)}")
+        return results
+
+    def loop(self, bounds: tuple[Int, Int], body: Callable[[Int], object], step: int = 1) -> None:
+        """Write `body(i)` for each `i` in a range."""
+
+        def without_carry(count: Int) -> list[str]:
+            body(count)
+            return []
+
+        self.fold(bounds, without_carry, (), (), step)
+
+    @contextmanager
+    def region(self, closing: str = "}") -> Iterator[None]:
+        self._known.append({})
+        with super().region(closing):
+            yield
+        self._known.pop()
+
+    def _place(self, array: Array, at: Int) -> str:
+        return f"{array.name}[{self.name_of(array.start + at)}] : {array.type}"
+
+    def element(self, array: Array, at: Int) -> str:
+        return self.let(f"memref.load {self._place(array, at)}")
+
+    def load(self, array: Array, places: Sequence[Int] | range, at: Int) -> str:
+        """A vector of the elements at `at` plus each of the `places`."""
+        kind = vector_type(array.dtype, len(places))
+        if places == range(len(places)):
+            return self.let(f"vector.load {self._place(array, at)}, {kind}")
+        if all(place == 0 for place in places):
+            scalar = self.element(array, at)
+            return self.let(f"vector.broadcast {scalar} : {element(array.dtype)} to {kind}")
+        scalars = [self.element(array, at + place) for place in places]
+        return self.let(f"vector.from_elements {', '.join(scalars)} : {kind}")
+
+    def store(self, value: str, array: Array, places: Sequence[int], at: Int) -> None:
+        """The inverse of `load`."""
+        kind = vector_type(array.dtype, len(places))
+        if places == range(len(places)):
+            self.write(f"vector.store {value}, {self._place(array, at)}, {kind}")
+            return
+        for lane, place in enumerate(places):
+            scalar = self.lane(value, lane, array.dtype, len(places))
+            self.write(f"memref.store {scalar}, {self._place(array, at + place)}")
+
+    def lane(self, value: str, lane: int, dtype: slope.DType, lanes: int) -> str:
+        kind = vector_type(dtype, lanes)
+        return self.let(f"vector.extract {value}[{lane}] : {element(dtype)} from {kind}")
+
+    def shuffle(self, a: str, b: str, picks: Sequence[int], kind: str) -> str:
+        """Some lanes of two vectors of one type, counted through the first and then the second."""
+        return self.let(f"vector.shuffle {a}, {b} {listed(picks)} : {kind}, {kind}")
+
+
+def spaced(lanes: int, stride: int) -> Sequence[int]:
+    """The places of a vector's lanes."""
+    return range(0, lanes * stride, stride) if stride else range(1) if lanes == 1 else [0] * lanes
+
+
+def offset(digits: Digits, count: Int) -> Int:
+    """The sum of each digit of a count times its stride."""
+    total: Int = 0
+    place = 1
+    for number, (extent, stride) in enumerate(reversed(digits), 1):
+        if stride:
+            digit = count // place
+            total = total + (digit if number == len(digits) else digit % extent) * stride
+        place *= extent
+    return total
+
+
+def split(count: Int, sizes: Sequence[int]) -> list[Int]:
+    """The coordinates of a count through a grid."""
+    coordinates = []
+    for size in reversed(sizes):
+        coordinates.append(count % size)
+        count = count // size
+    return coordinates[::-1]
+
+
+def share(size: int, part: Int, parts: int) -> tuple[Int, Int]:
+    """One of `parts` ranges of nearly equal length that make up `range(size)`."""
+    return part * size // parts, (part + 1) * size // parts

@@ -1,0 +1,177 @@
+"""Kernels as IREE executables, and their launches. Equal kernels are compiled once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import slope
+from slope import primitives as p
+from slope.backend import Atom, Equation, Var
+from slope_iree._builder import Builder, Operand, names, types
+from slope_iree._cpu import products
+from slope_iree._cpu.access import size_of
+from slope_iree._cpu.code import Array, Code, Index, Int
+from slope_iree._cpu.kernels import Kernel, Nest, copying
+from slope_iree._cpu.nests import Task
+from slope_iree._cpu.schedule import schedule
+from slope_iree._scalars import truth
+
+Arrays = Mapping[Atom, Array]
+
+_EXECUTABLE = """\
+stream.executable private @{name} {{
+  stream.executable.export public @{name} workgroups() -> (index, index, index) {{
+    %tasks = arith.constant {tasks} : index
+    %one = arith.constant 1 : index
+    stream.return %tasks, %one, %one : index, index, index
+  }}
+  builtin.module {{ func.func @{name}({bindings}) {{
+{body}
+  return
+  }} }}
+}}"""
+
+
+def _tasks(code: Code, nest: Nest, arrays: Arrays) -> tuple[int, Callable[[Int], None]]:
+    """How many tasks a nest has, and a function that writes the one of a given number."""
+    if nest.kind == "product":
+        tiling = products.tiling(nest)
+        return tiling.tasks, lambda i: products.write_task(code, nest, tiling, arrays, i)
+    plan = schedule(nest)
+    return plan.tasks, lambda i: Task(code, nest, plan, arrays, i).write()
+
+
+def _in_turn(code: Code, nests: Sequence[Nest], arrays: Arrays) -> int:
+    """Write the nests as one task."""
+    for nest in nests:
+        count, write = _tasks(code, nest, arrays)
+        code.loop((0, count), write)
+    return 1
+
+
+def _side_by_side(code: Code, nests: Sequence[Nest], arrays: Arrays) -> int:
+    """Write the nests with a workgroup for each task, and return how many that makes."""
+    number, total = Index(code, code.let("stream.dispatch.workgroup.id[0] : index")), 0
+    for nest in nests:
+        count, write = _tasks(code, nest, arrays)
+        if len(nests) == 1:
+            write(number)
+        else:  # a loop of one step or none
+            own = number + -total
+            code.loop((code.index_op("maxsi", own, 0), code.least(own + 1, count)), write)
+        total += count
+    return total
+
+
+class _Loop:
+    """A `scan` or a `while` that runs within one task. Its temporaries lie in scratch arrays."""
+
+    def __init__(self, equation: Equation) -> None:
+        self._equation, self._body = equation, equation.params["body"]
+        self._stacked = self._body.outputs[equation.params["carries"] :]
+        self._starts: dict[Var, int] = {}
+        sizes: dict[slope.DType, int] = {}
+        for var in (var for step in self._body.equations for var in step.outputs):
+            if var not in self._stacked:
+                self._starts[var] = sizes.get(var.dtype, 0)
+                sizes[var.dtype] = self._starts[var] + -(-size_of(var) // 16) * 16
+        self.scratch = [Var((size,), dtype) for dtype, size in sizes.items()]
+
+    def write(self, code: Code, inputs: list[Array], outputs: list[Array]) -> int:
+        params, body, carries = self._equation.params, self._body, self._equation.params["carries"]
+        consts, init, xs = p.sections(inputs, params)
+        const_vars, old, rows = p.sections(body.inputs, params)
+        stacks = outputs[carries : len(body.outputs)]
+        scratch = {array.dtype: array for array in outputs[len(body.outputs) :]}
+        arrays: dict[Atom, Array] = dict(zip(const_vars + old, consts + outputs, strict=False))
+        arrays |= {var: scratch[var.dtype]._replace(start=at) for var, at in self._starts.items()}
+        for var, first in zip(old, init, strict=True):
+            source = Var(var.shape, var.dtype)
+            _in_turn(code, [copying(source, var)], {**arrays, source: first})
+
+        def step(count: Int) -> None:
+            at = count * -1 + (params["length"] - 1) if params.get("reverse") else count
+            for var, array in zip([*rows, *self._stacked], xs + stacks, strict=True):
+                arrays[var] = array._replace(start=at * size_of(var))
+            for launch in body.equations:
+                kernel = launch.params["kernel"]
+                renamed = zip(kernel.outputs, launch.outputs, strict=True)
+                arrays.update({inner: arrays[outer] for inner, outer in renamed})
+                _in_turn(code, kernel.nests, arrays)
+            _in_turn(code, list(map(copying, body.outputs, old)), arrays)
+
+        if self._equation.primitive is p.scan:
+            code.loop((0, params["length"]), step)
+        else:
+            code.write("scf.while : () -> () {")
+            with code.region("} do {"):
+                code.write(f"scf.condition({truth(code, code.element(outputs[0], 0))})")
+            with code.region():
+                step(0)
+                code.write("scf.yield")
+        return 1
+
+
+class Executables:
+    """Those of one module."""
+
+    def __init__(self, builder: Builder) -> None:
+        self._b = builder
+        self._names: dict[tuple[int, str], str] = {}
+        self.definitions: list[str] = []
+        self.latest = ""  # the name of the one last launched
+
+    def kernel(
+        self, equation: Equation, args: list[Operand], replaces: Mapping[Atom, Atom]
+    ) -> list[Operand]:
+        """Launch a `dispatch`. A result in `replaces` takes the memory of that operand."""
+        kernel: Kernel = equation.params["kernel"]
+        homes = [replaces.get(var) for var in equation.outputs]
+        ties = [equation.inputs.index(x) if x in equation.inputs else None for x in homes]
+        serial = kernel.nests[-1].kind == "scatter"
+
+        def write(code: Code, inputs: list[Array], outputs: list[Array]) -> int:
+            arrays = dict(zip([*equation.inputs, *kernel.outputs], inputs + outputs, strict=True))
+            return (_in_turn if serial else _side_by_side)(code, kernel.nests, arrays)
+
+        ties = [0] if kernel.overwrites is not None else ties
+        return self._launch(kernel.nests[-1].kind, write, args, equation.outputs, ties)
+
+    def loop(self, equation: Equation, args: list[Operand]) -> list[Operand]:
+        """Launch a whole loop."""
+        loop = _Loop(equation)
+        like = [*equation.outputs, *loop.scratch]
+        results = self._launch("loop", loop.write, args, like, [None] * len(like))
+        return results[: len(equation.outputs)]
+
+    def _launch(
+        self,
+        kind: str,
+        write: Callable[[Code, list[Array], list[Array]], int],
+        args: list[Operand],
+        like: Sequence[Any],
+        ties: Sequence[int | None],
+    ) -> list[Operand]:
+        code, bindings = Code(), list[str]()
+
+        def bind(x: Any) -> Array:
+            array = Array(code.fresh(), size_of(x), x.dtype)
+            bindings.append(f"%array{len(bindings)}")
+            span = f"stream.binding.subspan {bindings[-1]}[{code.name_of(0)}]"
+            code.write(f"{array.name} = {span} : !stream.binding -> {array.type}")
+            return array
+
+        inputs = list(map(bind, args))
+        pairs = list(zip(like, ties, strict=True))
+        tasks = write(code, inputs, [bind(x) if tie is None else inputs[tie] for x, tie in pairs])
+        key = tasks, "\n".join(code.lines)
+        if key not in self._names:
+            name = self._names[key] = f"{kind}{len(self._names)}"
+            declared = ", ".join(f"{binding}: !stream.binding" for binding in bindings)
+            text = _EXECUTABLE.format(name=name, tasks=tasks, bindings=declared, body=key[1])
+            self.definitions.append(text)
+        name = self.latest = self._names[key]
+        results = ", ".join(types([x]) if tie is None else args[tie].name for x, tie in pairs)
+        call = f"flow.dispatch @{name}::@{name}({names(args)}) : ({types(args)}) -> ({results})"
+        return self._b.results(call, like)

@@ -1,0 +1,230 @@
+"""Writes one task of a map, a reduction or a scatter."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import slope
+from slope import primitives as p
+from slope.backend import Atom, Literal
+from slope_iree._builder import listed, vector_type
+from slope_iree._cpu.access import VIEWS, Access, along, digits_along, stride_along, strides_of
+from slope_iree._cpu.code import Array, Code, Index, Int, offset, share, spaced, split
+from slope_iree._cpu.kernels import REDUCTIONS, Nest, Node, Read
+from slope_iree._cpu.primitives import standard
+from slope_iree._cpu.schedule import Schedule, count
+from slope_iree._scalars import COMBINERS, Scalars, identity_of, scalar_op
+
+_ROWS_TOGETHER = 16  # of a transpose, so that each cache line is used up before it is evicted
+_TERMS_TOGETHER = 8  # that a sum down columns adds in registers
+
+
+class _Point(NamedTuple):
+    """Where one vector lies in a nest."""
+
+    row: Int
+    term: Int
+    column: Int
+    lanes: int
+
+
+def _at_column(body: Callable[..., Any], start: int, lanes: int, count: Int, *carry: str) -> Any:
+    return body(count * lanes + start, lanes, *carry)
+
+
+class Task:
+    """Writes the task of a given number."""
+
+    def __init__(
+        self, code: Code, nest: Nest, plan: Schedule, arrays: Mapping[Atom, Array], number: Int
+    ) -> None:
+        self._code, self._nest, self._plan, self._arrays = code, nest, plan, arrays
+        self._part, row_block, self._column_block = split(number, plan.blocks)
+        self._rows = share(count(plan.rows), row_block, plan.blocks[1])
+
+    def write(self) -> None:
+        code, plan = self._code, self._plan
+        if self._nest.kind == "reduction":
+            code.loop(self._rows, self._across if plan.columns.group == 1 else self._down)
+        elif plan.transposes:
+            code.loop(self._rows, self._transposed, _ROWS_TOGETHER)
+        else:
+            step = self._scatter if self._nest.kind == "scatter" else self._step
+            code.loop(self._rows, lambda row: self._vectors(lambda *v: step(_Point(row, 0, *v))))
+
+    def _vectors(self, body: Callable[[Int, int], object]) -> None:
+        """Call `body` with the first column and the lanes of each of the task's vectors."""
+        for bounds, start, lanes in self._runs(self._column_block, self._plan.blocks[2]):
+            self._code.loop(bounds, partial(_at_column, body, start, lanes))
+
+    def _runs(self, block: Int, blocks: int) -> list[tuple[tuple[Int, Int], int, int]]:
+        """A block of columns as ranges of vectors, each with its first column and its lanes.
+
+        The last block ends with a shorter vector, which is a range of one, or else of none.
+        """
+        lanes, extent = self._plan.lanes, self._plan.columns.extent
+        whole, rest = divmod(extent, lanes)
+        runs = [(share(whole, block, blocks), 0, lanes)] if whole else []
+        return [*runs, ((0, (block + 1) // blocks), extent - rest, rest)] if rest else runs
+
+    def _transposed(self, first: Int) -> None:
+        rows = first, self._code.least(first + _ROWS_TOGETHER, self._rows[1])
+        self._vectors(lambda *v: self._code.loop(rows, lambda row: self._step(_Point(row, 0, *v))))
+
+    def _place(self, access: Access, point: _Point) -> tuple[Sequence[int], Int]:
+        """The places of a vector's lanes from its first, and that of the first."""
+        plan, stride = self._plan, stride_along(access, self._plan.columns)
+        row = offset(digits_along(access, *plan.rows), point.row) + access.offset
+        term = offset(digits_along(access, *plan.terms), point.term)
+        return spaced(point.lanes, stride), row + term + point.column * stride
+
+    def _step(self, point: _Point) -> list[list[str]]:
+        """Compute and store one vector of each value. Returns the operands of each root."""
+        code, nest = self._code, self._nest
+        known: dict[Read, str] = {}
+
+        def value(read: Read) -> str:
+            if isinstance(read.atom, Literal):
+                return code.constant(read.atom.number, read.atom.dtype, point.lanes)
+            if read not in known:
+                known[read] = code.load(self._arrays[read.atom], *self._place(read.access, point))
+            return known[read]
+
+        for read, node in sorted(nest.values.items(), key=lambda item: item[1].order):
+            primitive = node.equation.primitive
+            if primitive in VIEWS:
+                known[read] = value(node.operands[0])
+            elif primitive is p.iota:
+                known[read] = self._counted(read, point)
+            elif primitive is p.gather:
+                place = self._indexed(node, 1, list(map(value, node.operands[1:])), point)
+                known[read] = code.load(self._arrays[node.operands[0].atom], *place)
+            else:
+                operands = list(map(value, node.operands))
+                known[read] = scalar_op(code, node.equation, operands, point.lanes)
+        # Every load comes before every store, since a result may take an operand's memory.
+        skip = nest.kind == "scatter"
+        results = [list(map(value, root.operands[skip:])) for root in nest.roots]
+        for target, result in [(target, value(read)) for target, read in nest.writes.items()]:
+            code.store(result, self._arrays[target.atom], *self._place(target.access, point))
+        return results
+
+    def _counted(self, iota: Read, point: _Point) -> str:
+        code, (places, first) = self._code, self._place(iota.access, point)
+        kind, wide = vector_type(slope.int64, point.lanes), Scalars(code, slope.int64, point.lanes)
+        start = code.let(f"arith.index_cast {code.name_of(first)} : index to i64")
+        starts = code.let(f"vector.broadcast {start} : i64 to {kind}")
+        steps = code.let(f"arith.constant dense<{listed(places)}> : {kind}")
+        return wide.cast(wide.apply(p.add, starts, steps), iota.atom.dtype)
+
+    def _indexed(self, node: Node, first: int, indices: list[str], point: _Point) -> Any:
+        """`_place` for a gather or a scatter, whose indices are the operands from `first` on."""
+        code, (x, access) = self._code, node.operands[0]
+        (places, at), strides = self._place(access, point), strides_of(x.shape)
+        lanes: list[Int] = list(places)
+        axes, varies = node.equation.params["axes"], False
+        for axis, index, read in zip(axes, indices, node.operands[first:], strict=True):
+
+            def distance(lane: int, axis: int = axis, index: str = index) -> Int:
+                scalar = code.lane(index, lane, slope.int64, point.lanes)
+                found = Index(code, code.let(f"arith.index_cast {scalar} : i64 to index"))
+                inside = code.least(code.index_op("maxsi", found, 0), int(x.shape[axis]) - 1)
+                return inside * strides[axis]
+
+            if stride_along(read.access, self._plan.columns) == 0:
+                at = at + distance(0)
+            else:
+                lanes, varies = [place + distance(i) for i, place in enumerate(lanes)], True
+        return lanes if varies else places, at
+
+    def _scatter(self, point: _Point) -> None:
+        (root,), ((updates, *indices),) = self._nest.roots, self._step(point)
+        array, mode = self._arrays[root.operands[0].atom], root.equation.params["mode"]
+        place = self._indexed(root, 2, indices, point)
+        if mode != "set":
+            old, scalars = self._code.load(array, *place), self._scalars(root, point.lanes)
+            updates = scalars.apply(COMBINERS[mode], old, updates)
+        self._code.store(updates, array, *place)
+
+    def _scalars(self, root: Node, lanes: int) -> Scalars:
+        return Scalars(self._code, root.equation.outputs[0].dtype, lanes)
+
+    def _combined(self, root: Node, a: str, b: str, lanes: int) -> str:
+        op = REDUCTIONS[standard(root.equation).primitive]
+        return self._scalars(root, lanes).apply(op, a, b)
+
+    def _identity(self, root: Node, lanes: int) -> str:
+        dtype = root.equation.outputs[0].dtype
+        number = identity_of(standard(root.equation).primitive, dtype)
+        return self._code.constant(number, dtype, lanes)
+
+    def _kinds(self, lanes: int) -> list[str]:
+        return [vector_type(root.equation.outputs[0].dtype, lanes) for root in self._nest.roots]
+
+    def _total(self, root: Node, point: _Point) -> tuple[Array, Sequence[int], Int]:
+        """Where the results of a reduction go."""
+        kept = self._nest.sizes[0]
+        access = Access(0, (along([kept], [0]).groups[0], ()))
+        places, at = self._place(access, point._replace(term=0))
+        return self._arrays[root.equation.outputs[0]], places, at + self._part * kept
+
+    def _down(self, row: Int) -> None:
+        """A reduction with a result in each lane. It reads a few rows of terms from end to end."""
+        code, roots = self._code, self._nest.roots
+        terms = share(count(self._plan.terms), self._part, self._nest.parts)
+
+        def clear(column: Int, lanes: int) -> None:
+            for root in roots:
+                total = self._total(root, _Point(row, 0, column, lanes))
+                code.store(self._identity(root, lanes), *total)
+
+        def add(first: Int, column: Int, lanes: int) -> None:
+            def step(term: Int, *sums: str) -> list[str]:
+                pairs = zip(roots, sums, self._step(_Point(row, term, column, lanes)), strict=True)
+                return [self._combined(root, old, new, lanes) for root, old, (new,) in pairs]
+
+            totals = [self._total(root, _Point(row, 0, column, lanes)) for root in roots]
+            some = first, code.least(first + _TERMS_TOGETHER, terms[1])
+            sums = code.fold(some, step, [code.load(*t) for t in totals], self._kinds(lanes))
+            for value, total in zip(sums, totals, strict=True):
+                code.store(value, *total)
+
+        self._vectors(clear)
+        code.loop(terms, lambda first: self._vectors(partial(add, first)), _TERMS_TOGETHER)
+
+    def _across(self, row: Int) -> None:
+        """A reduction whose lanes all lead to one result."""
+        code, plan, roots, parts = self._code, self._plan, self._nest.roots, self._nest.parts
+        width = min(plan.lanes, 1 << (plan.columns.extent - 1).bit_length())
+        by_terms = count(plan.terms) >= parts
+        terms = share(count(plan.terms), *((self._part, parts) if by_terms else (0, 1)))
+
+        def add(term: Int, column: Int, lanes: int, *sums: str) -> list[str]:
+            results, values = [], self._step(_Point(row, term, column, lanes))
+            for root, old, (new,), kind in zip(
+                roots, sums, values, self._kinds(lanes), strict=True
+            ):
+                if lanes < width:
+                    picks = [min(lane, lanes) for lane in range(width)]
+                    new = code.shuffle(new, self._identity(root, lanes), picks, kind)
+                results.append(self._combined(root, old, new, width))
+            return results
+
+        def add_row(term: Int, *carry: str) -> Sequence[str]:
+            sums: Sequence[str] = carry
+            for bounds, start, lanes in self._runs(*((0, 1) if by_terms else (self._part, parts))):
+                body = partial(_at_column, partial(add, term), start, lanes)
+                sums = code.fold(bounds, body, sums, self._kinds(width))
+            return sums
+
+        start = [self._identity(root, width) for root in roots]
+        sums = code.fold(terms, add_row, start, self._kinds(width))
+        for root, value in zip(roots, sums, strict=True):
+            lanes, dtype = width, root.equation.outputs[0].dtype
+            while lanes > 1:
+                kind, lanes = vector_type(dtype, lanes), lanes // 2
+                a, b = (code.shuffle(value, value, range(i, i + lanes), kind) for i in (0, lanes))
+                value = self._combined(root, a, b, lanes)
+            code.store(value, *self._total(root, _Point(row, 0, 0, 1)))

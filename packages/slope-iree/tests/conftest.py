@@ -1,0 +1,18 @@
+"""Fixtures that choose between the emitter's two paths."""
+
+import pytest
+
+from slope_iree import _emit, _rewrites
+
+
+@pytest.fixture
+def iree_schedules(monkeypatch):
+    """Treat every equation as one with dynamic sizes, which IREE schedules itself."""
+    monkeypatch.setattr(_rewrites, "is_static", lambda shape: False)
+    monkeypatch.setattr(_emit, "into_kernels", lambda program: program)
+
+
+@pytest.fixture(params=["own kernels", "iree's schedules"])
+def either_path(request):
+    if request.param != "own kernels":
+        request.getfixturevalue("iree_schedules")

@@ -1,0 +1,197 @@
+"""Slope's own CPU kernels against eager ops, at sizes that take each of their paths."""
+
+import itertools
+import math
+import random
+import re
+
+import numpy as np
+import pytest
+
+import slope
+from slope import nn
+from slope.nn import functional as F
+from slope.testing import assert_close
+from slope_iree._cpu.access import Access, merged, strided, through
+
+sweep = pytest.mark.sweep
+
+
+def sample(*shape, dtype=slope.float32):
+    """Small whole numbers, whose sums are exact in any order."""
+    return slope.tensor(np.random.default_rng(shape).integers(-3, 4, shape)).to(dtype)
+
+
+def check(fn, *args, tolerance=0, **options):
+    expected = fn(*args)
+    assert_close(slope.jit(fn, "iree", **options)(*args), expected, tolerance, tolerance)
+
+
+def launches(fn, *args):
+    return re.findall(r"flow\.dispatch @(\w+)", slope.jit(fn, "iree").lower(*args).code)
+
+
+def places(access):
+    digits = [digit for group in access.groups for digit in group]
+    counts = itertools.product(*(range(digit.extent) for digit in digits))
+    return [
+        access.offset + sum(i * d.stride for i, d in zip(c, digits, strict=True)) for c in counts
+    ]
+
+
+def test_an_access_through_a_view_touches_what_the_two_do_in_turn():
+    rng, composed = random.Random(0), 0
+    for _ in range(5000):
+        shape = [rng.choice([2, 3, 4, 6]) for _ in range(3)]
+        view = strided(shape, [rng.randint(-9, 9) for _ in shape], 7)
+        digits = [(rng.randint(1, 6), rng.choice([-4, -1, 0, 1, 2, 3, 6, 12])) for _ in range(2)]
+        access = Access(rng.randrange(24), (merged(digits[:1]), merged(digits[1:])))
+        inside = all(0 <= place < math.prod(shape) for place in places(access))
+        if inside and (result := through(access, view)) is not None:
+            composed += 1
+            assert places(result) == [places(view)[place] for place in places(access)]
+    assert composed > 500
+
+
+def scrambled(x, seed):
+    """A few random views, pads and sums."""
+    rng = random.Random(seed)
+    for _ in range(5):
+        axis, size = rng.randrange(x.ndim), x.numel()
+        factor = rng.choice([n for n in range(1, 40) if size % n == 0])
+        step = rng.choice([1, 1, 2, -1])
+        x = rng.choice(
+            [
+                lambda x, axis, *_: x.movedim(axis, -1),
+                lambda x, axis, factor, _: x.reshape(-1, factor),
+                lambda x, axis, _, step: x[(slice(None),) * axis + (slice(-29, None, step),)],
+                lambda x, axis, *_: slope.cat([x, x.flip(axis) + 1], axis),
+                lambda x, axis, *_: F.pad(x, (1, 2), value=5),
+                lambda x, axis, *_: x - x.amax(axis, keepdim=True),
+                lambda x, axis, *_: x.sum(axis, keepdim=True).to(x.dtype) + x,
+                lambda x, axis, *_: x.index_select(axis, slope.arange(19) * 7 % x.shape[axis]),
+            ]
+        )(x, axis, factor, step)
+    return x
+
+
+@pytest.mark.parametrize(
+    ("first", "dtype"),
+    [
+        (0, "float32"),
+        *(
+            pytest.param(10 * i, dtype, marks=sweep)
+            for i, dtype in enumerate(["float64", "int8", "bfloat16", "int64", "float32"] * 4, 1)
+        ),
+    ],
+)
+def test_chains_of_views(first, dtype):
+    x = sample(6, 35, 18, dtype=getattr(slope, dtype))
+    check(lambda x: [scrambled(x, seed) for seed in range(first, first + 10)], x)
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    ["float32", *(pytest.param(n, marks=sweep) for n in ["float64", "bfloat16", "int32", "int64"])],
+)
+def test_large_maps_reductions_and_products_at_ragged_sizes(dtype):
+    def compute(x, line, cube, a, b, deep):
+        maps = line * 2, x.T + 1, x[1:, :-1] - x[:-1, 1:]
+        sums = x.sum(0), x.amin(1), line.sum(), cube.sum((0, 2)), cube.amax((0, 1)), x @ x[0]
+        products = a.T @ b, x[:, :131] @ b[:131, :19], a[:7] @ x[:, :131].T, deep @ deep.T
+        return maps, sums, products, x[0, :301] @ a
+
+    shapes = (523, 1021), (600_011,), (37, 29, 211), (301, 131), (301, 149), (9, 5003)
+    check(compute, *(sample(*shape, dtype=getattr(slope, dtype)) for shape in shapes))
+
+
+def convolution_and_gradients(x, w, **geometry):
+    def fn(x, w):
+        return F.conv2d(x, w, **geometry)
+
+    y, pullback = slope.vjp(fn, x, w)
+    return y, pullback(y.sign())
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=sweep) for n in range(1, 20))])
+def test_convolutions(seed):
+    rng, cases = random.Random(seed), []
+    for groups, inputs, outputs in (1, 5, 19), (rng.choice([2, 17]), *rng.choice([(1, 1), (3, 2)])):
+        pairs = [(rng.randint(low, 3), rng.randint(low, 3)) for low in (1, 0, 1, 1)]
+        geometry = dict(zip(["stride", "padding", "dilation"], pairs, strict=False), groups=groups)
+        x, w = sample(3, groups * inputs, 11, 14), sample(groups * outputs, inputs, *pairs[3])
+        cases.append((x, w, geometry))
+
+    def compute(arrays):
+        pairs = zip(arrays, cases, strict=True)
+        return [convolution_and_gradients(*both, **case[2]) for both, case in pairs]
+
+    check(compute, [case[:2] for case in cases])
+
+
+def test_pools_and_norms_between_convolutions():
+    def loss(x, w):
+        x = F.max_pool2d(F.conv2d(x, w, padding=1).relu(), 3, 2, 1)
+        x = F.avg_pool2d(x - x.mean((0, 2, 3), keepdim=True), 2)
+        return x.square().sum(), x
+
+    gradients = slope.value_and_grad(loss, (0, 1), has_aux=True)
+    check(gradients, sample(2, 3, 15, 16), sample(9, 3, 1, 3), tolerance=1e-3)
+
+
+def test_a_small_loop_is_one_launch():
+    def compute(w, y, xs):
+        def step(carry, x):
+            a, b, counts = carry
+            new = (w @ a + x).clamp(-9, 9)
+            return (b, new, counts.at[x[0].long()].add(1)), (new, new, a.reshape(13, 1), 1.5)
+
+        def collatz(state):
+            return slope.where(state[0] % 2 == 0, state[0] // 2, 3 * state[0] + 1), state[1] + 1
+
+        start = xs[0, 0].long() * 0 + 27, slope.tensor(0)
+        scanned = slope.scan(step, (y, -y, slope.zeros(7)), xs)
+        return scanned, slope.while_loop(lambda state: state[0] > 1, collatz, start)
+
+    args = sample(13, 13), sample(13), sample(50, 13)
+    check(compute, *args)
+    assert "cf.br" not in slope.jit(compute, "iree").lower(*args).code
+
+
+def test_a_loop_with_large_steps_writes_into_its_carry():
+    def compute(table, w, rows):
+        def step(table, row):
+            return table.at[row].add((w @ w.T).sum(0)), table[0, 0]
+
+        return slope.scan(step, table, rows)
+
+    check(compute, sample(5, 130), sample(130, 130), slope.tensor([0, 3, 0, 0]))
+
+
+def test_donations_whose_old_values_are_still_needed():
+    def update(a, b, c, d, e, i):
+        return a.T + 1, b + b.amax(), c + d, d - c, e.at[i].set(e[:2].flip(0)), e * 2
+
+    args = [*(sample(701, 701) + n for n in range(5)), slope.tensor([0, 1])]
+    compiled, expected = slope.jit(update, "iree", donate_argnums=range(5)), [*args]
+    args = [x.clone() + 0 for x in args]
+    for _ in range(3):
+        *expected[:5], expected_last = update(*expected)
+        *args[:5], last = compiled(*args)
+        assert_close((args, last), (expected, expected_last), 0, 0)
+
+
+def test_more_arrays_than_one_launch_can_take():
+    check(lambda xs: (sum(xs), slope.cat(xs)), [sample(5) + n for n in range(70)])
+
+
+def test_what_shares_a_kernel():
+    x, conv = slope.ones(64, 256), nn.Conv2d(16, 16, 3, padding=1, bias=False)
+    assert len(launches(lambda x: x[2:, 1:].T - x[:-2, :-1].T.flip(0), x)) == 1
+    assert len(launches(lambda x: (x.exp(), x.exp().sum(1), (x * x).sum(1)), x)) == 1
+    assert len(launches(lambda x, w: w.float() @ x[0], x, x.to(slope.bfloat16))) == 1
+    # Each further layer adds a pad and a product, which are compiled once.
+    few, many = (
+        launches(nn.Sequential(*[conv, nn.ReLU()] * n), slope.ones(2, 16, 9, 9)) for n in (2, 7)
+    )
+    assert len(many) - len(few) == 10 and set(many) == set(few)

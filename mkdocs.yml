@@ -37,6 +37,7 @@ nav:
       - development.md
   - API reference:
       - reference/slope.md
+      - reference/jit.md
       - reference/nn.md
       - reference/functional.md
       - reference/optim.md
@@ -47,6 +48,8 @@ nav:
       - reference/extend.md
       - reference/backend.md
       - reference/backends.md
+
+exclude_docs: "*.py"
 
 validation:
   omitted_files: warn
@@ -74,13 +77,16 @@ plugins:
             - packages/slope-dims/src
             - packages/slope-mpi/src
           options:
+            extensions: [docs/reference/unpacked.py]
+            preload_modules: [math]
             docstring_style: null
-            filters: public
-            show_bases: false
+            filters: ["!^_", "^__call__$", "^__init__$", "^__array_(api|namespace)"]
+            group_by_category: false
             show_source: false
             show_if_no_docstring: true
             show_root_toc_entry: false
             merge_init_into_class: true
+            annotations_path: source
             separate_signature: true
             show_signature_annotations: true
             line_length: 80

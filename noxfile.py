@@ -261,7 +261,7 @@ def release(session: nox.Session) -> None:
 @nox.session
 def docs(session: nox.Session) -> None:
     """Build the manual into site/, in strict mode. `./dev docs serve` shows it in a browser."""
-    session.install("mkdocs>=1.6,<2", "mkdocs-material<10", "mkdocstrings[python]")
+    install(session, ["core"], "mkdocs>=1.6,<2", "mkdocs-material<10", "mkdocstrings[python]")
     session.run("mkdocs", *(session.posargs or ["build"]), "--strict")
 
 

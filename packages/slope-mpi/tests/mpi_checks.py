@@ -180,7 +180,7 @@ def check_every_rank_hears_of_a_disagreement():
         ),
         ("float32.*int32", lambda: mpi.broadcast(x.int() if odd else x)),
         ("'a'=.*'b'=.*'b'=.*'a'=", lambda: mpi.all_reduce(dict.fromkeys("ba" if odd else "ab", x))),
-        ("structure list", lambda: mpi.all_gather([x] * (1 + odd))),
+        (r"has \.\.\..{,99}\*\), but", lambda: mpi.all_gather([x] * (500 + odd))),
         (r"\[\*, 1\]", lambda: mpi.all_gather(slope.ones(RANK, 1 + odd), concatenate=True)),
         ("'sum'.*'mean'", lambda: mpi.all_reduce(x, "mean" if odd else "sum")),
         ("with a weight", lambda: mpi.all_reduce(x, "mean", weight=3 if odd else None)),

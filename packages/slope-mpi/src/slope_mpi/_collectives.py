@@ -137,9 +137,10 @@ def all_reduce(
         raise ValueError(f"all_reduce: op must be 'sum' or 'mean', not {op!r}.")
     if weight is not None and op != "mean":
         raise ValueError("all_reduce: only a mean takes a weight. Pass op='mean'.")
-    if op == "mean":
-        tree = slope.tree_map(lambda x: float(x) if isinstance(x, int) else x, tree)
     leaves = _leaves("all_reduce", tree)
+    for i, leaf in enumerate(leaves.given):
+        if op == "mean" and isinstance(leaf, int):
+            leaves.arrays[i] = np.asarray(float(leaf))
     facts = [f"op={op!r}" + ("" if weight is None else " with a weight"), *leaves.facts()]
     weights = world.agree("all_reduce", facts, 1.0 if weight is None else float(weight))
     if min(weights) < 0 or not 0 < sum(weights) < math.inf:

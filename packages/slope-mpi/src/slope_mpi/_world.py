@@ -31,6 +31,14 @@ class RankError(SlopeError, RuntimeError):
     """The ranks disagree about a collective call, one of them has left, or the job cannot start."""
 
 
+def _where_they_differ(*texts: str) -> list[str]:
+    """The texts, cut down to their first difference: a model's structure fills pages."""
+    first = next(i for i, letters in enumerate(zip_longest(*texts)) if len(set(letters)) > 1)
+    start = max(first - 80, 0)
+    stop = start + 160
+    return ["..." * bool(start) + text[start:stop] + "..." * bool(text[stop:]) for text in texts]
+
+
 class World:
     """The ranks of the job. `comm` is None in a world of one, which does not use MPI."""
 
@@ -63,8 +71,9 @@ class World:
             rows = zip_longest(*self.comm.allgather(mine), fillvalue="nothing")
             row = next(row for row in rows if len(set(row)) > 1)
             odd = next(rank for rank, fact in enumerate(row) if fact != row[0])
+            first, other = _where_they_differ(row[0], row[odd])
             raise RankError(
-                f"{name}: rank 0 has {row[0]}, but rank {odd} has {row[odd]}. Every rank must make "
+                f"{name}: rank 0 has {first}, but rank {odd} has {other}. Every rank must make "
                 "the same calls in the same order, with the same structure, shapes and dtypes."
             )
         return [weight for _, weight in answers]

@@ -42,7 +42,7 @@ def test_convolutions_and_their_gradients(shape, weights, settings):
 
 
 AFTER = [
-    lambda x: x.relu() + x.amax((0, 1), keepdim=True),
+    lambda x: x.relu() + x.detach().amax((0, 1), keepdim=True),
     lambda x: F.max_pool2d(x, 3, 2, 1),
     lambda x: F.avg_pool2d(x, 2, divisor_override=1),
     lambda x: slope.cat([x, x.flip(1, -1)], 1)[:, 1:, ::2],
@@ -56,7 +56,7 @@ AFTER = [
 def test_ops_between_convolutions():
     def fn(x, w):
         x = F.conv2d(x, w)
-        return sum(after(x).square().sum((0, 2, 3))[:5] for after in AFTER[:5])
+        return slope.cat([after(x).flatten() for after in AFTER])
 
     check(fn, whole(2, 4, 7, 6), whole(8, 4, 2, 1))
 

@@ -83,7 +83,7 @@ def with_recomputation(program: Program, roots: Sequence[Root]) -> Program:
     renewed: dict[Atom, Atom] = {}
 
     def anew(x: Atom, now: int, inside: bool = False) -> Atom:
-        """What stands for `x` from root `now` on, and `inside` a stored value that is made again."""
+        """What stands for `x` from root `now` on, or `inside` a stored value that is redone."""
         late = due.get(x, now + 1) <= now
         if not late and not (inside and x in makers and bytes_of(x) * _SMALLER >= _LARGE):
             return x

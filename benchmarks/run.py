@@ -87,7 +87,8 @@ def jobs(args: argparse.Namespace) -> list[tuple[str, str]]:
     ]
     known = {word for *_, words in rows for word in words}
     if unknown := set(args.filters) - known:
-        sys.exit(f"there is no {unknown.pop()!r} to measure. There are: {', '.join(sorted(known))}")
+        choices = ", ".join(sorted(known - set(WORKLOADS)))
+        sys.exit(f"there is no {unknown.pop()!r}. Give a workload's whole name, or: {choices}")
     return [(section, name) for section, name, words in rows if words & set(args.filters or known)]
 
 
@@ -104,13 +105,24 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--caches", type=Path, help="keep here the caches of all but first calls")
     parser.add_argument("--json", type=Path, help="keep the measurements here, with its other rows")
     parser.add_argument("--chart", type=Path, help="draw the ratios in this SVG file")
-    return parser.parse_args()
+    args = parser.parse_args()
+    if args.turns < 1:
+        parser.error("--turns must be at least 1")
+    for file in filter(None, [args.json, args.chart]):
+        if not file.parent.is_dir():
+            parser.error(f"the folder {file.parent} does not exist")
+    return args
 
 
 def main() -> None:
     args = arguments()
     chosen, failures = jobs(args), []
     measured = results.load(args.json) if args.json and args.json.exists() else results.empty()
+
+    def keep() -> None:
+        if args.json:
+            results.save(measured, args.json)
+
     results.set_machine(measured, machine.describe())
     with tempfile.TemporaryDirectory() as folder, closing(Session(args, Path(folder))) as session:
         for section, name in chosen:
@@ -121,15 +133,11 @@ def main() -> None:
                 outcome = ", ".join(f"{k} {v['ms']:.3g} ms" for k, v in row.items() if "ms" in v)
             except MeasurementError as error:
                 failures.append(outcome := f"{section} of {name} failed: {error}")
-            print(
-                f"{name}, {section} ({time.perf_counter() - start:.0f} s) {outcome}",
-                file=sys.stderr,
-            )
-            if args.json:
-                results.save(measured, args.json)
+            seconds = time.perf_counter() - start
+            print(f"{name}, {section} ({seconds:.0f} s) {outcome}", file=sys.stderr)
+            keep()
     results.set_machine(measured, machine.describe())  # again, in case it was busy at first
-    if args.json:
-        results.save(measured, args.json)
+    keep()
     report.show(measured, args.chart)
     sys.exit("\n".join(failures) or None)
 

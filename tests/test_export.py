@@ -274,7 +274,7 @@ def test_users_primitives(backend, exported):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("group", [group for group in testing.GROUPS if group != "calls"])
+@pytest.mark.parametrize("group", sorted({*testing.GROUPS} - {"calls", "casts"}))  # no bfloat16
 def test_conformance(backend, group, exported, monkeypatch):
     def through_an_export(fn, backend):
         def call(*args):
@@ -376,6 +376,12 @@ def test_registered_classes_become_lists(exported):
     slope.register_node(Point, lambda p: ((p.x, p.y), None), lambda _, xy: Point(*xy))
     run = exported(lambda p: collections.OrderedDict({(1, 2): Point(p.y, p.x)}), Point(X, -X)).run
     np.testing.assert_equal(run([X, 2 * X]), {(1, 2): [2 * X, X]})
+
+
+def test_a_static_argument_in_the_middle_may_be_left_out(exported):
+    run = exported(lambda x, n, y: x * n + y, X, 2, X).run
+    for got in run(X, 2, -X), run(X, -X), run(X, y=-X):
+        assert_array_equal(got, X)
 
 
 def test_an_argument_named_seed_or_target(exported):

@@ -159,10 +159,25 @@ def test_iree_run_module(tmp_path):
 
 
 @needs("iree")
-def test_iree_under_an_mpi_launcher(tmp_path, monkeypatch):
+def test_iree_run_module_checks_dynamic_sizes(tmp_path):
+    fn = slope.jit(lambda x, y: x + y, "iree", dynamic_dims={"x": {0: "n"}, "y": {0: "n"}})
+    folder = fn.export(tmp_path / "model", X[0], X[0])
+
+    def added(*sizes):
+        return command(*iree_run_module(folder, *(f"--input={n}xf32={'1 ' * n}" for n in sizes)))
+
+    assert "3xf32=2 2 2" in added(3, 3).stdout
+    assert "size 0 of input 1 must be that of input 0" in added(3, 2).stderr
+    assert "size 0 of input 0 must be at least 1" in added(0, 0).stderr
+
+
+@needs("iree")
+def test_iree_in_a_new_process_under_an_mpi_launcher(tmp_path, monkeypatch):
     export("iree", tmp_path / "model")
+    slope.jit(lambda x: x, "iree").export(tmp_path / "no_kernel", X)
     monkeypatch.setenv("PMI_SIZE", "2")
-    output(sys.executable, "-c", "import model", cwd=tmp_path)
+    for name in "model", "no_kernel":
+        output(sys.executable, "-c", f"import {name}", cwd=tmp_path)
 
 
 @needs("iree")

@@ -165,6 +165,7 @@ class Jitted:
         from slope._export import package
         from slope._export.function import Call, Function
 
+        folder = os.fspath(folder)
         if state.traces:
             raise TransformError("export: cannot run inside a transform. Export outside it.")
         if not isinstance(target, str | None):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import platform
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -59,12 +59,18 @@ class IreeExporter(Exporter):
         program, target = job.program, self.backend.target
         require_dtypes(program, target)
 
-        def source(cautious: bool) -> str:
+        def source(cautious: bool, features: Sequence[str]) -> str:
             cpu = target.driver is None
             text = _emit.emit(program, {}, cpu=cpu, returned=True, cautious=cautious).text
-            return with_entry_point(text, job, self._features)
+            return with_entry_point(text, job, features)
 
-        text, bytecode = self.backend.build(source(False), lambda: source(True))
+        def build(features: Sequence[str]) -> tuple[str, bytes]:
+            return self.backend.build(source(False, features), lambda: source(True, features))
+
+        text, bytecode = build(features := self._features)
+        if features and b"\x7fELF" not in bytecode:
+            # IREE learns of the CPU when it loads a kernel. With none, it would deny any feature.
+            text, bytecode = build(features := [])
         (job.folder / "module.mlir").write_text(text, encoding="utf-8")
         (job.folder / "module.vmfb").write_bytes(bytecode)
         shutil.copyfile(Path(__file__).with_name("_engine.py"), job.folder / "_engine.py")
@@ -74,7 +80,7 @@ class IreeExporter(Exporter):
             "binaries": ["module.vmfb"],
             "driver": target.driver or driver,
             "architecture": None if target.driver else target.name,
-            "cpu_features": self._features,
+            "cpu_features": features,
             "iree": version("iree-base-compiler"),
             "flags": target.flags,
         }

@@ -44,7 +44,7 @@ def _outside_mpi() -> Iterator[None]:
 
 def _reason(error: Exception) -> str:
     """IREE's messages begin with a place in its source and a status code."""
-    return str(error).split("; ", 1)[-1].strip()
+    return str(error).split("; ", 1)[-1].strip("; \n")
 
 
 def _open(folder: Path, engine: Any) -> Any:

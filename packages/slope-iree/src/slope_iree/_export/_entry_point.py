@@ -1,14 +1,14 @@
-"""What an exported module has besides the Program: its parameters, and a check of the CPU."""
+"""What an exported module has besides the Program: its parameters, and checks."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from slope.backend import ExportJob
+from slope.backend import ExportJob, Size, Var
 from slope_iree._builder import types
 from slope_iree._emit import filled
 
-_FAILED_PRECONDITION = 9  # one of IREE's status codes
+_INVALID_ARGUMENT, _FAILED_PRECONDITION = 3, 9  # IREE's status codes
 
 
 def with_entry_point(source: str, job: ExportJob, features: Sequence[str]) -> str:
@@ -27,6 +27,7 @@ def with_entry_point(source: str, job: ExportJob, features: Sequence[str]) -> st
 
     parameters = ", ".join(f"%input{i}: {types([x])}" for i, x in enumerate(inputs))
     lines.append(f"func.func @main({parameters}) -> ({types(results)}) {{")
+    lines += _size_checks(inputs)
     for i, (_, kind) in enumerate(weights):
         lines.append(f"  %weight{i} = util.global.load immutable @weight{i} : {kind}")
     if results:
@@ -40,6 +41,30 @@ def with_entry_point(source: str, job: ExportJob, features: Sequence[str]) -> st
         lines.append("  return")
     body = source.replace("func.func @main(", "func.func private @program(", 1)
     return "\n".join([*lines, "}", body])
+
+
+def _size_checks(inputs: Sequence[Var]) -> Iterator[str]:
+    """IREE checks static sizes only. Kernels would read out of bounds if dynamic ones disagreed."""
+    dynamic = [
+        (i, axis, size)
+        for i, x in enumerate(inputs)
+        for axis, size in enumerate(x.shape)
+        if isinstance(size, Size)
+    ]
+    if dynamic:
+        yield "  %least = arith.constant 1 : index"
+        yield "  %fine = arith.constant 0 : i32"
+        yield f"  %failed = arith.constant {_INVALID_ARGUMENT} : i32"
+    first: dict[Size, int] = {}
+    for n, (i, axis, size) in enumerate(dynamic):
+        known = first.setdefault(size, n)
+        test = f"uge, %size{n}, %least" if known == n else f"eq, %size{n}, %size{known}"
+        rule = "at least 1" if known == n else f"that of input {dynamic[known][0]}"
+        yield f"  %axis{n} = arith.constant {axis} : index"
+        yield f"  %size{n} = tensor.dim %input{i}, %axis{n} : {types([inputs[i]])}"
+        yield f"  %fits{n} = arith.cmpi {test} : index"
+        yield f"  %status{n} = arith.select %fits{n}, %fine, %failed : i32"
+        yield f'  util.status.check_ok %status{n}, "size {axis} of input {i} must be {rule}"'
 
 
 def _cpu_check(features: Sequence[str]) -> Iterator[str]:

@@ -60,7 +60,8 @@ class Function:
         names = self._arguments
         if len(args) > len(names):
             raise TypeError(f"got {len(args)} arguments, but the function is {self}.")
-        given = dict(zip(names, args, strict=False))
+        only_arrays = len(args) == len(self._required) and kwargs.keys().isdisjoint(self._required)
+        given = dict(zip(self._required if only_arrays else names, args, strict=False))
         for name, value in kwargs.items():
             if name in given or name not in names:
                 fault = "two values for" if name in given else "the unknown argument"

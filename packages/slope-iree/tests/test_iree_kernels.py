@@ -28,7 +28,7 @@ def check(fn, *args, tolerance=0, **options):
 
 
 def launches(fn, *args):
-    return re.findall(r"flow\.dispatch @(\w+)", slope.jit(fn, "iree").lower(*args).code)
+    return re.findall(r"flow\.dispatch @kernels::@(\w+)", slope.jit(fn, "iree").lower(*args).code)
 
 
 def places(access):

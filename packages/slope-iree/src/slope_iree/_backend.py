@@ -61,10 +61,6 @@ class IreeBackend(Backend):
             pass
         return type(self)(target, index)
 
-    def for_target(self, name: str) -> IreeBackend:
-        """The backend for a kind of processor, whatever this machine has."""
-        return type(self)(target_named(name))
-
     def supports(self, primitive: Primitive) -> bool:
         """Whether the emitter writes it. IREE's own math library is not accurate enough to use."""
         return primitive in _emit.SUPPORTED
@@ -110,11 +106,11 @@ class IreeBackend(Backend):
             return parts.joined(module.Module(gpu, bytecode, program, source.in_place))
 
         def load_timed() -> TimedExecutable:
-            from slope_iree._runtime import TimedModule
+            from slope_iree._runtime import Module
 
             timed = write(timed=True)
             bytecode = self.build(timed.text, lambda: write(timed=True, cautious=True).text)[1]
-            return TimedModule(bytecode, program, timed).timed
+            return Module(bytecode, program, timed).timed
 
         on_cpu = self.target.driver is None
         return Emitted(source.text or _NOTHING, load, load_timed if on_cpu else None)

@@ -12,7 +12,7 @@ import numpy as np
 
 import slope
 from slope.backend import Extent, Shape, Size, is_static
-from slope.errors import DTypeError
+from slope.errors import BackendError, DTypeError
 from slope_numpy import numpy_dtype
 
 
@@ -171,10 +171,24 @@ class Builder(Writer):
         other = self.constant(37, dtype)  # never chosen, and unlikely to equal the scalar
         return self.let(f"arith.select {always}, {scalar}, {other} : {element(dtype)}")
 
+    def measure(self, inputs: Iterable[Operand]) -> None:
+        """Read each symbolic size from the first axis that has just that size."""
+        for x in inputs:
+            for axis, size in enumerate(x.shape):
+                if isinstance(size, Size) and size == Size.symbol(name := min(size.symbols)):
+                    self.symbols[name] = self.symbols.get(name) or self.let(
+                        f"tensor.dim {x.name}, {self.index(axis)} : {x.type}"
+                    )
+
     def index(self, size: Extent) -> str:
         """A size as a value of type `index`."""
         if not isinstance(size, Size):
             return self.let(f"arith.constant {size} : index")
+        if unknown := sorted(set(size.symbols) - set(self.symbols)):
+            raise BackendError(
+                f"iree: only arguments with no elements have the dynamic size {unknown[0]!r}, and "
+                "those never reach IREE. Leave it out of dynamic_dims, or use another backend."
+            )
         total = ""
         for symbols, factor in size.terms:
             factors = [self.symbols[name] for name in symbols]

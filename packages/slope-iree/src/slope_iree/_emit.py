@@ -11,17 +11,17 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 from slope import primitives as p
-from slope.backend import Atom, Equation, Kernel, Literal, Program
+from slope.backend import Atom, Equation, Kernel, Literal, Program, Var
 from slope_iree import _arrays, _control, _scalars
 from slope_iree._arrays import array_op
 from slope_iree._builder import Builder, Operand, names, types
-from slope_iree._cpu.executables import Executables
+from slope_iree._cpu.executable import Executable
 from slope_iree._cpu.fusion import into_kernels
 from slope_iree._cpu.primitives import dispatch, partials, tiles
 from slope_iree._fusion import Loop, fuse
 from slope_iree._in_place import Reuse, is_scatter
 from slope_iree._loops import Scope, hidden
-from slope_iree._timing import Stops
+from slope_iree._timing import ONE_AT_A_TIME, Timer, clock_of
 
 _VIEWS = (p.broadcast, p.iota, p.size_of)
 _LOOPS = (p.scan, p.while_loop)
@@ -37,17 +37,18 @@ class Source(NamedTuple):
     text: str
     in_place: dict[int, int]  # the donations that it carries out
     takes_scratch: bool = False  # whether `main` ends with a buffer for its temporaries
-    kernels: Sequence[Kernel] = ()  # of a timed module, by the number that it reports
+    clock: Var | None = None  # the last result of a timed module
+    kernels: Sequence[Kernel] = ()  # that have a row each in the clock
 
 
 class _Module(NamedTuple):
     """What the Programs of one module share."""
 
     builder: Builder
-    executables: Executables
+    executable: Executable
     cpu: bool
     cautious: bool
-    stops: Stops | None
+    timer: Timer | None
 
 
 def filled(items: Iterable[Any]) -> list[Any]:
@@ -81,8 +82,8 @@ class _Body:
             elif outputs := filled(step.outputs):
                 results = self._fused(step) if isinstance(step, Loop) else self._equation(step)
                 self._scope.define(outputs, results)
-                if module.stops:
-                    module.stops.after(step, results, module.executables.latest)
+                if module.timer:
+                    module.timer.after(step, results[0], module.executable.latest)
         self.results = self._operands(program.outputs)
 
     def _operands(self, atoms: Sequence[Atom]) -> list[Operand]:
@@ -129,14 +130,14 @@ class _Body:
         ):
             self._writable.update(equation.outputs)
         if primitive is dispatch:
-            return self._module.executables.kernel(equation, args, self._replaces)
+            return self._module.executable.kernel(equation, args, self._replaces)
         out = array_op(b, equation, self._module.cpu, *args)
         return [hidden(b, out) if self._cautious and primitive is not p.scatter else out]
 
     def _loop(self, equation: Equation) -> list[Operand]:
         b, params, body = self._b, equation.params, equation.params["body"]
         if "one_kernel" in params:
-            return self._module.executables.loop(equation, self._operands(equation.inputs))
+            return self._module.executable.loop(equation, self._operands(equation.inputs))
         consts, init, xs = map(self._operands, p.sections(equation.inputs, params))
         # A carry that each step scatters into, and passes on, is copied once and then writable.
         reuse, carry = Reuse(body), p.sections(body.inputs, params)[1]
@@ -164,35 +165,38 @@ def emit(
     """A module whose `main` takes the inputs and then a buffer for each output but the donated.
 
     With `returned`, IREE allocates those outputs instead. With `cautious`, it is left next to
-    nothing to fuse. With `timed`, the module waits for each kernel and reports it.
+    nothing to fuse. With `timed`, the module has one more result, its clock.
     """
     b, outputs = Builder(), filled(program.outputs)
     if not outputs:
         return Source("", {})
     program = into_kernels(program) if cpu else program
-    in_place = Reuse(program).safe_donations(donations)
+    in_place, clock = Reuse(program).safe_donations(donations), clock_of(program) if timed else None
     inputs = {var: Operand(b.fresh(), var.shape, var.dtype) for var in filled(program.inputs)}
-    replaces: dict[Atom, Atom] = {
-        program.outputs[o]: program.inputs[i] for i, o in in_place.items()
-    }
+    outputs += [clock] if clock else []
+    homes: dict[Atom, Atom] = {program.outputs[o]: program.inputs[i] for i, o in in_place.items()}
     holds = {var: f" {{iree.abi.output = {i} : index}}" for i, var in enumerate(outputs)}
-    holds |= {old: holds[new] for new, old in replaces.items()}
+    holds |= {old: holds[new] for new, old in homes.items()}
     parameters = [f"{x.name}: {x.type}{holds.get(var, '')}" for var, x in inputs.items()]
     if not returned:
-        parameters += [f"{b.fresh()}: !hal.buffer{holds[x]}" for x in outputs if x not in replaces]
+        parameters += [f"{b.fresh()}: !hal.buffer{holds[x]}" for x in outputs if x not in homes]
     # IREE would map fresh pages on every call for temporaries of more than 64 MiB.
-    if scratch := not (returned or timed) and all(map(_is_one_launch, program.equations)):
+    if scratch := not returned and all(map(_is_one_launch, program.equations)):
         parameters.append(f"{b.fresh()}: !hal.buffer {{iree.abi.transients}}")
-    for name, (position, axis) in program.symbols.items():
-        x = inputs[program.inputs[position]]
-        b.symbols[name] = b.let(f"tensor.dim {x.name}, {b.index(axis)} : {x.type}")
-    module = _Module(b, Executables(b), cpu, cautious, stops := Stops(b) if timed else None)
-    results = _Body(module, program, inputs.values(), set(replaces.values()), replaces).results
+    b.measure(inputs.values())
+    module = _Module(b, Executable(b), cpu, cautious, timer := Timer(b, clock) if clock else None)
+    results = _Body(module, program, inputs.values(), set(homes.values()), homes).results
+    results += [timer.clock()] if timer else []
     b.write(f"return {names(results)} : {types(results)}")
-    header = "func.func @main(\n    " + ",\n    ".join(parameters) + f"\n) -> ({types(results)}) {{"
-    declared = [*module.executables.definitions, *([stops.DECLARATION] if stops else [])]
-    text = "\n".join([header, *b.lines, "}", *declared, ""])
-    return Source(text, in_place, scratch, stops.kernels if stops else ())
+    lines = [
+        "func.func @main(\n    " + ",\n    ".join(parameters),
+        f") -> ({types(results)}) {ONE_AT_A_TIME + ' ' if timed else ''}{{",
+        *b.lines,
+        "}",
+        *module.executable.lines(),
+        timer.definitions if timer else "",
+    ]
+    return Source("\n".join(lines), in_place, scratch, clock, timer.kernels if timer else ())
 
 
 def _is_one_launch(equation: Equation) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import threading
 import time
 from collections.abc import Collection, Mapping
@@ -16,6 +15,7 @@ from slope.backend import Extent, Program, Record, Size, Values
 from slope_iree._buffers import Storage, allocate, config, copy_of, storage_of
 from slope_iree._drivers import driver, work
 from slope_iree._emit import Source
+from slope_iree._timing import report
 from slope_numpy import numpy_dtype
 
 
@@ -42,7 +42,8 @@ class Module:
         self._donors = set(source.in_place)
         homes = {output: position for position, output in source.in_place.items()}
         self._outputs = [
-            ((var.shape, var.dtype), homes.get(i)) for i, var in enumerate(program.outputs)
+            ((var.shape, var.dtype), homes.get(i))
+            for i, var in enumerate([*program.outputs, *filter(None, [source.clock])])
         ]
         self._idle: dict[str, list[_Context]] = {"local-sync": [], "local-task": []}
         self._lock = threading.Lock()
@@ -53,16 +54,11 @@ class Module:
         except IndexError:
             return self._load(driver)
 
-    def _imports(self) -> list[Any]:
-        """The modules that this one calls, besides IREE's own."""
-        return []
-
     def _load(self, driver: str) -> _Context:
         device = config(driver)
         with self._lock:
             module = rt.VmModule.copy_buffer(device.vm_instance, self._bytecode)
-            modules = [*device.default_vm_modules, *self._imports(), module]
-            vm = rt.VmContext(device.vm_instance, modules)
+            vm = rt.VmContext(device.vm_instance, [*device.default_vm_modules, module])
         return _Context(vm, module, module.lookup_function("main"))
 
     def _scratch(self, context: _Context, refs: Any) -> Storage:
@@ -77,7 +73,10 @@ class Module:
             self._scratch_bytes = max(answer.get_variant(0), 1) if query else 1
         return allocate(((self._scratch_bytes,), slope.uint8))
 
-    def __call__(self, args: Values, reusable: Collection[int]) -> list[Any]:
+    def __call__(
+        self, args: Values, reusable: Collection[int], span: list[float] | None = None
+    ) -> list[Any]:
+        """Run it. When it began and ended is added to `span`."""
         sizes = {name: args[i].shape[axis] for name, (i, axis) in self._symbols.items()}
         refs = rt.VmVariantList(len(args) + len(self._outputs))
         push, held = refs.push_ref, {}
@@ -109,7 +108,10 @@ class Module:
             if self._source.takes_scratch:
                 held[-1] = self._scratch(context, refs)
                 push(held[-1].block.buffer)
-            self._invoke(context, refs, len(results))
+            start = time.perf_counter()
+            context.vm.invoke(context.main, refs, rt.VmVariantList(len(results)))
+            if span is not None:
+                span += start, time.perf_counter()
         except (RuntimeError, MemoryError) as error:
             if isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" not in str(error):
                 raise
@@ -120,32 +122,10 @@ class Module:
         self._idle[chosen].append(context)
         return results
 
-    def _invoke(self, context: _Context, refs: Any, results: int) -> None:
-        context.vm.invoke(context.main, refs, rt.VmVariantList(results))
-
-
-_stops = threading.local()  # `times`: those of this thread's latest timed call
-
-
-class TimedModule(Module):
-    """Runs a module that reports the end of each kernel."""
-
-    def _imports(self) -> list[Any]:
-        def stop(_: object, kernel: int) -> None:
-            _stops.times.append((kernel, time.perf_counter()))
-
-        interface = rt.PyModuleInterface("slope", lambda _: None)
-        interface.export("stop", "0i_v", stop)
-        return [interface.create()]
-
-    def _invoke(self, context: _Context, refs: Any, results: int) -> None:
-        _stops.times = [(-1, time.perf_counter())]
-        super()._invoke(context, refs, results)
-
     def timed(self, args: Values, reusable: Collection[int], record: Record) -> list[Any]:
-        """A `TimedExecutable`."""
-        _stops.times = []
-        results = self(args, reusable)
-        for (_, start), (number, end) in itertools.pairwise(_stops.times):
-            record(self._source.kernels[number], start, end - start, 1)
+        """For a module with a clock, a `TimedExecutable`."""
+        span: list[float] = []
+        results = self(args, reusable, span)
+        if span:
+            report(self._source.kernels, np.asarray(results.pop()), span[0], span[1], record)
         return results

@@ -1,18 +1,62 @@
 """Times kernels for `slope.profile`.
 
 IREE's own device profiler cannot be reached from Python. So a timed module is a second build, which
-waits for each kernel and then calls back to Python with that kernel's number.
+runs one kernel at a time and reads the processor's cycle counter after each. Its last result is the
+clock: for each kernel the cycles and the runs, after a row that holds the latest reading.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import slope
-from slope.backend import Equation, Kernel, Program, Var, numel
+from slope.backend import Equation, Kernel, Program, Record, Var, numel
 from slope_iree._builder import Builder, Operand
 from slope_iree._cpu.primitives import dispatch, standard
 from slope_iree._fusion import Loop
+
+ONE_AT_A_TIME = 'attributes {stream.partitioning = #stream.partitioning_config<"debug">}'
+_DEFINITIONS = """\
+util.global private mutable @clock : tensor<{rows}x2xi64>
+stream.executable private @timer {{
+  stream.executable.export public @lap workgroups() -> (index, index, index) {{
+    %one = arith.constant 1 : index
+    stream.return %one, %one, %one : index, index, index
+  }}
+  builtin.module {{ func.func @lap(%array: !stream.binding, %after: !stream.binding, %row: index) {{
+    %0 = arith.constant 0 : index
+    %1 = arith.constant 1 : index
+    %once = arith.constant 1 : i64
+    %clock = stream.binding.subspan %array[%0] : !stream.binding -> memref<{rows}x2xi64>
+    %now = llvm.call_intrinsic "llvm.readcyclecounter"() : () -> i64
+    %before = memref.load %clock[%0, %0] : memref<{rows}x2xi64>
+    %cycles = memref.load %clock[%row, %0] : memref<{rows}x2xi64>
+    %runs = memref.load %clock[%row, %1] : memref<{rows}x2xi64>
+    %lap = arith.subi %now, %before : i64
+    %all_cycles = arith.addi %cycles, %lap : i64
+    %all_runs = arith.addi %runs, %once : i64
+    memref.store %all_cycles, %clock[%row, %0] : memref<{rows}x2xi64>
+    memref.store %all_runs, %clock[%row, %1] : memref<{rows}x2xi64>
+    memref.store %now, %clock[%0, %0] : memref<{rows}x2xi64>
+    return
+  }} }}
+}}"""
+
+
+def clock_of(program: Program) -> Var:
+    """A clock with room for every kernel. Its unused rows stay zero."""
+    return Var((1 + sum(1 for _ in program.walk()), 2), slope.int64)
+
+
+def report(kernels: Sequence[Kernel], clock: Any, start: float, end: float, record: Record) -> None:
+    """Share the time of a call between its kernels, in proportion to their cycles."""
+    laps = [(max(cycles, 1), runs) for cycles, runs in clock[1:].tolist()]
+    scale = (end - start) / max(1, sum(cycles for cycles, runs in laps if runs))
+    for kernel, (cycles, runs) in zip(kernels, laps, strict=False):
+        if runs:
+            record(kernel, start, cycles * scale, runs)
+            start += cycles * scale
 
 
 def _computed(equation: Equation) -> Iterator[Equation]:
@@ -26,34 +70,41 @@ def _computed(equation: Equation) -> Iterator[Equation]:
         yield equation
 
 
-class Stops:
-    """Writes the calls to Python, and keeps the kernel that each stands for."""
+class Timer:
+    """Writes the readings of the clock, and keeps the kernel that each stands for."""
 
-    DECLARATION = "func.func private @slope.stop(i32)"
-
-    def __init__(self, builder: Builder) -> None:
-        self._b = builder
+    def __init__(self, builder: Builder, clock: Var) -> None:
+        self._b, self._clock = builder, clock
         self.kernels: list[Kernel] = []
+        self.definitions = _DEFINITIONS.format(rows=clock.shape[0])
+        zeros = builder.tensor("stablehlo.constant dense<0> :", clock.shape, clock.dtype)
+        self._lap(zeros, builder.tensor("stablehlo.constant dense<0> :", (), clock.dtype))
 
-    def after(self, step: Equation | Loop, results: list[Operand], executable: str) -> None:
-        """Wait for a step's results and report it. `executable` was the last to be launched."""
+    def clock(self) -> Operand:
+        """The readings so far."""
+        return self._b.tensor("util.global.load @clock :", self._clock.shape, self._clock.dtype)
+
+    def _lap(self, clock: Operand, after: Operand) -> None:
+        b = self._b
+        call = (
+            f"flow.dispatch @timer::@lap({clock.name}, {after.name}, {b.index(len(self.kernels))})"
+        )
+        updated = b.let(f"{call} : ({clock.type}, {b.sized(after)}, index) -> {clock.name}")
+        b.write(f"util.global.store {updated}, @clock : {clock.type}")
+
+    def after(self, step: Equation | Loop, result: Operand, latest: str) -> None:
+        """Read the clock once a step has this result. `latest` is the last kernel launched."""
         if isinstance(step, Loop):
             name, equations = "fused", step.equations
             made = {equation.outputs[0] for equation in equations}
             inputs = {x for equation in equations for x in equation.inputs} - made
         elif step.primitive is dispatch or "one_kernel" in step.params:
-            name, equations, inputs = executable, list(_computed(step)), set(step.inputs)
-        elif step.programs:  # its own steps report
+            name, equations, inputs = latest, list(_computed(step)), set(step.inputs)
+        elif step.programs:  # its own steps are timed
             return
         else:
             name, equations, inputs = step.primitive.name, [step], set(step.inputs)
-        b, arrays = self._b, [x for x in (*inputs, *step.outputs) if isinstance(x, Var)]
-        buffer = b.let(
-            f"hal.tensor.export {results[0].name} : {b.sized(results[0])} -> !hal.buffer"
-        )
-        b.let(f"util.optimization_barrier {buffer} : !hal.buffer")
-        b.write(
-            f"func.call @slope.stop({b.constant(len(self.kernels), slope.int32)}) : (i32) -> ()"
-        )
+        arrays = [x for x in (*inputs, *step.outputs) if isinstance(x, Var)]
         size = sum(numel(x.shape) * x.dtype.itemsize for x in arrays)
         self.kernels.append(Kernel(name, equations, size))
+        self._lap(self.clock(), result)

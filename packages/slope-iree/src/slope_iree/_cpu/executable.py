@@ -1,4 +1,4 @@
-"""Kernels as IREE executables, and their launches. Equal kernels are compiled once."""
+"""Kernels as an IREE executable, and their launches. Equal kernels are compiled once."""
 
 from __future__ import annotations
 
@@ -19,18 +19,12 @@ from slope_iree._scalars import truth
 
 Arrays = Mapping[Atom, Array]
 
-_EXECUTABLE = """\
-stream.executable private @{name} {{
+_ENTRY = """\
   stream.executable.export public @{name} workgroups() -> (index, index, index) {{
     %tasks = arith.constant {tasks} : index
     %one = arith.constant 1 : index
     stream.return %tasks, %one, %one : index, index, index
-  }}
-  builtin.module {{ func.func @{name}({bindings}) {{
-{body}
-  return
-  }} }}
-}}"""
+  }}"""
 
 
 def _tasks(code: Code, nest: Nest, arrays: Arrays) -> tuple[int, Callable[[Int], None]]:
@@ -113,14 +107,22 @@ class _Loop:
         return 1
 
 
-class Executables:
-    """Those of one module."""
+class Executable:
+    """The kernels of one module."""
 
     def __init__(self, builder: Builder) -> None:
         self._b = builder
-        self._names: dict[tuple[int, str], str] = {}
-        self.definitions: list[str] = []
-        self.latest = ""  # the name of the one last launched
+        self._names: dict[tuple[int, str], str] = {}  # by the number of tasks and the code
+        self.latest = ""  # the name of the kernel last launched
+
+    def lines(self) -> list[str]:
+        """Their definitions."""
+        entries, functions = [], []
+        for (tasks, code), name in self._names.items():
+            entries.append(_ENTRY.format(name=name, tasks=tasks))
+            functions.append(f"func.func @{name}{code}")
+        lines = ["stream.executable private @kernels {", *entries, "builtin.module {", *functions]
+        return [*lines, "}", "}"] if entries else []
 
     def kernel(
         self, equation: Equation, args: list[Operand], replaces: Mapping[Atom, Atom]
@@ -165,13 +167,9 @@ class Executables:
         inputs = list(map(bind, args))
         pairs = list(zip(like, ties, strict=True))
         tasks = write(code, inputs, [bind(x) if tie is None else inputs[tie] for x, tie in pairs])
-        key = tasks, "\n".join(code.lines)
-        if key not in self._names:
-            name = self._names[key] = f"{kind}{len(self._names)}"
-            declared = ", ".join(f"{binding}: !stream.binding" for binding in bindings)
-            text = _EXECUTABLE.format(name=name, tasks=tasks, bindings=declared, body=key[1])
-            self.definitions.append(text)
-        name = self.latest = self._names[key]
+        declared = ", ".join(f"{binding}: !stream.binding" for binding in bindings)
+        text = "\n".join([f"({declared}) {{", *code.lines, "  return", "}"])
+        self.latest = self._names.setdefault((tasks, text), f"{kind}{len(self._names)}")
         results = ", ".join(types([x]) if tie is None else args[tie].name for x, tie in pairs)
-        call = f"flow.dispatch @{name}::@{name}({names(args)}) : ({types(args)}) -> ({results})"
-        return self._b.results(call, like)
+        call = f"flow.dispatch @kernels::@{self.latest}({names(args)})"
+        return self._b.results(f"{call} : ({types(args)}) -> ({results})", like)

@@ -339,6 +339,18 @@ def test_a_jitted_module_stores_its_weights_once_and_by_name(exported, tmp_path)
     np.testing.assert_equal(stored, {key: state[key] for key in ("0.weight", "0.bias", "1.bias")})
 
 
+def test_a_jitted_module_may_hold_dims(exported):
+    class Scale(nn.Module):
+        def __init__(self):
+            self.feature = pytest.importorskip("slope_dims").dims(1)
+            self.weight = slope.tensor([1.0, 2.0, 3.0])[self.feature]
+
+        def forward(self, x):
+            return (x[:, self.feature] * self.weight).sum(self.feature)
+
+    assert_allclose(exported(Scale(), X).run(X), X @ [1, 2, 3], 1e-5)
+
+
 def test_a_train_step_takes_and_returns_dicts(exported):
     def step(model, opt, x):
         loss, grads = slope.value_and_grad(lambda m: m(x).square().mean())(model)

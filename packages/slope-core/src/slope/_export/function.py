@@ -37,7 +37,6 @@ class Function:
 
     def __init__(self, call: Call) -> None:
         self._call, layout = call, call.signature.layout
-        tree.refuse_hidden(layout.structure, "export: an argument must be plain", _UNHIDE)
         tree.refuse_hidden(call.results.structure, "export: a result must be plain", _UNHIDE)
         parts = [
             Layout(part, layout.slots[at.start : at.stop]) for part, at in call.signature.parts
@@ -47,6 +46,7 @@ class Function:
         self.input_names: list[str] = []
         self.arguments: list[tuple[str, Any]] = []
         for name, part in zip(call.names, parts, strict=False):
+            tree.refuse_hidden(part.structure, f"export: {name} must be plain", _UNHIDE)
             self.arguments.append((name, encoded(part, name, len(self.input_names))))
             self.input_names += part.paths(name)
         self.result = encoded(call.results, "the result", is_result=True)
@@ -64,8 +64,8 @@ class Function:
             self._module.append(value)
         specs = specs_of(call.traced.program.inputs[len(call.traced.captured) :][:count])
         specs += [TensorSpec((), dtypes.uint64)] * self.takes_seed
-        program, captured = stage("export", self._run, specs)
-        self.program, self.weights = program, self._named(captured)
+        self.program, captured = stage("export", self._run, specs)
+        self.weights = self._named(captured)
 
     def _run(self, *inputs: Value) -> Values:
         call = self._call

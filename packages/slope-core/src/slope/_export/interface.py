@@ -56,8 +56,8 @@ class Exporter(ABC):
         One file is `_engine.py`, which imports nothing of Slope's. Its `load(folder, manifest,
         weights)` gets the weights as read-only arrays, and returns a function of the inputs and
         the outputs' shapes. That function gets dense arrays that have passed the checks, and must
-        not write to them. It returns a new array for each of the Program's outputs, and may be
-        called from several threads at once.
+        not write to them. It returns a new array for each of the Program's outputs, or else
+        leaves the status out and raises for itself. Several threads may call it at once.
 
         The files listed under the key `binaries` must have their recorded size before it loads.
         """

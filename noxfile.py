@@ -33,6 +33,10 @@ DEMO = ("scikit-learn", "tqdm")
 EXAMPLES = ("-r", str(ROOT / "examples" / "requirements.txt"))
 INTEGRATION = (TORCH, "safetensors", "einops", "scipy>=1.17", *EXAMPLES)
 
+# pyenv's shims refuse the versions that are not selected, so offer nox those directly.
+for found in Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser().glob("versions/3.*/bin"):
+    os.environ["PATH"] += f"{os.pathsep}{found}"
+
 BACKENDS = ["numpy", "iree", "halide"]
 # For each package: the others that it or its tests need, and what else its tests need.
 PACKAGES: dict[str, tuple[list[str], list[str]]] = {

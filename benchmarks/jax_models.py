@@ -51,41 +51,61 @@ def adam_training(loss_of: Any, params: Any, *batch: Any) -> Callable[[], Any]:
     return stepping(step, (params, _zeros(params), _zeros(params), jnp.float32(0)), *batch)
 
 
-class Layers:
-    """The layers of a convolutional network. In training, they update `statistics`."""
+def _xla_conv(x: Any, weight: Any, stride: int) -> Any:
+    padding, layout = [(len(weight) // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
+    return jax.lax.conv_general_dilated(x, weight, (stride,) * 2, padding, None, None, layout)
 
-    def __init__(self, params: Any, statistics: Any, last: bool, training: bool) -> None:
+
+def _taps(x: Any, size: int, stride: int) -> Iterator[Any]:
+    padded, side = jnp.pad(x, [(0, 0), *[(size // 2,) * 2] * 2, (0, 0)]), x.shape[1]
+    for i, j in itertools.product(range(size), repeat=2):
+        yield padded[:, i : i + side : stride, j : j + side : stride]
+
+
+def _product_conv(x: Any, weight: Any, stride: int) -> Any:
+    columns = jnp.concatenate(list(_taps(x, len(weight), stride)), -1)
+    flat = columns.reshape(-1, columns.shape[-1]) @ weight.reshape(-1, weight.shape[-1])
+    return flat.reshape(*columns.shape[:-1], -1)
+
+
+def _mixed_gradients(stride: int, saved: Any, ct: Any) -> Any:
+    x, weight = saved
+    (dx,) = jax.vjp(lambda x: _xla_conv(x, weight, stride), x)[1](ct)
+    return dx, *jax.vjp(lambda weight: _product_conv(x, weight, stride), weight)[1](ct)
+
+
+# XLA's own weight gradient is its slowest part, and a matrix product does better.
+_mixed_conv = jax.custom_vjp(_xla_conv, nondiff_argnums=(2,))
+_mixed_conv.defvjp(lambda x, w, stride: (_xla_conv(x, w, stride), (x, w)), _mixed_gradients)
+
+
+class Layers:
+    """The layers of a network with channels last. In training, they update `statistics`."""
+
+    def __init__(self, params: Any, statistics: Any, conv: Any, training: bool) -> None:
         self.params, self.statistics, self.training = params, dict(statistics), training
-        self.last, self.space = last, (1, 2) if last else (2, 3)
+        self._conv = conv
 
     @staticmethod
-    def arguments(x: Any, state: Any, last: bool) -> Any:
-        """The images, parameters and statistics, with the channels first or last."""
+    def arguments(x: Any, state: Any) -> Any:
+        """The images, parameters and statistics."""
         statistics = {key: value for key, value in state.items() if "running" in key}
         params = {
-            key: value.transpose(2, 3, 1, 0) if last and value.ndim == 4 else value
+            key: value.transpose(2, 3, 1, 0) if value.ndim == 4 else value
             for key, value in state.items()
             if key.endswith(("weight", "bias"))
         }
-        return x.transpose(0, 2, 3, 1) if last else x, params, statistics
+        return x.transpose(0, 2, 3, 1), params, statistics
 
     def conv(self, name: str, x: Any, stride: int = 1) -> Any:
         weight = self.params[f"{name}.weight"]
-        layout = ("NHWC", "HWIO", "NHWC") if self.last else ("NCHW", "OIHW", "NCHW")
-        padding = [(weight.shape[layout[1].index("H")] // 2,) * 2] * 2
-        groups = x.shape[layout[0].index("C")] // weight.shape[layout[1].index("I")]
-        if groups > 1 and self.last:  # XLA's own depthwise gradients are many times slower
-            padded, side = jnp.pad(x, [(0, 0), *padding, (0, 0)]), x.shape[1]
-            return sum(
-                padded[:, i : i + side : stride, j : j + side : stride] * weight[i, j, 0]
-                for i, j in itertools.product(range(len(weight)), repeat=2)
-            )
-        return jax.lax.conv_general_dilated(
-            x, weight, (stride, stride), padding, None, None, layout, groups
-        )
+        if weight.shape[2] < x.shape[3]:  # XLA's own depthwise gradients are many times slower
+            pairs = zip(_taps(x, len(weight), stride), weight.reshape(-1, x.shape[3]), strict=True)
+            return sum(tap * row for tap, row in pairs)
+        return self._conv(x, weight, stride)
 
     def norm(self, name: str, x: Any) -> Any:
-        axes, keys = (0, *self.space), [f"{name}.running_mean", f"{name}.running_var"]
+        axes, keys = (0, 1, 2), [f"{name}.running_mean", f"{name}.running_var"]
         mean, variance = (self.statistics[key] for key in keys)
         if self.training:
             mean = x.mean(axes)
@@ -110,12 +130,12 @@ class Layers:
         return jax.nn.relu(self.norm("bn1", self.conv("conv1", x, stride)))
 
     def classifier(self, x: Any) -> Any:
-        return x.mean(self.space) @ self.params["fc.weight"].T + self.params["fc.bias"]
+        return x.mean((1, 2)) @ self.params["fc.weight"].T + self.params["fc.bias"]
 
 
-def _convnet(block: Any, last: bool, x: Any, y: Any, state: Any, widths: Any) -> Any:
+def _convnet(block: Any, conv: Any, x: Any, y: Any, state: Any, widths: Any) -> Any:
     def loss_of(params: Any, statistics: Any, x: Any, y: Any) -> Any:
-        layers = Layers(params, statistics, last, training=True)
+        layers = Layers(params, statistics, conv, training=True)
         x = layers.stem(x, 1)
         for n, (_, _, stride) in enumerate(models.stages(widths)):
             x = block(layers, f"blocks.{n}", x, stride)
@@ -129,30 +149,33 @@ def _convnet(block: Any, last: bool, x: Any, y: Any, state: Any, widths: Any) ->
         params = jax.tree.map(lambda p, v: p - models.RATE * v, params, velocity)
         return (params, statistics, velocity), loss
 
-    x, params, statistics = Layers.arguments(x, state, last)
+    x, params, statistics = Layers.arguments(x, state)
     return stepping(step, (params, statistics, _zeros(params)), x, y)
 
 
 def resnet(*args: Any) -> Forms:
-    return (_convnet(Layers.residual, last, *args) for last in (True, False))
+    for conv in (_xla_conv, _mixed_conv, _product_conv):
+        yield _convnet(Layers.residual, conv, *args)
 
 
 def separable(*args: Any) -> Forms:
-    yield _convnet(Layers.separable, True, *args)
+    for conv in (_xla_conv, _product_conv):
+        yield _convnet(Layers.separable, conv, *args)
 
 
 def resnet18(x: Any, state: Any) -> Forms:
     """With the weights as constants, and then as arguments."""
 
     def forward(x: Any, params: Any, statistics: Any) -> Any:
-        layers, padding = Layers(params, statistics, True, False), [(0, 0), (1, 1), (1, 1), (0, 0)]
+        layers = Layers(params, statistics, _xla_conv, training=False)
+        padding = [(0, 0), (1, 1), (1, 1), (0, 0)]
         x = layers.stem(x, 2)
         x = jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), padding)
         for n in range(1, 5):
             x = layers.residual(f"layer{n}.1", layers.residual(f"layer{n}.0", x, min(n, 2)), 1)
         return layers.classifier(x)
 
-    x, *weights = Layers.arguments(x, state, last=True)
+    x, *weights = Layers.arguments(x, state)
     closed, passed = jax.jit(lambda x: forward(x, *weights)), jax.jit(forward)
     yield lambda: closed(x)
     yield lambda: passed(x, *weights)

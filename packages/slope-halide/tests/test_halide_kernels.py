@@ -70,6 +70,15 @@ def test_long_attention_in_blocks_of_rows():
     assert_close(compiled(*args), both(*args), 1e-4, 1e-4)
 
 
+def test_a_transpose_of_parts():
+    def joined(x):
+        x = F.pad(x, (0, 1)).permute(0, 2, 1)
+        return slope.cat([x, x.flip(1, -1)], 1)[:, 1:]
+
+    for fn, x in (joined, whole(5, 16, 8)), (lambda x: F.pad(x.mT, (0, 1)) + 1, whole(5, 8, 16)):
+        assert_close(slope.jit(fn, "halide")(x), fn(slope.tensor(x)), 0, 0)
+
+
 def test_products_keep_nan_and_infinity():
     a, b = whole(40, 50), np.abs(whole(50, 30)) + 1
     a[1, 2], a[3, 4] = np.nan, np.inf

@@ -327,7 +327,9 @@ def write(
         writer.output()
         writer.lines.append(f"schedule_overwrite(k, width={min(chosen.width, machine.lanes)})")
     elif isinstance(chosen, tiling.Map):
-        if chosen.tile and chosen.width == machine.lanes <= chosen.tile[1]:
+        # Halide would load only the part of a square that a condition selects, and fail to unroll.
+        selects = any(node.op == "inside" for node in kernel.nodes)
+        if chosen.tile and chosen.width == machine.lanes <= chosen.tile[1] and not selects:
             across = kernel.loops[-1 - chosen.tile[0]]
             writer.transposed = tiling.transposed(kernel.nodes, kernel.loops[-1], across)[:2]
         writer.output()

@@ -43,7 +43,7 @@ def run(options: argparse.ArgumentParser, main: Callable[[argparse.Namespace], N
     slope.manual_seed(args.seed)
     try:
         main(args)
-    except (OSError, ValueError, slope.errors.StateDictError) as error:
+    except (OSError, ValueError, slope.errors.StateDictError, slope.errors.BackendError) as error:
         options.exit(1, f"error: {error}\n")
     except KeyboardInterrupt:
         options.exit(130, "\n")

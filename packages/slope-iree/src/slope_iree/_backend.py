@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -55,11 +56,11 @@ class IreeBackend(Backend):
     def on(self, kind: str, index: int = 0) -> IreeBackend:
         """The backend for a GPU. If that is present, it refuses the dtypes that the GPU lacks."""
         target = target_named(kind)
-        try:
+        with suppress(DeviceError, IndexError):
             target = target._replace(dtypes=frozenset(self.devices(kind)[index].dtypes))
-        except (DeviceError, IndexError):
-            pass
-        return type(self)(target, index)
+        backend = type(self)(target, index)
+        backend.dynamic_shapes = False  # a length must be known to be shared between threads
+        return backend
 
     def supports(self, primitive: Primitive) -> bool:
         """Whether the emitter writes it. IREE's own math library is not accurate enough to use."""

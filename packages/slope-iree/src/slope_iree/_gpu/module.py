@@ -9,7 +9,7 @@ from typing import Any
 import iree.runtime as rt
 import numpy as np
 
-from slope.backend import Program, Size, Values
+from slope.backend import Program, Values
 from slope_iree._gpu.memory import Gpu, Storage, copy_of, held_by, storage_of
 from slope_numpy import numpy_dtype
 
@@ -41,16 +41,13 @@ class Module:
         return storage
 
     def __call__(self, args: Values, reusable: Collection[int]) -> list[Any]:
-        sizes = {name: args[i].shape[axis] for name, (i, axis) in self._program.symbols.items()}
         refs, results = rt.VmVariantList(len(args) + len(self._program.outputs)), list[Any]()
         with self._gpu.reporting():
             held = {i: self._input(i, args, reusable) for i, x in enumerate(args) if all(x.shape)}
             for storage in held.values():
                 refs.push_ref(storage.block.view)
             for i, var in enumerate(self._program.outputs):
-                shape = tuple(
-                    [n.substitute(sizes) if isinstance(n, Size) else n for n in var.shape]
-                )
+                shape = tuple(map(int, var.shape))
                 if 0 in shape:
                     results.append(np.empty(shape, numpy_dtype(var.dtype)))
                 elif i in self._homes:

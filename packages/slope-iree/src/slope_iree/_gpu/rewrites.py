@@ -7,8 +7,17 @@ from typing import Any
 
 import slope
 from slope import primitives as p
-from slope.backend import Literal, Params, Primitive, Value, Values
+from slope.backend import (
+    Literal,
+    Params,
+    Primitive,
+    Value,
+    Values,
+    halves_in_float32,
+    without_empty_arrays,
+)
 from slope_iree import _rewrites
+from slope_iree._gpu import stages
 from slope_iree._targets import Target
 
 _NARROWING = slope.float32, slope.bfloat16
@@ -18,7 +27,7 @@ def _zero_if_finite(x: Value, zero: Value | float) -> Value:
     return p.select(abs(x) < math.inf, zero, math.nan)
 
 
-def _cancellations(primitive: Primitive, args: Values) -> Any:
+def _cancellations(primitive: Primitive, args: Values, params: Params) -> Any:
     """A shader compiler may take `x * 0` and `x - x` for 0, although `x` may not be finite."""
     if primitive not in (p.mul, p.sub) or args[0].dtype not in (slope.float32, slope.float64):
         return None
@@ -43,9 +52,23 @@ def _to_bfloat16(primitive: Primitive, args: Values, params: Params) -> Any:
     return p.bitcast(p.cast(rounded >> 16, dtype=slope.uint16), dtype=slope.bfloat16)
 
 
+def _sort_of_one(primitive: Primitive, args: Values, params: Params) -> Any:
+    """The sorting network would be a kernel that does nothing, which IREE fails on for CUDA."""
+    if primitive is not p.argsort or args[0].shape[-1] != 1:
+        return None
+    return p.full(primitive.infer(*args, **params)[0], 0, slope.int64)
+
+
+# Halves come before the stages, which would round each partial result.
+_RULES = (
+    *(without_empty_arrays, halves_in_float32, _to_bfloat16, _sort_of_one),
+    *(stages.reductions, stages.products, stages.scatters),
+)
+
+
 def rewrite(primitive: Primitive, args: Values, params: Params, target: Target) -> Any:
     """The replacement for one application, or None."""
-    result = _to_bfloat16(primitive, args, params)
-    if result is None and target.driver != "cuda":
-        result = _cancellations(primitive, args)
-    return _rewrites.rewrite(primitive, args, params, cpu=False) if result is None else result
+    for rule in _RULES if target.driver == "cuda" else (*_RULES, _cancellations):
+        if (result := rule(primitive, args, params)) is not None:
+            return result
+    return _rewrites.rewrite(primitive, args, params, cpu=False)

@@ -1,0 +1,76 @@
+"""Cuts up the work that IREE would give to one thread of a GPU.
+
+Pieces of a reduction or a product run side by side. They also keep every loop short, which a
+software Vulkan device needs: Mesa's ends a shader's loops after 65,535 passes, without a word.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from slope import primitives as p
+from slope.backend import Params, Primitive, Value, Values, is_static, numel
+
+_COMBINERS = {
+    p.reduce_sum: p.add,
+    p.reduce_prod: p.mul,
+    p.reduce_max: p.maximum,
+    p.reduce_min: p.minimum,
+}
+_TERMS = 256  # of a piece of a reduction
+_DEPTH = 2048  # of a piece of a product
+_UPDATES = 1 << 14  # of a piece of a scatter
+
+
+def _cut(x: Value, axis: int, size: int) -> tuple[Value, Value | None]:
+    """The whole pieces along an axis, which becomes two, and what is left over."""
+    count, rest = divmod(x.shape[axis], size)
+    shape = (*x.shape[:axis], count, size, *x.shape[axis + 1 :])
+    pieces = p.reshaped(p.narrow(x, axis, 0, count * size), shape)
+    return pieces, p.narrow(x, axis, count * size, rest) if rest else None
+
+
+def reductions(primitive: Primitive, args: Values, params: Params) -> Any:
+    """A long reduction as one of partial results."""
+    if primitive not in _COMBINERS:
+        return None
+    (x,), axes = args, params["axes"]
+    lengths = tuple(x.shape[axis] for axis in axes)
+    if not is_static(lengths) or numel(lengths) <= 8 * _TERMS:
+        return None
+    if len(axes) > 1:
+        return primitive(primitive(x, axes=axes[-1:]), axes=axes[:-1])
+    pieces, rest = _cut(x, axes[0], _TERMS)
+    result = primitive(primitive(pieces, axes=(axes[0] + 1,)), axes=axes)
+    return result if rest is None else _COMBINERS[primitive](result, primitive(rest, axes=axes))
+
+
+def products(primitive: Primitive, args: Values, params: Params) -> Any:
+    """A deep product, such as a convolution's weight gradient, as the sum of a batch of them."""
+    if primitive is not p.dot_general or len(params["contract"][0]) != 1:
+        return None
+    axes = [side[0] for side in params["contract"]]
+    depth = args[0].shape[axes[0]]
+    if not isinstance(depth, int) or depth <= 8 * _DEPTH:
+        return None
+    pieces, rests = zip(*(_cut(x, i, _DEPTH) for x, i in zip(args, axes, strict=True)), strict=True)
+    batch = tuple(
+        (axis, *(i + (i > axis) for i in others))
+        for axis, others in zip(axes, params["batch"], strict=True)
+    )
+    partial = primitive(*pieces, contract=tuple((axis + 1,) for axis in axes), batch=batch)
+    result = p.reduce_sum(partial, axes=(0,))
+    return result if rests[0] is None else result + primitive(*rests, **params)
+
+
+def scatters(primitive: Primitive, args: Values, params: Params) -> Any:
+    """A long scatter of rows as several, one after another."""
+    if primitive is not p.scatter or params["axes"] != (0,) or args[2].ndim != 1:
+        return None
+    (x, updates, rows), count = args, args[2].shape[0]
+    if not isinstance(count, int) or count <= _UPDATES:
+        return None
+    for start in range(0, count, _UPDATES):
+        size = min(_UPDATES, count - start)
+        x = primitive(x, *(p.narrow(y, 0, start, size) for y in (updates, rows)), **params)
+    return x

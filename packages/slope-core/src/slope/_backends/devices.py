@@ -34,10 +34,10 @@ def _probe(backend: Backend, kind: str) -> Found:
 
 
 def _candidates() -> list[Backend]:
-    found = [registry.named()]
-    for name in registry.backends():
+    found = []
+    for name in (None, *registry.backends()):
         with suppress(BackendError):  # `python -m slope` explains a broken one
-            found.append(registry.get_backend(name))
+            found.append(registry.get_backend(name) if name else registry.named())
     return [backend for backend in dict.fromkeys(found) if backend is not None]
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from slope._backends import registry
-from slope._base.values import CPU, Buffer, Value
+from slope._base.values import CPU, PRIMITIVES, Buffer, Value
 from slope.errors import DeviceError
 
 # Whether any tensor has been put on another device than the CPU. Until then, ops skip this module.
@@ -45,7 +45,10 @@ def tagged(value: Value, device: str | None) -> Value:
 
 
 def following(value: Value, like: Any) -> Value:
-    """`value`, on the device of `like` if it is concrete and has none of its own."""
-    if in_use and value.trace is None and value.device is None:
-        return tagged(value, getattr(like, "device", None))
-    return value
+    """`value`, on the device of `like` if it has none of its own."""
+    device = getattr(like, "device", None) if in_use and value.device is None else None
+    if device is None:
+        return value
+    if value.trace is None:
+        return tagged(value, device)
+    return value if device == CPU else PRIMITIVES["transfer"](value, device=device)

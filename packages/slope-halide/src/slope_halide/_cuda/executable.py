@@ -26,7 +26,7 @@ from slope_numpy import as_array, numpy_dtype
 _MOST_IDLE = 1 << 28  # bytes
 _COPY = """\
 i0 = hl.Var('i0')
-entry = k.scope(i0).define('entry', hl.Expr(i0), k.input({dtype!r})[i0])
+entry = k.scope(i0, point).define('entry', hl.Expr(i0), k.input({dtype!r})[i0])
 one_thread_each(k, entry, [{size}])"""
 
 _lock = threading.RLock()  # Halide's buffers note which side has their contents, without one

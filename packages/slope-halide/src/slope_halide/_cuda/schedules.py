@@ -21,10 +21,13 @@ Func = Any
 _GUARD = hl.TailStrategy.GuardWithIf
 _THREADS = 128  # of a block
 _LANES = 64  # threads that share a reduction
-# A block of 16 by 16 threads computes a tile of a product, each thread 4 by 4 elements in
+# A block of 16 by 16 threads computes a tile of a product, each thread a square of it in
 # registers, from panels of the operands in shared memory.
-_SIDE, _EACH, _DEPTH = 16, 4, 8
-_TILE = _SIDE * _EACH
+_SIDE, _DEPTH = 16, 8
+
+# An entry also ranges over the number of its point, or over its place in a product's tiles. Totals
+# are indexed by those, since Halide takes a loop's variable, a remainder, to have every value.
+point, x, y, tile = (hl.Var(name) for name in ("point", "x", "y", "tile"))
 
 
 class Array:
@@ -53,9 +56,9 @@ class Kernel:
     def scope(self, *variables: Any) -> Scope:
         return Scope(hl.u32(self._zero), *variables)
 
-    def store(self, entry: Func, point: Sequence[Expr]) -> Any:
+    def store(self, entry: Func, at: Sequence[Expr]) -> Any:
         """Store an entry, leaving the other elements as they are. Returns the stage to schedule."""
-        place, *values = (expression(entry[list(point)][i]) for i in range(entry.outputs()))
+        place, *values = (expression(entry[list(at)][i]) for i in range(entry.outputs()))
         undefined = [hl.undef(value.type()) for value in values]
         self.out[hl.Var("position")] = tuple(undefined) if values[1:] else undefined[0]
         self.out[hl.i32(place)] = tuple(values) if values[1:] else values[0]
@@ -77,42 +80,43 @@ def _spread(stage: Any, variable: Any, extent: int) -> None:
 
 
 def one_thread_each(kernel: Kernel, entry: Func, extents: Sequence[int]) -> None:
-    (point,) = _count(math.prod(extents))
-    _spread(kernel.store(entry, _digits(point, extents)), point, math.prod(extents))
+    (number,) = _count(math.prod(extents))
+    _spread(kernel.store(entry, [*_digits(number, extents), number]), number, math.prod(extents))
 
 
 class Reduction:
-    """Combines a Func over its first dimensions, which have the extents `steps`."""
+    """Combines a Func over its first dimensions, `steps`. The results are numbered by `point`."""
 
-    def __init__(self, term: Func, op: str, dtype: str, steps: Sequence[int]) -> None:
-        self._term, self._op, self._dtype, self._steps = term, op, dtype, steps
-        self._kept = term.args()[len(steps) :]
+    def __init__(
+        self, term: Func, op: str, dtype: str, steps: Sequence[int], extents: Sequence[int]
+    ) -> None:
+        self._op, self._dtype, self._steps = op, dtype, steps
+        self._term = lambda step: expression(term[[*step, *_digits(point, extents)]])
 
-    def _fold(self, name: str, at: Sequence[Any], term: Expr) -> Func:
-        total = hl.Func(name)
+    def _fold(self, at: Sequence[Any], term: Expr) -> Expr:
+        total = hl.Func("total")
         total[at] = identity(self._op, self._dtype)
         total[at] = combine(self._op, self._dtype, total[at], term)
-        return total
+        return expression(total[at])
 
     def in_order(self) -> Expr:
         """The result, from one accumulator."""
-        term = self._term[[*_count(*self._steps), *self._kept]]
-        return expression(self._fold("total", self._kept, term)[self._kept])
+        return self._fold([point], self._term(_count(*self._steps)))
 
     def in_lanes(self) -> Expr:
         """The result, from an accumulator for each thread of a block, which take terms in turn."""
-        length, lane, kept = math.prod(self._steps), hl.Var("lane"), self._kept
+        length, lane = math.prod(self._steps), hl.Var("lane")
         (turn,), (each,) = _count(-(-length // _LANES)), _count(_LANES)
         number = turn * _LANES + lane
-        term = expression(self._term[[*_digits(hl.min(number, length - 1), self._steps), *kept]])
+        term = self._term(_digits(hl.min(number, length - 1), self._steps))
         term = scalars.select(number < length, term, identity(self._op, self._dtype))
         self._lanes = hl.Func("lanes")
-        self._lanes[[lane, *kept]] = self._fold("own", [lane, *kept], term)[[lane, *kept]]
-        return expression(self._fold("total", kept, self._lanes[[each, *kept]])[kept])
+        self._lanes[lane, point] = self._fold([lane, point], term)
+        return self._fold([point], self._lanes[each, point])
 
     def one_block_each(self, kernel: Kernel, entry: Func, extents: Sequence[int]) -> None:
-        (point,), block, thread = _count(math.prod(extents)), hl.RVar("block"), hl.RVar("thread")
-        kernel.store(entry, _digits(point, extents)).gpu_tile(point, block, thread, 1)
+        (number,), block, thread = _count(math.prod(extents)), hl.RVar("block"), hl.RVar("thread")
+        kernel.store(entry, [*_digits(number, extents), number]).gpu_tile(number, block, thread, 1)
         lanes = self._lanes.compute_at(kernel.out, block).store_in(hl.MemoryType.GPUShared)
         lanes.gpu_threads(lanes.args()[0])
 
@@ -121,13 +125,14 @@ class Product:
     """A stack of matrix products. Each operand is a Func of (depth, its free axis, batch)."""
 
     def __init__(self, left: Func, right: Func, extents: Sequence[int], depth: int) -> None:
-        self._tiles = [-(-extents[0] // _TILE), -(-extents[1] // _TILE), extents[2]]
-        x, y, k, tile = self._variables = [hl.Var(name) for name in ("x", "y", "k", "tile")]
-        corner = _digits(tile, self._tiles)
+        self._each = 2 if left.type().bits() == 64 else 4  # the side of a thread's square
+        width = _SIDE * self._each
+        self._tiles = [-(-extents[0] // width), -(-extents[1] // width), extents[2]]
+        k, corner = hl.Var("k"), _digits(tile, self._tiles)
 
         def panel(operand: Func, along: Any, side: int) -> Func:
             # Past its last row an operand repeats that row, and past its depth it is zero.
-            row = hl.min(corner[side] * _TILE + along, extents[side] - 1)
+            row = hl.min(corner[side] * width + along, extents[side] - 1)
             value, padded = expression(operand[hl.min(k, depth - 1), row, corner[2]]), hl.Func()
             padded[along, k, tile] = scalars.select(k < depth, value, hl.cast(value.type(), 0))
             return padded
@@ -139,31 +144,31 @@ class Product:
         self._total[x, y, tile] = hl.cast(left.type(), 0)
         self._total[x, y, tile] += self._panels[0][x, at, tile] * self._panels[1][y, at, tile]
 
-    def at(self, x: Any, y: Any, tile: Any) -> Expr:
-        """An element of a tile."""
+    def element(self) -> Expr:
+        """The result at `x` and `y` in a `tile`."""
         return expression(self._total[x, y, tile])
 
     def in_tiles(self, kernel: Kernel, entry: Func, extents: Sequence[int]) -> None:
-        """`entry` takes a column, a row and a batch, and then the same place as `at` has it."""
-        x, y, k, _ = self._variables
-        domain = hl.RDom([(0, n) for n in (_EACH, _EACH, _SIDE, _SIDE, math.prod(self._tiles))])
+        each, width = self._each, _SIDE * self._each
+        domain = hl.RDom([(0, n) for n in (each, each, _SIDE, _SIDE, math.prod(self._tiles))])
         across, down, thread_x, thread_y, block = (domain[i] for i in range(5))
         *corner, batch = _digits(block, self._tiles)
-        within, point = [thread_x * _EACH + across, thread_y * _EACH + down], []
+        within, place = [thread_x * each + across, thread_y * each + down], []
         for first, offset, extent in zip(corner, within, extents, strict=False):
-            domain.where(first * _TILE + offset < extent)
-            point.append(hl.min(first * _TILE + offset, extent - 1))
-        stage = kernel.store(entry, [*point, batch, *within, block]).never_partition_all()
+            domain.where(first * width + offset < extent)
+            place.append(hl.min(first * width + offset, extent - 1))
+        stage = kernel.store(entry, [*place, batch, *within, block]).never_partition_all()
         stage.gpu_blocks(block).gpu_threads(thread_x, thread_y).unroll(across).unroll(down)
 
         total = self._total.compute_at(kernel.out, block).store_in(hl.MemoryType.Register)
-        total.bound(x, 0, _TILE).bound(y, 0, _TILE)
+        total.bound(x, 0, width).bound(y, 0, width)
         xi, yi = hl.Var("xi"), hl.Var("yi")
         for part in (total, total.update()):
-            part.tile(x, y, xi, yi, _EACH, _EACH, hl.TailStrategy.RoundUp)
+            part.tile(x, y, xi, yi, each, each, hl.TailStrategy.RoundUp)
             part.unroll(xi).unroll(yi).gpu_threads(x, y).never_partition_all()
         total.update().reorder(xi, yi, self._step, x, y, self._turn)
         for panel, along in zip(self._panels, (x, y), strict=True):
+            k = panel.args()[1]
             panel.compute_at(total, self._turn).store_in(hl.MemoryType.GPUShared)
             panel.split(along, along, xi, _SIDE).reorder(along, xi, k)
             panel.unroll(along).gpu_threads(xi, k).never_partition_all()
@@ -185,10 +190,10 @@ def update(
     groups = [[n for n, a in zip(extents, apart, strict=True) if a == side] for side in (0, 1)]
     counters = _count(*map(math.prod, groups))
     digits = [iter(_digits(*pair)) for pair in zip(counters, groups, strict=True)]
-    point, out = [next(digits[side]) for side in apart], kernel.out
-    place = hl.i32(expression(entry[point][0]))
+    at, out = [next(digits[side]) for side in apart], kernel.out
+    place = hl.i32(expression(entry[at][0]))
     out[hl.Var("position")] = hl.undef(stored_type(dtype))
-    value = out[place - back] if back else entry[point][1]
+    value = out[place - back] if back else entry[at][1]
     out[place] = combine(op, dtype, out[place], value)
     _spread(out.update().allow_race_conditions(), counters[1], math.prod(groups[1]))
 

@@ -71,7 +71,7 @@ def write(kernel: Kernel) -> Code:
     if kernel.combine is not None:
         _update(writer, kernel)
         return Code("\n".join(writer.lines), list(writer.shifts))
-    loops, extents, steps = kernel.loops, _extents(kernel.loops), _extents(kernel.steps)
+    extents, steps, numbers = _extents(kernel.loops), _extents(kernel.steps), ["point"]
     if heavy is None:
         schedule = "one_thread_each"
     elif kernel.is_product:
@@ -79,17 +79,16 @@ def write(kernel: Kernel) -> Code:
         writer.define("left", [batch, rows, *kernel.steps], heavy.args[:1])
         writer.define("right", [batch, columns, *kernel.steps], heavy.args[1:])
         writer.lines.append(f"total = Product(left, right, {extents}, depth={steps[0]})")
-        writer.lines.append("x, y, tile = hl.Var(), hl.Var(), hl.Var()")
-        loops = [Loop(name, 1) for name in ("tile", "y", "x")] + loops
-        schedule, total = "total.in_tiles", "total.at(x, y, tile)"
+        schedule, total, numbers = "total.in_tiles", "total.element()", ["tile", "y", "x"]
     else:
         writer.define("term", kernel.loops + kernel.steps, heavy.args)
         writer.lines.append(
-            f"total = Reduction(term, {heavy.detail!r}, {heavy.dtype.name!r}, {steps})"
+            f"total = Reduction(term, {heavy.detail!r}, {heavy.dtype.name!r}, {steps}, {extents})"
         )
         blocks = _by_blocks(kernel)
         schedule = "total.one_block_each" if blocks else "one_thread_each"
         total = "total.in_lanes()" if blocks else "total.in_order()"
+    loops = [Loop(name, 1) for name in numbers] + kernel.loops
     values = ", ".join(writer.body(loops, kernel.results.values(), total))
     writer.lines += [
         f"entry = at.define('entry', {writer.index(kernel.destination)}, {values})",

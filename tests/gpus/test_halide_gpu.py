@@ -1,0 +1,101 @@
+"""Halide's GPU schedules: compiled to PTX always, and run through CUDA or OpenCL where there is one.
+
+OpenCL runs the same schedules and the same Python as CUDA, and PoCL provides it on any CPU.
+"""
+
+import re
+import shutil
+import subprocess
+import textwrap
+
+import halide as hl
+import numpy as np
+import pytest
+
+import slope
+from slope import testing
+from slope.backend import get_backend
+from slope.errors import BackendError, DeviceError
+from slope.extend import Elementwise, apply
+from slope_halide._cuda import schedules
+from slope_halide._cuda.backend import CUDA, CudaBackend
+
+OPENCL = "host-opencl-cl_doubles"
+
+
+@pytest.fixture(params=["cuda", "opencl"])
+def gpu(request, absent):
+    """A backend that runs everything on the device, wherever its operands are."""
+    if request.param == "opencl":
+        if not hl.host_supports_target_device(hl.Target(OPENCL)):
+            absent("opencl")
+        return CudaBackend(OPENCL)
+    if "cuda" not in slope.devices():
+        absent("cuda")
+    return get_backend("halide").on("cuda")
+
+
+def assembled(code, folder):
+    """The PTX of each kernel in a listing, which NVIDIA's assembler must accept if it is here."""
+    target, path = hl.Target(f"{CUDA}-no_runtime"), folder / "kernel.ptx"
+    for source in re.split(r"\nkernel\d+:\n", code)[1:]:
+        pipeline, arguments = schedules.pipeline(textwrap.dedent(source))
+        module = pipeline.compile_to_module(arguments, "kernel", target)
+        module.compile({hl.OutputFileType.device_code: str(path)})
+        if shutil.which("ptxas"):
+            subprocess.run(["ptxas", "--gpu-name=sm_80", path, "-o", folder / "cubin"], check=True)
+        yield path.read_text()
+
+
+def test_train_steps_compile(training, tmp_path):
+    kernels = list(assembled(training.code(get_backend("halide").on("cuda")), tmp_path))
+    assert kernels
+    for ptx in kernels:
+        assert ".entry" in ptx
+        assert ".local" not in ptx  # every accumulator is in a register
+
+
+@pytest.mark.sweep
+def test_train_steps_run(training, gpu):
+    training.check(gpu, "cpu")
+
+
+def test_each_schedule(gpu):
+    def fn(x, y, at):
+        rows = y[0].at[at].add(y[1, :4])
+        return (x @ y).relu(), y.sum(2), y.amax(1), slope.cat([x.cumsum(1), x]), rows
+
+    random = np.random.default_rng(0)
+    x, y, at = random.normal(size=(2, 70, 19)), random.normal(size=(2, 19, 131)), [3, 0, 3, 3]
+    rows = y[0].copy()
+    np.add.at(rows, at, y[1, :4])
+    wanted = np.maximum(x @ y, 0), y.sum(2), y.max(1), np.concatenate([x.cumsum(1), x]), rows
+    testing.assert_close(slope.jit(fn, gpu)(x, y, np.array(at)), wanted)
+
+
+def cases():
+    # Halide's OpenCL source, unlike its PTX, has no float16, rounds float64 constants to float32,
+    # and does not guard an unsigned division by zero. So arithmetic is checked in float32.
+    for group in testing.GROUPS:
+        names = {"casts": "", "calls": "float32", "elementwise": "float32 bool"}
+        for name in names.get(group, "float32 bool int8 uint64").split():
+            yield pytest.param(group, name, marks=() if group == "calls" else pytest.mark.sweep)
+
+
+@pytest.mark.parametrize(("group", "dtype"), list(cases()))
+def test_conformance(gpu, group, dtype):
+    testing.check_conformance(gpu, group, [getattr(slope, dtype)])
+
+
+def test_a_users_lowering_is_for_the_cpu():
+    double = Elementwise("double_on_the_cpu", "f", lambda t, *_: t * 2)
+    double.lowerings["halide"] = lambda operands, shapes: None
+    fn = slope.jit(lambda x: apply(double, x), CudaBackend())
+    with pytest.raises(DeviceError, match="runs only on the CPU"):
+        fn(slope.ones(2))
+
+
+def test_an_array_too_large_for_32_bit_positions_is_refused():
+    lowered = slope.jit(slope.neg, CudaBackend()).lower(slope.TensorSpec((2**29,), slope.float32))
+    with pytest.raises(BackendError, match="less than 2 GiB"):
+        assert lowered.code

@@ -1,0 +1,178 @@
+"""IREE's GPU targets: compiled always, and run on whichever devices this machine has."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import slope
+from slope import optim, testing
+from slope.backend import get_backend
+from slope.errors import DeviceError, DTypeError
+from slope_iree import IreeBackend
+from slope_iree._compiler import compile_module
+from slope_iree._targets import REAL_DTYPES
+
+KINDS = "cuda", "vulkan", "metal"
+# What a module for each target must hold: PTX, SPIR-V, and Metal source.
+SIGNS = {"cuda": b".target sm_60", "vulkan": b"\x03\x02\x23\x07", "metal": b"<metal_stdlib>"}
+
+
+@pytest.fixture(params=KINDS)
+def device(request, absent):
+    if request.param not in slope.devices():
+        absent(request.param)
+    return request.param
+
+
+@pytest.fixture
+def on_device(device):
+    """A backend that runs everything on the device, wherever its operands are."""
+    return get_backend("iree").on(device)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_train_steps_compile(training, kind):
+    backend = get_backend("iree").on(kind)
+    assert SIGNS[kind] in compile_module(training.code(backend), backend.target)
+
+
+def test_train_steps_run(training, device):
+    training.check("iree", device)
+
+
+def cases():
+    quick = {("calls", "float32"), ("elementwise", "float32"), ("casts", "int8")}
+    for group in testing.GROUPS:
+        for name in sorted(map(str, REAL_DTYPES)) if group != "calls" else ["float32"]:
+            yield pytest.param(
+                group, name, marks=() if (group, name) in quick else pytest.mark.sweep
+            )
+
+
+@pytest.mark.parametrize(("group", "dtype"), list(cases()))
+def test_conformance(on_device, group, dtype):
+    if on_device.target.dtypes != REAL_DTYPES and (group == "casts" or "64" in dtype):
+        pytest.skip("these cases need every dtype")
+    testing.check_conformance(on_device, group, [getattr(slope, dtype)])
+
+
+@pytest.mark.sweep
+def test_random_programs(on_device):
+    testing.check_random_programs(on_device, range(60), together=10)
+
+
+def test_a_reduction_does_not_race_with_what_broadcasts_it(device):
+    x = np.random.default_rng(0).integers(99, size=(3, 5, 37))
+    got = slope.jit(lambda x: x.argmin(0), "iree")(slope.tensor(x, device=device))
+    assert got.tolist() == x.argmin(0).tolist()
+
+
+def test_long_reductions_products_and_scatters(device):
+    def fn(x, at):
+        return x.max(), x.T @ x, x[:5, 0].at[at].add(1), x[:5, 0].at[at].set(x[:, 1])
+
+    random = np.random.default_rng(0)
+    x, at = random.integers(9, size=(70_001, 2)).astype(np.float32), random.integers(5, size=70_001)
+    x[-1, 0], written = 9, x[:5, 0].copy()
+    written[at] = x[:, 1]
+    wanted = np.array(x.max()), x.T @ x, x[:5, 0] + np.bincount(at).astype(np.float32), written
+    got = slope.jit(fn, "iree")(slope.tensor(x, device=device), at)
+    assert [part.tolist() for part in got] == [part.tolist() for part in wanted]
+
+
+def test_a_sort_of_one_element_compiles():
+    backend = get_backend("iree").on("cuda")
+    code = slope.jit(lambda x: x.sort(), backend).lower(slope.ones(3, 1)).code
+    assert compile_module(code, backend.target)
+
+
+def twice(x):
+    return x * 2
+
+
+def test_results_stay_on_the_device(device, monkeypatch):
+    from slope_iree._gpu.memory import Gpu
+
+    copies, copy = [], Gpu.copy
+    monkeypatch.setattr(Gpu, "copy", lambda *args: copies.append(copy(*args)))
+    x, fn = slope.ones(5, device=device), slope.jit(twice, "iree", donate_argnums=0)
+    for _ in range(4):
+        x = fn(x)
+    assert len(copies) == 1
+    seen = x.numpy()
+    assert (x.tolist(), len(copies)) == ([16.0] * 5, 2)
+    assert (fn(x).tolist(), seen.tolist()) == ([32.0] * 5, [16.0] * 5)
+
+
+def test_threads_share_a_function(device):
+    fn = slope.jit(twice, "iree", donate_argnums=0)
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(lambda n: fn(slope.full((5,), n / 2, device=device)).tolist(), range(32))
+        assert list(results) == [[n] * 5 for n in range(32)]
+
+
+def test_too_large_an_array_is_a_memory_error(device):
+    with pytest.raises(MemoryError, match=f"not enough memory on '{device}'"):
+        slope.jit(lambda x: x.expand(2**18, 2**19, 2), "iree")(slope.ones(2, device=device))
+
+
+def run_python(code, **environment):
+    environment = {**os.environ, "SLOPE_BACKEND": "", **environment}
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+def test_the_automatic_choice_is_a_backend_with_the_device_even_under_mpi(device):
+    code = f"import slope; y = slope.jit(slope.abs)(slope.ones(5, device='{device}'))\n"
+    code += "print(y.device, type(y._value.storage).__module__, y.sum().item())"
+    assert run_python(code, PMI_SIZE="2") == [device, "slope_iree._gpu.memory", "5.0"]
+
+
+def test_a_backend_that_was_named_does_not_give_way(device):
+    with slope.use_backend("numpy"), pytest.raises(DeviceError, match="choose the iree backend"):
+        slope.jit(twice)(slope.ones(5, device=device))
+
+
+def test_a_missing_device_says_why():
+    missing = next(kind for kind in ("metal", "cuda") if kind not in slope.devices())
+    with pytest.raises(DeviceError, match=f"no device '{missing}' .iree: .*driver"):
+        slope.ones(2).to(missing)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts threads in /proc")
+def test_the_cpus_workers_follow_slope_num_threads():
+    code = "import os; from slope_iree._buffers import config; config('local-sync')\n"
+    code += "count = lambda: len(os.listdir('/proc/self/task'))\n"
+    code += "before = count(); config('local-task'); print(count() - before)"
+    one, five = (int(run_python(code, SLOPE_NUM_THREADS=n)[0]) for n in "15")
+    assert five - one == 4
+
+
+def test_float64_is_refused_where_there_is_none():
+    fn = slope.jit(lambda x: x.double().sum(), get_backend("iree").on("metal"))
+    with pytest.raises(DTypeError, match=r"cast at .*test_iree_gpus.*metal device has no float64"):
+        fn(slope.ones(2))
+
+
+def test_float64_scalars_stay_on_the_host_where_there_is_no_float64(on_device):
+    backend = IreeBackend(on_device.target._replace(dtypes=REAL_DTYPES - {slope.float64}))
+
+    def fn(scale, x, steps, unused):
+        rate = optim.cosine_decay(0.1, 10)(steps)
+        return scale / 3, x * (scale * 1e-60 * 1e60) * rate.float(), rate, steps + 1
+
+    def arguments():
+        return 0.5, slope.arange(3.0), slope.tensor(4), 1.0
+
+    jitted = slope.jit(fn, backend, donate_argnums=(1, 2))
+    assert "f64" not in jitted.lower(*arguments()).code
+    got, wanted = jitted(*arguments()), fn(*arguments())
+    assert got[0].item() == 0.5 / 3
+    testing.assert_close(got[1:], wanted[1:])

@@ -13,10 +13,12 @@ def array_at(
 ) -> Any:
     """The row-major memory at an address as an array. It and its views keep `owner` alive."""
     # The interface cannot spell bfloat16, so the elements pass as opaque bytes.
+    element = f"|V{dtype.itemsize}"
     interface = {
         "data": (address, False),
         "shape": shape,
-        "typestr": f"|V{dtype.itemsize}",
+        "typestr": element,
+        "descr": [("", element)],  # NumPy 2.1.0 crashes on opaque bytes without it
         "version": 3,
     }
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(dtype)

@@ -14,7 +14,9 @@ from slope.backend import get_backend
 from slope.errors import DeviceError, DTypeError
 from slope_iree import IreeBackend
 from slope_iree._compiler import compile_module
+from slope_iree._gpu import stages
 from slope_iree._targets import REAL_DTYPES
+from slope_numpy import NumpyBackend
 
 KINDS = "cuda", "vulkan", "metal"
 # What a module for each target must hold: PTX, SPIR-V, and Metal source.
@@ -73,20 +75,43 @@ def test_a_reduction_does_not_race_with_what_broadcasts_it(device):
 
 def test_long_reductions_products_and_scatters(device):
     def fn(x, at):
-        return x.max(), x.T @ x, x[:5, 0].at[at].add(1), x[:5, 0].at[at].set(x[:, 1])
+        return x.max(), x.T @ x, x[:7].at[at].add(x)
 
     random = np.random.default_rng(0)
-    x, at = random.integers(9, size=(70_001, 2)).astype(np.float32), random.integers(5, size=70_001)
-    x[-1, 0], written = 9, x[:5, 0].copy()
-    written[at] = x[:, 1]
-    wanted = np.array(x.max()), x.T @ x, x[:5, 0] + np.bincount(at).astype(np.float32), written
+    x, at = (
+        random.integers(9, size=(70_001, 2)).astype(np.float32),
+        random.choice([1, 2, 5], 70_001),
+    )
+    x[-1, 0], sums = 9, x[:7].copy()
+    np.add.at(sums, at, x)
+    wanted = x.max(), x.T @ x, sums
     got = slope.jit(fn, "iree")(slope.tensor(x, device=device), at)
     assert [part.tolist() for part in got] == [part.tolist() for part in wanted]
 
 
-def test_a_sort_of_one_element_compiles():
+@pytest.mark.parametrize("mode", ["set", "add", "multiply", "min", "max"])
+def test_a_scatter_by_sorting(mode, monkeypatch):
+    """On the CPU, so that it needs neither a device nor IREE's compiler."""
+
+    class Sorting(NumpyBackend):
+        def rewrite(self, primitive, args, params):
+            return stages.scatters(primitive, args, params)
+
+    def fn(x, at, updates):
+        return getattr(x.at[at], mode)(updates)
+
+    monkeypatch.setattr(stages, "_UPDATES", 0)
+    random, jitted = np.random.default_rng(0), slope.jit(fn, Sorting())
+    for count in (1, 2, 8, 9, 40):
+        sizes = (9, 3), count, (count, 3)
+        arguments = [slope.tensor(random.integers(-9, 9, size)) for size in sizes]
+        assert "scatter" not in jitted.lower(*arguments).code
+        testing.assert_close(jitted(*arguments), fn(*arguments))
+
+
+def test_a_sort_of_one_and_a_negated_sum_compile_for_cuda():
     backend = get_backend("iree").on("cuda")
-    code = slope.jit(lambda x: x.sort(), backend).lower(slope.ones(3, 1)).code
+    code = slope.jit(lambda x: (x.sort(), (-x).sum()), backend).lower(slope.ones(1024, 1)).code
     assert compile_module(code, backend.target)
 
 
@@ -115,9 +140,18 @@ def test_threads_share_a_function(device):
         assert list(results) == [[n] * 5 for n in range(32)]
 
 
-def test_too_large_an_array_is_a_memory_error(device):
-    with pytest.raises(MemoryError, match=f"not enough memory on '{device}'"):
-        slope.jit(lambda x: x.expand(2**18, 2**19, 2), "iree")(slope.ones(2, device=device))
+def test_too_little_memory_is_a_memory_error(device):
+    from slope_iree._gpu.memory import Storage, open_gpu
+
+    gpu = open_gpu(device, 0)
+    with pytest.raises(MemoryError, match=f"not enough memory on '{device}'"), gpu.reporting():
+        Storage(gpu, ((2**48,), slope.uint8))
+
+
+def test_an_array_too_large_for_a_shaders_positions_is_refused():
+    fn = slope.jit(slope.neg, get_backend("iree").on("vulkan"))
+    with pytest.raises(DeviceError, match="less than 2 GiB"):
+        assert fn.lower(slope.TensorSpec((2**29,), slope.float32)).code
 
 
 def run_python(code, **environment):

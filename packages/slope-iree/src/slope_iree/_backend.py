@@ -22,6 +22,8 @@ from slope.backend import (
     Program,
     TimedExecutable,
     Values,
+    is_static,
+    numel,
 )
 from slope.errors import BackendError, DeviceError, DTypeError
 from slope_iree import _emit, _rewrites
@@ -92,6 +94,7 @@ class IreeBackend(Backend):
         parts = scalars.split(program, options.donations, slope.float64 in self.target.dtypes)
         program = parts.device
         require_dtypes(program, self.target)
+        _require_small(program, self.target)
         write = partial(_emit.emit, program, parts.donations, self.target.driver is None)
         source = write()
 
@@ -121,6 +124,17 @@ class IreeBackend(Backend):
         from slope_iree._export import IreeExporter
 
         return IreeExporter(target)
+
+
+def _require_small(program: Program, target: Target) -> None:
+    """A shader's positions have 32 bits."""
+    for equation in program.walk() if target.driver in ("vulkan", "metal") else ():
+        for x in (*equation.inputs, *equation.outputs):
+            if is_static(x.shape) and numel(x.shape) * x.dtype.itemsize >= 2**31:
+                raise DeviceError(
+                    f"{equation.primitive}: on {target.driver}, an array must take less than "
+                    f"2 GiB, and {x.spec} does not. Split it."
+                )
 
 
 def require_dtypes(program: Program, target: Target) -> None:

@@ -53,7 +53,8 @@ def _spirv(driver: str, form: str, width: int, floats: str) -> str:
     allows; and no subgroup operations, since their width differs between vendors.
     """
     return (
-        f'--iree-hal-target-device=#hal.device.target<"{driver}", [#hal.executable.target<'
+        "--iree-hal-target-device=__device_0="  # the name that the emitter's loops refer to it by
+        f'#hal.device.target<"{driver}", [#hal.executable.target<'
         f'"{driver}-spirv", "{form}", {{iree_codegen.target_info = #iree_gpu.target<arch = "", '
         f'features = "spirv:v1.6,cap:Shader", wgp = <compute = {floats}|int64|int32|int16|int8, '
         f"storage = b64|b32|b16|b8, subgroup = none, subgroup_size_choices = [{width}], "
@@ -68,7 +69,12 @@ def _generic(name: str, triple: str) -> Target:
 
 
 def _cuda(name: str, architecture: str) -> Target:
-    flags = "--iree-hal-target-device=cuda", f"--iree-cuda-target={architecture}"
+    flags = (
+        "--iree-hal-target-device=cuda",
+        f"--iree-cuda-target={architecture}",
+        # It fails on a long sum of negated terms, which every cross-entropy is.
+        "--iree-codegen-llvmgpu-use-reduction-vector-distribution=false",
+    )
     return Target(name, (*_GPU, *flags), "cuda")
 
 

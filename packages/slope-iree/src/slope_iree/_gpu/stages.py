@@ -9,7 +9,8 @@ from __future__ import annotations
 from typing import Any
 
 from slope import primitives as p
-from slope.backend import Params, Primitive, Value, Values, is_static, numel
+from slope.backend import Literal, Params, Primitive, Value, Values, is_static, numel
+from slope_iree import _scalars
 
 _COMBINERS = {
     p.reduce_sum: p.add,
@@ -19,7 +20,7 @@ _COMBINERS = {
 }
 _TERMS = 256  # of a piece of a reduction
 _DEPTH = 2048  # of a piece of a product
-_UPDATES = 1 << 14  # of a piece of a scatter
+_UPDATES = 2048  # elements; IREE's scatter does them all on one thread
 
 
 def _cut(x: Value, axis: int, size: int) -> tuple[Value, Value | None]:
@@ -63,14 +64,34 @@ def products(primitive: Primitive, args: Values, params: Params) -> Any:
     return result if rests[0] is None else result + primitive(*rests, **params)
 
 
+def _rows(x: Value, at: Value) -> Value:
+    return p.gather(x, at, axes=(0,))
+
+
+def _where(rows: Value, a: Value, b: Value) -> Value:
+    return p.select(p.broadcast(rows, shape=a.shape, axes=(0,)), a, b)
+
+
 def scatters(primitive: Primitive, args: Values, params: Params) -> Any:
-    """A long scatter of rows as several, one after another."""
+    """A large scatter of rows as a sort, and gathers. Each row takes its updates in their order."""
     if primitive is not p.scatter or params["axes"] != (0,) or args[2].ndim != 1:
         return None
-    (x, updates, rows), count = args, args[2].shape[0]
-    if not isinstance(count, int) or count <= _UPDATES:
+    x, updates, rows = args
+    if not is_static(x.shape + updates.shape) or numel(updates.shape) <= _UPDATES:
         return None
-    for start in range(0, count, _UPDATES):
-        size = min(_UPDATES, count - start)
-        x = primitive(x, *(p.narrow(y, 0, start, size) for y in (updates, rows)), **params)
-    return x
+    count, combine = int(rows.shape[0]), _scalars.COMBINERS.get(params["mode"])
+    rows = p.minimum(p.maximum(rows, Literal(0, rows.dtype)), p.size_as(x.shape[0] - 1, rows.dtype))
+    order = p.argsort(rows, count=count, descending=False)
+    rows, updates = _rows(rows, order), _rows(updates, order)
+    here, targets = p.positions((count,), 0), p.positions(x.shape[:1], 0)
+    last = p.full(x.shape[:1], 0, rows.dtype)  # becomes the last update not beyond each row
+    gaps = [1 << bit for bit in range((count - 1).bit_length())]
+    for gap in gaps if combine else ():  # a running total within each run of equal rows
+        back = p.maximum(here - gap, Literal(0, rows.dtype))
+        same = (here >= gap) & p.eq(_rows(rows, back), rows)
+        updates = _where(same, combine(_rows(updates, back), updates), updates)
+    for gap in reversed(gaps):
+        ahead = p.minimum(last + gap, Literal(count - 1, rows.dtype))
+        last = p.select(_rows(rows, ahead) <= targets, ahead, last)
+    new = _rows(updates, last)
+    return _where(p.eq(_rows(rows, last), targets), combine(x, new) if combine else new, x)

@@ -95,3 +95,19 @@ def test_the_pool_is_bounded(monkeypatch):
 
 def test_a_program_whose_results_are_all_empty():
     assert jit(lambda x: x + 1)(slope.zeros(0, 3)).shape == (0, 3)
+
+
+def test_a_profile_counts_the_runs_of_kernels_in_loops_and_branches():
+    def fn(x, flags):
+        def step(x, flag):
+            return slope.cond(flag, lambda x: x @ (x.T @ x), lambda x: x.flip(0), x), x.amax()
+
+        return slope.scan(step, x, flags)
+
+    compiled, x = jit(fn, dynamic_dims={"x": {0: "rows"}}), slope.eye(5, 3)
+    flags = slope.tensor([True, False, True, True, False, False, False])
+    with slope.profile(show=False) as profile:
+        assert_close(compiled(x, flags), fn(x, flags))
+    runs = {(kernel.ops.split()[0], kernel.runs) for kernel in profile.kernels}
+    assert {("flip", 4), ("max", 7)} <= runs
+    assert sum(kernel.runs for kernel in profile.kernels if "dot_general" in kernel.ops) == 6

@@ -12,7 +12,9 @@ import slope
 from slope import nn
 from slope.nn import functional as F
 from slope.testing import assert_close
+from slope_iree._compiler import compile_module
 from slope_iree._cpu.access import Access, merged, strided, through
+from slope_iree._targets import HOST
 
 sweep = pytest.mark.sweep
 
@@ -158,27 +160,61 @@ def test_a_small_loop_is_one_launch():
     assert "cf.br" not in slope.jit(compute, "iree").lower(*args).code
 
 
-def test_a_loop_with_large_steps_writes_into_its_carry():
-    def compute(table, w, rows):
-        def step(table, row):
-            return table.at[row].add((w @ w.T).sum(0)), table[0, 0]
+def test_loops_that_write_into_large_carries():
+    def compute(table, rows):
+        def plain(table, row):
+            return table.at[row].add(table.amax(0)), table[0]
 
-        return slope.scan(step, table, rows)
+        def shared(both, row):
+            new = both[0].at[row].add(1.0)
+            return (new, new), both[1].sum(0)
 
-    check(compute, sample(5, 130), sample(130, 130), slope.tensor([0, 3, 0, 0]))
+        def branching(table, row):
+            new = table.at[row].add(1.0)
+            return new, slope.cond(row > 0, lambda t: t.sum(0), lambda t: t.amax(0), new)
+
+        loops = (plain, table), (shared, (table, table)), (branching, table)
+        return [slope.scan(step, init, rows) for step, init in loops], table + 0.5
+
+    check(compute, sample(20_000, 130), slope.tensor([0, 3, 0, 0, 1, 1, 0]))
+
+
+def test_iree_adds_no_copies_to_a_training_step_or_to_each_step_of_a_loop():
+    def train(w, velocity, x):
+        dw, dx = slope.grad(lambda w, x: (x @ w).square().sum(), (0, 1))(w, x)
+        velocity = 0.9 * velocity + dw
+        return w - velocity, velocity, dx
+
+    def fill(table, rows):
+        return slope.scan(lambda t, row: (t.at[row % 9].add(1.0), t.sum(0)), table, rows)
+
+    def scheduled(compiled, *args):
+        flags = (*HOST.flags, "--compile-to=stream")
+        return compile_module(compiled.lower(*args).code, HOST._replace(flags=flags)).decode()
+
+    w, x = slope.ones(70, 50), slope.ones(30, 70)
+    assert "stream.cmd.copy" not in scheduled(
+        slope.jit(train, "iree", donate_argnums=(0, 1)), w, w, x
+    )
+    loop = scheduled(slope.jit(fill, "iree"), slope.ones(20_000, 100), slope.arange(300))
+    each_step = re.search(r"\n *\^bb1\(.*?cf\.cond_br", loop, re.S)[0]
+    copied = re.findall(r"stream\.cmd\.copy .*?\], .*?\], (%\w+)", each_step)
+    assert "stream.cmd.dispatch" in each_step and set(copied) <= {"%c8", "%c400"}
 
 
 def test_donations_whose_old_values_are_still_needed():
-    def update(a, b, c, d, e, i):
-        return a.T + 1, b + b.amax(), c + d, d - c, e.at[i].set(e[:2].flip(0)), e * 2
+    def update(a, b, c, d, e, f, i):
+        slow = (f @ f.T).amax(0), e.amax(0)
+        new = a.T + 1, b + b.amax(), c + d, d - c, e.at[i].set(e[:2].flip(0)), f - 1
+        return *new, (slow, e * 2)
 
-    args = [*(sample(701, 701) + n for n in range(5)), slope.tensor([0, 1])]
-    compiled, expected = slope.jit(update, "iree", donate_argnums=range(5)), [*args]
+    args = [*(sample(701, 701) + n for n in range(6)), slope.tensor([0, 1])]
+    compiled, expected = slope.jit(update, "iree", donate_argnums=range(6)), [*args]
     args = [x.clone() + 0 for x in args]
     for _ in range(3):
-        *expected[:5], expected_last = update(*expected)
-        *args[:5], last = compiled(*args)
-        assert_close((args, last), (expected, expected_last), 0, 0)
+        *expected[:6], expected_rest = update(*expected)
+        *args[:6], rest = compiled(*args)
+        assert_close((args, rest), (expected, expected_rest), 0, 0)
 
 
 def test_more_arrays_than_one_launch_can_take():

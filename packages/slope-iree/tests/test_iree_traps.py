@@ -101,6 +101,7 @@ def test_results_that_only_iree_finds_equal_and_pads_that_it_would_merge():
 def test_arrays_at_any_alignment_and_results_that_outlive_everything():
     script = """
 import numpy as np, slope
+slope.jit(lambda x: x + 1, backend="iree")(slope.zeros(0))
 big = slope.tensor(np.arange(100_001, dtype=np.float32))
 double = slope.jit(lambda x: x * 2, backend="iree")
 results = [double(x) for x in (big[:-1], big[1:])]
@@ -139,3 +140,10 @@ def test_what_cannot_be_compiled_is_an_error():
         jit(lambda x: (x * slope.arange(2**47)[:, None]).cumsum(1).flip(0)[5])(slope.ones(2))
     with pytest.raises(BackendError, match=r"(?s)IREE could not compile.*error"):
         _compiler.compile_module("this is not MLIR")
+
+
+def test_a_dynamic_size_of_an_empty_argument():
+    both = jit(lambda x, y: x.sum(1) + y, dynamic_dims={"x": {0: "rows"}, "y": {0: "rows"}})
+    assert both(slope.zeros(2, 0), slope.ones(2)).tolist() == [1, 1]
+    with pytest.raises(BackendError, match="no elements have the dynamic size 'rows'"):
+        jit(lambda x: x.sum(1), dynamic_dims={"x": {0: "rows"}})(slope.zeros(2, 0))

@@ -31,7 +31,7 @@ def array_op(b: Builder, equation: Equation, cpu: bool, x: Operand, *rest: Opera
         product = matmul(b, x, rest[0], params, out.shape, cpu)
         return product if cpu else _finished(b, product)
     if primitive is p.scatter:
-        return _scatter(b, x, rest[0], rest[1], params["mode"])
+        return _scatter(b, x, rest[0], rest[1], params["mode"], cpu)
     if primitive in (p.strided_slice, p.pad):
         return _window(b, equation, x, out)
     if primitive is p.unfold:
@@ -62,7 +62,7 @@ def array_op(b: Builder, equation: Equation, cpu: bool, x: Operand, *rest: Opera
 
 
 def _finished(b: Builder, x: Operand) -> Operand:
-    """Keeps consumers out of a GPU reduction's kernel, where IREE lets them race with it."""
+    """Stops a fusion that on a GPU races with a reduction, or overflows before a scatter."""
     return b.tensor(f"util.optimization_barrier {x.name} :", x.shape, x.dtype)
 
 
@@ -96,10 +96,12 @@ def _stepped(b: Builder, x: Operand, out: Var, starts: Shape, steps: Shape) -> O
     return results[0]
 
 
-def _scatter(b: Builder, x: Operand, updates: Operand, rows: Operand, mode: str) -> Operand:
+def _scatter(
+    b: Builder, x: Operand, updates: Operand, rows: Operand, mode: str, cpu: bool
+) -> Operand:
     with b.generic(rows.shape, [(rows, [0])], [rows]) as (elements, results, yielded):
         yielded.append(clamped(b, elements[0], x.shape[0]))
-    ins, kind = [updates, results[0]], element(x.dtype)
+    ins, kind = [y if cpu else _finished(b, y) for y in (updates, results[0])], element(x.dtype)
     (out,) = b.results(
         "iree_linalg_ext.scatter dimension_map = [0] unique_indices(false) "
         f"ins({names(ins)} : {types(ins)}) outs({x}) {{",

@@ -1,9 +1,14 @@
-"""Branches and loops, as blocks and jumps. IREE's buffer analysis crashes on some `scf` loops."""
+"""Branches and loops, as blocks and jumps. IREE's buffer analysis crashes on some `scf` loops.
+
+A loop tests before its first step and after each, and hands its carry to the block that is next.
+If the block after the loop could see the carry directly, IREE would copy it on every step.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+import slope
 from slope.backend import Params, Var
 from slope_iree._builder import Builder, Operand, names, types
 from slope_iree._scalars import truth
@@ -16,33 +21,45 @@ def _test(b: Builder, flag: Operand) -> str:
     return truth(b, b.let(f"tensor.extract {flag.name}[] : {flag.type}"))
 
 
-def _jump(b: Builder, label: str, args: Sequence[Operand], index: str = "") -> None:
+def _target(label: str, args: Sequence[Operand], index: str = "") -> str:
     values = ", ".join(filter(None, [names(args), index]))
-    b.write(f"cf.br {label}({values} : {types(args)}{', index' * bool(index)})")
+    return f"{label}({values} : {types(args)}{', index' * bool(index)})"
+
+
+def _enter(
+    b: Builder, label: str, like: Sequence[Var | Operand] = (), extra: str = ""
+) -> list[Operand]:
+    """Begin a block. IREE copies an argument for each use, unless it is told the device."""
+    device = "#hal.device.promise<@__device_0>"
+    args = b.block(label, like, extra)
+    # A branch to an empty block would become a select, which IREE then fails to schedule.
+    b.let("util.optimization_barrier %unknown : i32")
+    pinned = (b.let(f"flow.tensor.barrier {x.name} : {b.sized(x)} on {device}") for x in args)
+    return [x._replace(name=name) for x, name in zip(args, pinned, strict=True)]
 
 
 def cond(
-    b: Builder, flag: Operand, write: Callable[[str], list[Operand]], like: list[Var]
+    b: Builder, flag: Operand, write: Callable[[str], list[Operand]], like: Sequence[Var | Operand]
 ) -> list[Operand]:
     """Write a `cond`."""
     sides, end = {side: b.label() for side in ("if_true", "if_false")}, b.label()
     b.write(f"cf.cond_br {_test(b, flag)}, {', '.join(sides.values())}")
     for side, label in sides.items():
-        b.block(label)
-        _jump(b, end, write(side))
-    return b.block(end, like)
+        _enter(b, label)
+        b.write(f"cf.br {_target(end, write(side))}")
+    return _enter(b, end, like)
 
 
 def while_loop(b: Builder, step: Step, init: list[Operand]) -> list[Operand]:
     """Write a `while`."""
-    head, body, end = b.label(), b.label(), b.label()
-    _jump(b, head, init)
-    carry = b.block(head, init)
-    b.write(f"cf.cond_br {_test(b, carry[0])}, {body}, {end}")
-    b.block(body)
-    _jump(b, head, step(carry))
-    b.block(end)
-    return carry
+    body, end = b.label(), b.label()
+
+    def choose(carry: list[Operand]) -> None:
+        b.write(f"cf.cond_br {_test(b, carry[0])}, {_target(body, carry)}, {_target(end, carry)}")
+
+    choose(init)
+    choose(step(_enter(b, body, init)))
+    return _enter(b, end, init)
 
 
 def scan(
@@ -54,13 +71,16 @@ def scan(
     params: Params,
 ) -> list[Operand]:
     """Write a `scan`. Its counter lives on the host, so no step waits to read a flag back."""
-    head, body, end, count, n = b.label(), b.label(), b.label(), b.fresh(), len(init)
+    body, end, count, n = b.label(), b.label(), b.fresh(), len(init)
     init = init + [b.full(var.shape, 0, var.dtype, shared=False) for var in stacks]
-    _jump(b, head, init, b.index(0))
-    carry = b.block(head, init, f"{count}: index")
-    more = b.let(f"arith.cmpi slt, {count}, {b.index(params['length'])} : index")
-    b.write(f"cf.cond_br {more}, {body}, {end}")
-    b.block(body)
+
+    def choose(carry: list[Operand], done: str) -> None:
+        more = b.let(f"arith.cmpi slt, {done}, {b.index(params['length'])} : index")
+        b.write(f"cf.cond_br {more}, {_target(body, carry, done)}, {_target(end, carry)}")
+
+    zero = b.opaque(b.constant(0, slope.int64), slope.int64)
+    choose(init, b.let(f"arith.index_cast {zero} : i64 to index"))
+    carry = _enter(b, body, init, f"{count}: index")
     at = count
     if params["reverse"]:
         at = b.let(f"arith.subi {b.index(params['length'] - 1)}, {count} : index")
@@ -83,6 +103,5 @@ def scan(
 
     results = step(carry[:n] + list(map(read, xs)))
     results[n:] = map(write, results[n:], carry[n:])
-    _jump(b, head, results, b.let(f"arith.addi {count}, {b.index(1)} : index"))
-    b.block(end)
-    return carry
+    choose(results, b.let(f"arith.addi {count}, {b.index(1)} : index"))
+    return _enter(b, end, init)

@@ -19,7 +19,7 @@ from slope_iree._cpu.executable import Executable
 from slope_iree._cpu.fusion import into_kernels
 from slope_iree._cpu.primitives import dispatch, partials, tiles
 from slope_iree._fusion import Loop, fuse
-from slope_iree._in_place import Reuse, is_scatter
+from slope_iree._in_place import Reuse, is_one_batch, is_scatter
 from slope_iree._loops import Scope, hidden
 from slope_iree._timing import ONE_AT_A_TIME, Timer, clock_of
 
@@ -49,6 +49,16 @@ class _Module(NamedTuple):
     cpu: bool
     cautious: bool
     timer: Timer | None
+
+    def clock(self) -> list[Operand]:
+        """The clock of a timed module, which branches and loops pass along with their values."""
+        return [self.timer.clock] if self.timer else []
+
+    def resume(self, values: list[Operand], position: int) -> list[Operand]:
+        """The values that a block takes, without the clock, which lies at `position`."""
+        if self.timer:
+            self.timer.clock = values.pop(position)
+        return values
 
 
 def filled(items: Iterable[Any]) -> list[Any]:
@@ -115,11 +125,7 @@ class _Body:
         if primitive is p.barrier:
             return [hidden(b, x) for x in args]
         if primitive is p.cond:
-
-            def side(name: str) -> list[Operand]:
-                return _Body(self._module, params[name], args[1:]).results
-
-            return _control.cond(b, args[0], side, filled(equation.outputs))
+            return self._cond(equation, args)
         if is_scatter(equation):
             if equation.inputs[0] not in self._writable or not self._reuse.is_last_reader(equation):
                 args[0] = hidden(b, args[0])
@@ -134,24 +140,37 @@ class _Body:
         out = array_op(b, equation, self._module.cpu, *args)
         return [hidden(b, out) if self._cautious and primitive is not p.scatter else out]
 
+    def _cond(self, equation: Equation, args: list[Operand]) -> list[Operand]:
+        module, clock = self._module, self._module.clock()
+
+        def side(name: str) -> list[Operand]:
+            body = _Body(module, equation.params[name], module.resume(args[1:] + clock, -1))
+            return body.results + module.clock()
+
+        results = _control.cond(self._b, args[0], side, filled(equation.outputs) + clock)
+        return module.resume(results, -1)
+
     def _loop(self, equation: Equation) -> list[Operand]:
         b, params, body = self._b, equation.params, equation.params["body"]
         if "one_kernel" in params:
             return self._module.executable.loop(equation, self._operands(equation.inputs))
         consts, init, xs = map(self._operands, p.sections(equation.inputs, params))
-        # A carry that each step scatters into, and passes on, is copied once and then writable.
-        reuse, carry = Reuse(body), p.sections(body.inputs, params)[1]
-        passed_on = zip(carry, body.outputs, strict=False)
-        writable = {old for old, new in passed_on if new is not old and reuse.origin(new) is old}
+        carry = p.sections(body.inputs, params)[1]
+        writable = Reuse(body).writable_carries(carry)  # these are copied once, before the loop
         pairs = zip(init, filled(carry), strict=True)
         init = [hidden(b, x) if var in writable else x for x, var in pairs]
+        module, count = self._module, len(init)
 
         def step(args: list[Operand]) -> list[Operand]:
-            return _Body(self._module, body, consts + args, writable).results
+            results = _Body(module, body, consts + module.resume(args[:], count), writable).results
+            return results[:count] + module.clock() + results[count:]
 
         if equation.primitive is p.while_loop:
-            return _control.while_loop(b, step, init)
-        return _control.scan(b, step, init, xs, filled(equation.outputs)[len(init) :], params)
+            results = _control.while_loop(b, step, init + module.clock())
+        else:
+            stacks = filled(equation.outputs)[count:]
+            results = _control.scan(b, step, init + module.clock(), xs, stacks, params)
+        return module.resume(results, count)
 
 
 def emit(
@@ -181,12 +200,12 @@ def emit(
     if not returned:
         parameters += [f"{b.fresh()}: !hal.buffer{holds[x]}" for x in outputs if x not in homes]
     # IREE would map fresh pages on every call for temporaries of more than 64 MiB.
-    if scratch := not returned and all(map(_is_one_launch, program.equations)):
+    if scratch := not returned and is_one_batch(program):
         parameters.append(f"{b.fresh()}: !hal.buffer {{iree.abi.transients}}")
     b.measure(inputs.values())
     module = _Module(b, Executable(b), cpu, cautious, timer := Timer(b, clock) if clock else None)
     results = _Body(module, program, inputs.values(), set(homes.values()), homes).results
-    results += [timer.clock()] if timer else []
+    results += module.clock()
     b.write(f"return {names(results)} : {types(results)}")
     lines = [
         "func.func @main(\n    " + ",\n    ".join(parameters),
@@ -197,7 +216,3 @@ def emit(
         timer.definitions if timer else "",
     ]
     return Source("\n".join(lines), in_place, scratch, clock, timer.kernels if timer else ())
-
-
-def _is_one_launch(equation: Equation) -> bool:
-    return equation.primitive is dispatch or "one_kernel" in equation.params

@@ -7,7 +7,7 @@ does not, the output gets a buffer from the pool, and the donated one goes back 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 
 from slope import primitives as p
@@ -23,12 +23,17 @@ def is_scatter(equation: Equation) -> bool:
     return equation.primitive is p.scatter
 
 
+def is_one_batch(program: Program) -> bool:
+    """Whether it is all launches of Slope's own kernels, which IREE then submits together."""
+    return all(eq.primitive is dispatch or "one_kernel" in eq.params for eq in program.equations)
+
+
 class Reuse:
     """What may be overwritten in one Program."""
 
     def __init__(self, program: Program) -> None:
         self._program, self._equations = program, program.equations
-        self._users = users_of(program)
+        self._users, self._one_batch = users_of(program), is_one_batch(program)
         self._positions: dict[Atom, int] = {
             var: i for i, equation in enumerate(program.equations) for var in equation.outputs
         }
@@ -52,6 +57,10 @@ class Reuse:
         return masks
 
     def _others_have_read(self, atom: Atom, position: int) -> bool:
+        """Whether the launch at this position may overwrite a value."""
+        if self._one_batch and atom in self._equations[position].inputs:
+            # IREE does order a write into an operand after the reads that come before it.
+            return self._users[atom][-1] == position
         return all(i == position or self._finished[position] >> i & 1 for i in self._users[atom])
 
     def is_last_reader(self, scatter: Equation) -> bool:
@@ -72,17 +81,20 @@ class Reuse:
                 pending += [i for var in self._equations[user].outputs for i in self._users[var]]
         return True
 
-    def origin(self, atom: Atom, in_place: bool = False) -> Atom:
-        """The value whose memory this one takes over, by way of reshapes and scatters.
-
-        With `in_place`, only by way of scatters that are the last readers of their operands.
-        """
+    def _origin(self, atom: Atom) -> Atom:
+        """The value whose memory this one takes over, by way of reshapes and scatters."""
         while (maker := self._maker(atom)) and (
-            maker.primitive is p.reshape
-            or (is_scatter(maker) and (not in_place or self.is_last_reader(maker)))
+            maker.primitive is p.reshape or (is_scatter(maker) and self.is_last_reader(maker))
         ):
             atom = maker.inputs[0]
         return atom
+
+    def writable_carries(self, carry: Sequence[Var]) -> set[Var]:
+        """Those that a loop's body scatters into and passes on, and that nothing else holds."""
+        outputs = self._program.outputs
+        passed_on = zip(carry, outputs, strict=False) if self._one_batch else ()
+        own = ((old, new) for old, new in passed_on if new is not old and outputs.count(new) == 1)
+        return {old for old, new in own if self._origin(new) is old}
 
     def safe_donations(self, donations: Mapping[int, int]) -> dict[int, int]:
         """Those of the donations that can be done in place."""
@@ -92,7 +104,7 @@ class Reuse:
     def _can_replace(self, old: Var, new: Atom) -> bool:
         maker = self._maker(self._unshaped(new))
         if maker and is_scatter(maker):
-            return self.origin(new, in_place=True) is old
+            return self._origin(new) is old
         if new in self._loops:
             return self._loop_can_replace(old, new)
         maker = self._maker(new)

@@ -35,6 +35,7 @@ class Module:
     """An `Executable`. Calls from several threads run side by side, each in its own context."""
 
     def __init__(self, bytecode: bytes, program: Program, source: Source) -> None:
+        config("local-sync")  # with no VM instance, freeing a list of arguments crashes
         self._source = source
         self._scratch_bytes: int | None = None
         self._bytecode, self._symbols, self._work = bytecode, program.symbols, work(program)

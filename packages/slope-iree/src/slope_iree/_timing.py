@@ -11,23 +11,23 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import slope
-from slope.backend import Equation, Kernel, Program, Record, Var, numel
+from slope.backend import Equation, Extent, Kernel, Program, Record, Var, numel
 from slope_iree._builder import Builder, Operand
 from slope_iree._cpu.primitives import dispatch, standard
 from slope_iree._fusion import Loop
 
 ONE_AT_A_TIME = 'attributes {stream.partitioning = #stream.partitioning_config<"debug">}'
 _DEFINITIONS = """\
-util.global private mutable @clock : tensor<{rows}x2xi64>
 stream.executable private @timer {{
   stream.executable.export public @lap workgroups() -> (index, index, index) {{
     %one = arith.constant 1 : index
     stream.return %one, %one, %one : index, index, index
   }}
-  builtin.module {{ func.func @lap(%array: !stream.binding, %after: !stream.binding, %row: index) {{
+  builtin.module {{ func.func @lap(%array: !stream.binding, %after: !stream.binding, %row: index,
+      %steps: index) {{
     %0 = arith.constant 0 : index
     %1 = arith.constant 1 : index
-    %once = arith.constant 1 : i64
+    %added = arith.index_cast %steps : index to i64
     %clock = stream.binding.subspan %array[%0] : !stream.binding -> memref<{rows}x2xi64>
     %now = llvm.call_intrinsic "llvm.readcyclecounter"() : () -> i64
     %before = memref.load %clock[%0, %0] : memref<{rows}x2xi64>
@@ -35,7 +35,7 @@ stream.executable private @timer {{
     %runs = memref.load %clock[%row, %1] : memref<{rows}x2xi64>
     %lap = arith.subi %now, %before : i64
     %all_cycles = arith.addi %cycles, %lap : i64
-    %all_runs = arith.addi %runs, %once : i64
+    %all_runs = arith.addi %runs, %added : i64
     memref.store %all_cycles, %clock[%row, %0] : memref<{rows}x2xi64>
     memref.store %all_runs, %clock[%row, %1] : memref<{rows}x2xi64>
     memref.store %now, %clock[%0, %0] : memref<{rows}x2xi64>
@@ -74,23 +74,16 @@ class Timer:
     """Writes the readings of the clock, and keeps the kernel that each stands for."""
 
     def __init__(self, builder: Builder, clock: Var) -> None:
-        self._b, self._clock = builder, clock
+        self._b, self.definitions = builder, _DEFINITIONS.format(rows=clock.shape[0])
         self.kernels: list[Kernel] = []
-        self.definitions = _DEFINITIONS.format(rows=clock.shape[0])
-        zeros = builder.tensor("stablehlo.constant dense<0> :", clock.shape, clock.dtype)
-        self._lap(zeros, builder.tensor("stablehlo.constant dense<0> :", (), clock.dtype))
+        self.clock = builder.tensor("stablehlo.constant dense<0> :", clock.shape, clock.dtype)
+        self._lap(builder.tensor("stablehlo.constant dense<0> :", (), clock.dtype))
 
-    def clock(self) -> Operand:
-        """The readings so far."""
-        return self._b.tensor("util.global.load @clock :", self._clock.shape, self._clock.dtype)
-
-    def _lap(self, clock: Operand, after: Operand) -> None:
-        b = self._b
-        call = (
-            f"flow.dispatch @timer::@lap({clock.name}, {after.name}, {b.index(len(self.kernels))})"
-        )
-        updated = b.let(f"{call} : ({clock.type}, {b.sized(after)}, index) -> {clock.name}")
-        b.write(f"util.global.store {updated}, @clock : {clock.type}")
+    def _lap(self, after: Operand, steps: Extent = 1) -> None:
+        b, clock, row = self._b, self.clock, self._b.index(len(self.kernels))
+        call = f"flow.dispatch @timer::@lap({clock.name}, {after.name}, {row}, {b.index(steps)})"
+        kinds = f"({clock.type}, {b.sized(after)}, index, index) -> {clock.name}"
+        self.clock = clock._replace(name=b.let(f"{call} : {kinds}"))
 
     def after(self, step: Equation | Loop, result: Operand, latest: str) -> None:
         """Read the clock once a step has this result. `latest` is the last kernel launched."""
@@ -106,5 +99,7 @@ class Timer:
             name, equations, inputs = step.primitive.name, [step], set(step.inputs)
         arrays = [x for x in (*inputs, *step.outputs) if isinstance(x, Var)]
         size = sum(numel(x.shape) * x.dtype.itemsize for x in arrays)
-        self.kernels.append(Kernel(name, equations, size))
-        self._lap(self.clock(), result)
+        # Each step of a scan that is one kernel counts as a run.
+        steps = 1 if isinstance(step, Loop) or not step.programs else step.params.get("length") or 1
+        self.kernels.append(Kernel(name, equations, size // steps))
+        self._lap(result, steps)

@@ -150,6 +150,20 @@ class Code(Writer):
         """Some lanes of two vectors of one type, counted through the first and then the second."""
         return self.let(f"vector.shuffle {a}, {b} {listed(picks)} : {kind}, {kind}")
 
+    def resized(self, value: str, dtype: slope.DType, lanes: int, wanted: int) -> str:
+        """A vector's first lanes, or the vector with its last lane repeated."""
+        picks = [min(lane, lanes - 1) for lane in range(wanted)]
+        return (
+            value
+            if lanes == wanted
+            else self.shuffle(value, value, picks, vector_type(dtype, lanes))
+        )
+
+
+def carried_lanes(lanes: int) -> int:
+    """The next power of two. LLVM carries a vector of any other length round a loop as scalars."""
+    return 1 << (lanes - 1).bit_length()
+
 
 def spaced(lanes: int, stride: int) -> Sequence[int]:
     """The places of a vector's lanes."""

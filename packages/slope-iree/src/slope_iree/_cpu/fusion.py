@@ -20,7 +20,7 @@ from slope_iree._cpu import roots
 from slope_iree._cpu.access import VIEWS, Access, in_order, last_stride, size_of, view_of
 from slope_iree._cpu.kernels import Kernel, Nest, Node, Read, is_indexed
 from slope_iree._cpu.primitives import dispatch
-from slope_iree._drivers import work
+from slope_iree._drivers import driver, work
 from slope_iree._fusion import users_of
 
 _FUSIBLE = {*_scalars.SUPPORTED, *VIEWS, p.iota, p.gather}
@@ -31,7 +31,8 @@ _MOST_REPEATS = 4
 _MOST_NODES = 1000
 # A launch takes at most 64 constants, and IREE spends two on the offset of each array.
 _MOST_ARRAYS = 24
-_SMALL_STEP = 1 << 20  # work in a loop's body that one thread should do by itself
+_MOST_VIEWERS = 64  # beyond which a long chain of slices would take quadratic time to compile
+_SMALL_CARRY = 1 << 15  # elements that take less time to copy than a launch does
 
 
 def is_native(equation: Equation) -> bool:
@@ -202,6 +203,8 @@ class _Fuser:
         self._note(nest, node.operands[is_indexed(node) :])
 
     def _repeats_little(self, equation: Equation, readers: list[_Reader]) -> bool:
+        if equation.primitive is p.strided_slice:
+            return len(readers) <= _MOST_VIEWERS
         if equation.primitive in VIEWS or not any(type(x) is Var for x in equation.inputs):
             return True
         (out,), steps = equation.outputs, sum(nest.steps for nest, _ in readers)
@@ -271,8 +274,12 @@ def _runs_as_one_kernel(equation: Equation) -> bool:
         return False
     body = equation.params["body"]
     few = len(equation.inputs) + len(equation.outputs) <= _MOST_ARRAYS
-    fixed = is_static([equation.params.get("length", 1)])
-    return few and fixed and all(map(is_native, body.equations)) and work(body) <= _SMALL_STEP
+    fixed = is_static([equation.params.get("length", 1)]) and all(map(is_native, body.equations))
+    if not (few and fixed):
+        return False
+    # Each step copies the carry, which must be cheap beside the rest of its work.
+    carry, step = sum(map(size_of, body.outputs[: equation.params["carries"]])), work(body)
+    return carry <= _SMALL_CARRY + step // 8 and driver(step) == "local-sync"
 
 
 def _with_fused_bodies(equation: Equation) -> Equation:

@@ -11,7 +11,17 @@ from slope import primitives as p
 from slope.backend import Atom, Literal
 from slope_iree._builder import listed, vector_type
 from slope_iree._cpu.access import VIEWS, Access, along, digits_along, stride_along, strides_of
-from slope_iree._cpu.code import Array, Code, Index, Int, offset, share, spaced, split
+from slope_iree._cpu.code import (
+    Array,
+    Code,
+    Index,
+    Int,
+    carried_lanes,
+    offset,
+    share,
+    spaced,
+    split,
+)
 from slope_iree._cpu.kernels import REDUCTIONS, Nest, Node, Read
 from slope_iree._cpu.primitives import standard
 from slope_iree._cpu.schedule import Schedule, count
@@ -41,6 +51,7 @@ class Task:
         self, code: Code, nest: Nest, plan: Schedule, arrays: Mapping[Atom, Array], number: Int
     ) -> None:
         self._code, self._nest, self._plan, self._arrays = code, nest, plan, arrays
+        self._dtypes = [root.equation.outputs[0].dtype for root in nest.roots]
         self._part, row_block, self._column_block = split(number, plan.blocks)
         self._rows = share(count(plan.rows), row_block, plan.blocks[1])
 
@@ -161,7 +172,7 @@ class Task:
         return self._code.constant(number, dtype, lanes)
 
     def _kinds(self, lanes: int) -> list[str]:
-        return [vector_type(root.equation.outputs[0].dtype, lanes) for root in self._nest.roots]
+        return [vector_type(dtype, lanes) for dtype in self._dtypes]
 
     def _total(self, root: Node, point: _Point) -> tuple[Array, Sequence[int], Int]:
         """Where the results of a reduction go."""
@@ -182,14 +193,24 @@ class Task:
 
         def add(first: Int, column: Int, lanes: int) -> None:
             def step(term: Int, *sums: str) -> list[str]:
-                pairs = zip(roots, sums, self._step(_Point(row, term, column, lanes)), strict=True)
-                return [self._combined(root, old, new, lanes) for root, old, (new,) in pairs]
+                results, values = [], self._step(_Point(row, term, column, lanes))
+                for root, dtype, old, (new,) in zip(roots, self._dtypes, sums, values, strict=True):
+                    results.append(
+                        self._combined(root, old, code.resized(new, dtype, lanes, wide), wide)
+                    )
+                return results
 
-            totals = [self._total(root, _Point(row, 0, column, lanes)) for root in roots]
-            some = first, code.least(first + _TERMS_TOGETHER, terms[1])
-            sums = code.fold(some, step, [code.load(*t) for t in totals], self._kinds(lanes))
-            for value, total in zip(sums, totals, strict=True):
-                code.store(value, *total)
+            some, wide = (
+                (first, code.least(first + _TERMS_TOGETHER, terms[1])),
+                carried_lanes(lanes),
+            )
+            sums = code.fold(
+                some, step, [self._identity(r, wide) for r in roots], self._kinds(wide)
+            )
+            for root, dtype, value in zip(roots, self._dtypes, sums, strict=True):
+                total = self._total(root, _Point(row, 0, column, lanes))
+                new = code.resized(value, dtype, wide, lanes)
+                code.store(self._combined(root, code.load(*total), new, lanes), *total)
 
         self._vectors(clear)
         code.loop(terms, lambda first: self._vectors(partial(add, first)), _TERMS_TOGETHER)
@@ -197,7 +218,7 @@ class Task:
     def _across(self, row: Int) -> None:
         """A reduction whose lanes all lead to one result."""
         code, plan, roots, parts = self._code, self._plan, self._nest.roots, self._nest.parts
-        width = min(plan.lanes, 1 << (plan.columns.extent - 1).bit_length())
+        width = min(plan.lanes, carried_lanes(plan.columns.extent))
         by_terms = count(plan.terms) >= parts
         terms = share(count(plan.terms), *((self._part, parts) if by_terms else (0, 1)))
 

@@ -15,7 +15,7 @@ from slope import primitives as p
 from slope.backend import Atom
 from slope_iree._builder import vector_type
 from slope_iree._cpu.access import Access, Axis, Digits, common_axes, digits_along
-from slope_iree._cpu.code import Array, Code, Int, offset, share, split
+from slope_iree._cpu.code import Array, Code, Int, carried_lanes, offset, share, split
 from slope_iree._cpu.kernels import Nest, Read
 from slope_iree._cpu.schedule import MOST_TASKS
 from slope_iree._scalars import Scalars
@@ -75,7 +75,8 @@ def write_task(
     extents, (a_steps, b_steps) = _depth_loops(a.groups[2], b.groups[2], depth)
     shared = 0 if extents[0] >= nest.parts else 1
     bounds = [share(n, part, nest.parts) if i == shared else (0, n) for i, n in enumerate(extents)]
-    scalars, kinds = Scalars(code, out.dtype, width), [vector_type(out.dtype, width)] * height
+    wide = carried_lanes(width)
+    scalars, kinds = Scalars(code, out.dtype, wide), [vector_type(out.dtype, wide)] * height
     lanes = [offset(b.groups[3], lane) for lane in range(width)]
     places = range(width) if lanes == list(range(width)) else lanes
 
@@ -94,19 +95,22 @@ def write_task(
         def run(outer: Int, *sums: str) -> Sequence[str]:
             def step(inner: Int, *sums: str) -> list[str]:
                 at = panel + offset(b_steps[0], outer) + offset(b_steps[1], inner)
-                vector, results = code.load(arrays[right], places, at), []
+                vector = code.resized(code.load(arrays[right], places, at), out.dtype, width, wide)
+                results = []
                 for start, total in zip(starts, sums, strict=True):
                     at = start + offset(a_steps[0], outer) + offset(a_steps[1], inner)
-                    term = scalars.apply(p.mul, code.load(arrays[left], [0] * width, at), vector)
+                    term = scalars.apply(p.mul, code.load(arrays[left], [0] * wide, at), vector)
                     results.append(scalars.apply(p.add, total, term))
                 return results
 
             return code.fold(bounds[1], step, sums, kinds)
 
-        sums = code.fold(bounds[0], run, [code.constant(0, out.dtype, width)] * height, kinds)
+        sums = code.fold(bounds[0], run, [code.constant(0, out.dtype, wide)] * height, kinds)
         corner = ((part * batch + matrix) * rows + top) * columns
         corner = corner + code.least(j * width, columns - width)
         for r, total in enumerate(sums):
-            code.store(total, out, range(width), corner + r * columns)
+            code.store(
+                code.resized(total, out.dtype, wide, width), out, range(width), corner + r * columns
+            )
 
     code.loop(share(plan.panels[0], row_block, plan.blocks[3]), row_of_tiles)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from slope import primitives as p
@@ -25,7 +26,7 @@ def in_stages(primitive: Primitive, args: Values, params: Params) -> Any:
     """Reduce a long axis to partial results first, for accuracy and to give threads a share."""
     (x,), axes = args, params["axes"]
     terms = math.prod(int(x.shape[axis]) for axis in axes)
-    kept, last = size_of(x) // terms, max(axis for axis in axes if x.shape[axis] > 1)
+    kept, last = size_of(x) // terms, max((a for a in axes if x.shape[a] > 1), default=0)
     if math.prod(x.shape[last + 1 :]) < 4:
         parts = terms // _LONG_ROW
     elif kept >= _LARGE // 4:
@@ -53,11 +54,11 @@ def stored(x: Value) -> Value:
 
 def _in_memory(x: Value, access: Access) -> Access:
     """An access to `x` as one to the array that `x` views."""
-    for primitive in VIEWS:
-        if made := made_by(x, primitive):
-            (source,), params = made
-            inner = through(access, view_of(primitive, params, source, x))
-            return access if inner is None else _in_memory(source, inner)
+    while views := [(op, made) for op in VIEWS if (made := made_by(x, op))]:
+        ((primitive, ((source,), params)),) = views
+        if (inner := through(access, view_of(primitive, params, source, x))) is None:
+            break
+        x, access = source, inner
     return access
 
 
@@ -83,9 +84,17 @@ class _Factor(NamedTuple):
         adjacent = stride == 1 and extent % self.width() == 0
         return adjacent and (self._is_near() or left.size <= 2 * TILE_ROWS)
 
-    def packing_cost(self) -> float:
+    def packing_cost(self, width: int) -> float:
         """Roughly, in cycles."""
-        return size_of(self.value) * (0.3 if last_stride(self.access.groups[1]) == 1 else 1)
+        across = self.access.groups[1]
+        # A ragged edge cannot be cut from a view of several axes, so that is stored first.
+        twice = len(across) > 1 and self.size % width > 0
+        return size_of(self.value) * ((0.3 if last_stride(across) == 1 else 1) + twice)
+
+    def reading_cost(self) -> float:
+        """The cycles lost by reading it where it lies."""
+        dense = 1 in map(last_stride, self.access.groups[1:])
+        return size_of(self.value) * (0 if dense else 2)
 
     def panels(self, width: int, packed: bool = True) -> Value:
         def cut(start: int, count: int) -> Value:
@@ -104,9 +113,13 @@ def _cost(left: _Factor, right: _Factor) -> float:
     (batch, _, depth), height = left.value.shape, min(TILE_ROWS, left.size)
     count = -(-left.size // height) * -(-right.size // right.width()) * int(batch * depth)
     vectors = 2 if right.width() * right.value.dtype.itemsize > VECTOR_BYTES // 2 else 1
-    cost: float = count * max(4, height * vectors / 2)
-    cost += 0 if left.serves_as_left(right) else left.packing_cost()
-    return cost + (0 if right.serves_as_right(left) else right.packing_cost())
+    packs = not left.serves_as_left(right), not right.serves_as_right(left)
+    runs = [
+        x.access.groups[2][-1].extent for x, y in zip((left, right), packs, strict=True) if not y
+    ]
+    cost = count * (max(4, height * vectors / 2) + 8 / min([int(depth), *runs]))
+    cost += left.packing_cost(height) if packs[0] else left.reading_cost()
+    return cost + packs[1] * right.packing_cost(right.width())
 
 
 def _tiled(left: _Factor, right: _Factor) -> Value:
@@ -145,25 +158,31 @@ def product(primitive: Primitive, args: Values, params: Params) -> Any:
         [axis for axis in range(x.ndim) if axis not in contract[side] + batch[side]]
         for side, x in enumerate(args)
     ]
-    roles = [(batch[side], free[side], contract[side]) for side in (0, 1)]
-    shapes = [
-        [math.prod(int(x.shape[axis]) for axis in axes) for axes in groups]
-        for x, groups in zip(args, roles, strict=True)
-    ]
-    (count, rows, depth), (_, columns, _) = shapes
+    count, rows, columns, depth = (
+        math.prod(int(args[side].shape[axis]) for axis in axes)
+        for side, axes in ((0, batch[0]), (0, free[0]), (1, free[1]), (0, contract[0]))
+    )
     if depth == 1:
         assert primitive.decompose is not None
         return primitive.decompose(*args, **params)
     if min(rows, columns) == 1 or rows * columns * depth < _FEW_PRODUCTS:
         return _as_sum(args, free, params)
-    factors = []
-    for x, groups, shape in zip(args, roles, shapes, strict=True):
-        value = p.reshaped(p.permuted(x, [axis for axes in groups for axis in axes]), shape)
-        factors.append(_Factor(value, shape[1], _in_memory(value, along(shape, [0], [1], [2]))))
-    a, b = factors
-    # Whatever reads a transposed result does so element by element.
-    if _cost(b, a) + count * rows * columns * 1.5 < _cost(a, b):
-        result = p.permuted(_tiled(b, a), (0, 2, 1))
-    else:
-        result = _tiled(a, b)
+
+    def factor(side: int, order: Sequence[int]) -> _Factor:
+        x, size = args[side], (rows, columns)[side]
+        axes = [*batch[side], *free[side], *(contract[side][i] for i in order)]
+        value = p.reshaped(p.permuted(x, axes), (count, size, depth))
+        return _Factor(value, size, _in_memory(value, along(value.shape, [0], [1], [2])))
+
+    # The depth may be counted through in either operand's order of axes.
+    choices = []
+    for own in contract:
+        a, b = (factor(side, sorted(range(len(own)), key=own.__getitem__)) for side in (0, 1))
+        # Whatever reads a transposed result does so element by element.
+        choices += [
+            (_cost(a, b), a, b, False),
+            (_cost(b, a) + count * rows * columns * 1.5, b, a, True),
+        ]
+    _, left, right, swapped = min(choices, key=lambda choice: choice[0])
+    result = p.permuted(_tiled(left, right), (0, 2, 1) if swapped else (0, 1, 2))
     return p.reshaped(result, primitive.infer(*args, **params)[0])

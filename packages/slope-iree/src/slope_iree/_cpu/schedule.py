@@ -69,8 +69,8 @@ def schedule(nest: Nest) -> Schedule:
 
     atoms = [read.atom for read in (*nest.values, *nest.loads(), *nest.writes)]
     lanes = VECTOR_BYTES // max([4, *(atom.dtype.itemsize for atom in atoms)])
-    if scattered or ops > _MANY_OPS:
-        lanes //= 2
+    if ops > _MANY_OPS or (scattered and ops > _FEW_OPS):
+        lanes = 8
     elif nest.kind == "reduction" and ops <= _FEW_OPS:
         lanes *= 2  # more running totals, so that one addition need not wait for the last
 

@@ -92,7 +92,8 @@ class Tensor(TensorMethods):
         return self._only_element("item()")
 
     def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> Any:
-        return self.numpy().__array__(dtype, copy=copy)
+        array = self.numpy()  # older NumPy reads a dtype of None as float64
+        return array.__array__(array.dtype if dtype is None else dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
         """A DLPack capsule. It holds a copy, unless the consumer asks for `copy=False`."""

@@ -56,24 +56,25 @@ def test_an_access_through_a_view_touches_what_the_two_do_in_turn():
 
 
 def scrambled(x, seed):
-    """A few random views, pads and sums."""
+    """A few random views, pads, gathers and reductions."""
     rng = random.Random(seed)
+
+    def sliced(x, axis):
+        part = slice(rng.randrange(min(4, x.shape[axis])), None, rng.choice([1, 1, 2]))
+        return x[(slice(None),) * axis + (part,)]
+
+    steps = [
+        sliced,
+        lambda x, axis: x.movedim(axis, -1),
+        lambda x, _: x.reshape(-1, rng.choice([n for n in range(1, 40) if x.numel() % n == 0])),
+        lambda x, axis: slope.cat([x, x.flip(axis) + 1], axis),
+        lambda x, _: F.pad(x, (1, 2), value=5),
+        lambda x, axis: x - x.amax(axis, keepdim=True),
+        lambda x, axis: x.sign().sum(axis, keepdim=True).to(x.dtype) + x,
+        lambda x, axis: x.index_select(axis, slope.arange(19) * 7 % x.shape[axis]),
+    ]
     for _ in range(5):
-        axis, size = rng.randrange(x.ndim), x.numel()
-        factor = rng.choice([n for n in range(1, 40) if size % n == 0])
-        step = rng.choice([1, 1, 2, -1])
-        x = rng.choice(
-            [
-                lambda x, axis, *_: x.movedim(axis, -1),
-                lambda x, axis, factor, _: x.reshape(-1, factor),
-                lambda x, axis, _, step: x[(slice(None),) * axis + (slice(-29, None, step),)],
-                lambda x, axis, *_: slope.cat([x, x.flip(axis) + 1], axis),
-                lambda x, axis, *_: F.pad(x, (1, 2), value=5),
-                lambda x, axis, *_: x - x.amax(axis, keepdim=True),
-                lambda x, axis, *_: x.sum(axis, keepdim=True).to(x.dtype) + x,
-                lambda x, axis, *_: x.index_select(axis, slope.arange(19) * 7 % x.shape[axis]),
-            ]
-        )(x, axis, factor, step)
+        x = rng.choice(steps)(x, rng.randrange(x.ndim))
     return x
 
 

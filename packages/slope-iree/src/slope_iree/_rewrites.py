@@ -21,6 +21,8 @@ from slope.backend import (
 from slope_iree._cpu import convolutions, rewrites
 from slope_iree._cpu.kernels import REDUCTIONS
 
+_NARROWING = slope.float32, slope.bfloat16
+
 
 def _signed_extreme(primitive: Primitive, args: Values, params: Params) -> Any:
     """StableHLO's `maximum` on signless integers is signed, so flip unsigned ones' top bit."""
@@ -64,6 +66,15 @@ def _merged(x: Value, roles: list[tuple[int, ...]]) -> tuple[Value, list[int]]:
     moved = p.permuted(x, [axis for role in order for axis in roles[role]])
     shape = [numel(x.shape[axis] for axis in roles[role]) for role in order]
     return p.reshaped(moved, shape), [order.index(role) for role in range(len(roles))]
+
+
+def _to_bfloat16(primitive: Primitive, args: Values, params: Params) -> Any:
+    """Round by integer arithmetic. IREE merges the cast with its neighbours, and so skips it."""
+    if primitive is not p.cast or (args[0].dtype, params["dtype"]) != _NARROWING:
+        return None
+    bits = p.bitcast(args[0], dtype=slope.uint32)
+    rounded = p.select(p.ne(args[0], args[0]), bits | 0x400000, bits + 0x7FFF + (bits >> 16 & 1))
+    return p.bitcast(p.cast(rounded >> 16, dtype=slope.uint16), dtype=slope.bfloat16)
 
 
 def _wide_products(primitive: Primitive, args: Values, params: Params) -> Any:
@@ -132,7 +143,7 @@ def rewrite(primitive: Primitive, args: Values, params: Params, cpu: bool) -> An
     static = cpu and not primitive.multiple and all(is_static(x.shape) for x in args)
     own = [convolutions.channels_last, _FOR_KERNELS.get(primitive)]
     for rule in (
-        *(without_empty_arrays, halves_in_float32, _wide_products),
+        *(without_empty_arrays, halves_in_float32, _to_bfloat16, _wide_products),
         *(own if static else [_PORTABLE.get(primitive)]),
     ):
         if rule and (result := rule(primitive, args, params)) is not None:

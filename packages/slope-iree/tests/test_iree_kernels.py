@@ -99,7 +99,7 @@ def test_chains_of_views(first, dtype):
 )
 def test_large_maps_reductions_and_products_at_ragged_sizes(dtype):
     def compute(x, line, cube, a, b, deep):
-        maps = line * 2, x.T + 1, x[1:, :-1] - x[:-1, 1:]
+        maps = line * 2, x.T + 1, x[:, :1000].T * 2, x[1:, :-1] - x[:-1, 1:]
         sums = x.sum(0), x.amin(1), line.sum(), cube.sum((0, 2)), cube.amax((0, 1)), x @ x[0]
         products = a.T @ b, x[:, :131] @ b[:131, :19], a[:7] @ x[:, :131].T, deep @ deep.T
         return maps, sums, products, x[0, :301] @ a

@@ -132,6 +132,24 @@ class Code(Writer):
         scalars = [self.element(array, at + place) for place in places]
         return self.let(f"vector.from_elements {', '.join(scalars)} : {kind}")
 
+    def load_turned(self, array: Array, places: Sequence[int], at: Int, size: int) -> list[str]:
+        """`load` at `size` adjacent places. Both that and the lanes are powers of two."""
+        lines, lanes = [self.load(array, range(size), at + place) for place in places], size
+        while len(lines) > size:
+            kind, half, lanes = vector_type(array.dtype, lanes), len(lines) // 2, lanes * 2
+            pairs = [(i // size * 2 * size + i % size) for i in range(half)]
+            lines = [self.shuffle(lines[i], lines[i + size], range(lanes), kind) for i in pairs]
+        # Each round swaps the off-diagonal blocks of one size.
+        kind = vector_type(array.dtype, lanes)
+        for gap in (1 << bit for bit in range(size.bit_length() - 1)):
+            upper = [lanes + j - gap if j & gap else j for j in range(lanes)]
+            lower = [pick + gap for pick in upper]
+            lines = [
+                self.shuffle(lines[i & ~gap], lines[i | gap], lower if i & gap else upper, kind)
+                for i in range(size)
+            ]
+        return lines
+
     def store(self, value: str, array: Array, places: Sequence[int], at: Int) -> None:
         """The inverse of `load`."""
         kind = vector_type(array.dtype, len(places))

@@ -38,6 +38,7 @@ class _Point(NamedTuple):
     term: Int
     column: Int
     lanes: int
+    below: int = 0  # further rows, within one square
 
 
 def _at_column(body: Callable[..., Any], start: int, lanes: int, count: Int, *carry: str) -> Any:
@@ -53,7 +54,8 @@ class Task:
         self._code, self._nest, self._plan, self._arrays = code, nest, plan, arrays
         self._dtypes = [root.equation.outputs[0].dtype for root in nest.roots]
         self._part, row_block, self._column_block = split(number, plan.blocks)
-        self._rows = share(count(plan.rows), row_block, plan.blocks[1])
+        low, high = share(count(plan.rows) // plan.square, row_block, plan.blocks[1])
+        self._rows = low * plan.square, high * plan.square
 
     def write(self) -> None:
         code, plan = self._code, self._plan
@@ -82,19 +84,36 @@ class Task:
 
     def _transposed(self, first: Int) -> None:
         rows = first, self._code.least(first + _ROWS_TOGETHER, self._rows[1])
-        self._vectors(lambda *v: self._code.loop(rows, lambda row: self._step(_Point(row, 0, *v))))
+
+        def strip(column: Int, lanes: int) -> None:
+            size = 1 if lanes % self._plan.square else self._plan.square
+            step = self._step if size == 1 else self._square
+            self._code.loop(rows, lambda row: step(_Point(row, 0, column, lanes)), size)
+
+        self._vectors(strip)
+
+    def _square(self, point: _Point) -> None:
+        """Several rows at once. What is adjacent down them is transposed in registers."""
+        size, turned = self._plan.square, {}
+        for read in self._nest.loads():
+            places, at = self._place(read.access, point)
+            if places[1] not in (0, 1) and stride_along(read.access, self._plan.rows[-1]) == 1:
+                turned[read] = self._code.load_turned(self._arrays[read.atom], places, at, size)
+        for i in range(size):
+            self._step(point._replace(below=i), {read: rows[i] for read, rows in turned.items()})
 
     def _place(self, access: Access, point: _Point) -> tuple[Sequence[int], Int]:
         """The places of a vector's lanes from its first, and that of the first."""
         plan, stride = self._plan, stride_along(access, self._plan.columns)
         row = offset(digits_along(access, *plan.rows), point.row) + access.offset
+        row = row + (point.below and point.below * stride_along(access, plan.rows[-1]))
         term = offset(digits_along(access, *plan.terms), point.term)
         return spaced(point.lanes, stride), row + term + point.column * stride
 
-    def _step(self, point: _Point) -> list[list[str]]:
+    def _step(self, point: _Point, loaded: Mapping[Read, str] | None = None) -> list[list[str]]:
         """Compute and store one vector of each value. Returns the operands of each root."""
         code, nest = self._code, self._nest
-        known: dict[Read, str] = {}
+        known = dict(loaded or {})
 
         def value(read: Read) -> str:
             if isinstance(read.atom, Literal):

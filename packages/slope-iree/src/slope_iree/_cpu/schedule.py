@@ -14,6 +14,7 @@ VECTOR_BYTES = 64
 MOST_TASKS = 256
 _TASK_WORK = 1 << 18  # operations that are worth handing to a thread
 _FEW_OPS, _MANY_OPS = 12, 200
+_SQUARE = 8
 _NO_AXIS = Axis(0, 1, 1)
 
 
@@ -26,6 +27,7 @@ class Schedule(NamedTuple):
     lanes: int
     blocks: tuple[int, int, int]  # how many parts, blocks of rows and blocks of columns
     transposes: bool  # if some array is adjacent along the rows, neighbouring rows go together
+    square: int  # and this many of them are transposed in registers
 
     @property
     def tasks(self) -> int:
@@ -66,6 +68,9 @@ def schedule(nest: Nest) -> Schedule:
     adjacent = [axis for access in scattered for axis in rows if stride_along(access, axis) == 1]
     if transposes := nest.kind == "map" and bool(adjacent):
         rows.sort(key=lambda axis: axis == adjacent[0])
+    square = _SQUARE if transposes and ops <= _FEW_OPS and adjacent[0].extent % _SQUARE == 0 else 1
+    if any(len(digits_along(access, *rows[-1:])) > 1 for access in accesses):
+        square = 1
 
     atoms = [read.atom for read in (*nest.values, *nest.loads(), *nest.writes)]
     lanes = VECTOR_BYTES // max([4, *(atom.dtype.itemsize for atom in atoms)])
@@ -80,4 +85,4 @@ def schedule(nest: Nest) -> Schedule:
     reduced = nest.kind == "reduction" and columns.group == 1
     column_blocks = 1 if reduced else max(1, min(wanted // row_blocks, columns.extent // 256))
     blocks = nest.parts, row_blocks, column_blocks
-    return Schedule(tuple(rows), tuple(terms), columns, lanes, blocks, transposes)
+    return Schedule(tuple(rows), tuple(terms), columns, lanes, blocks, transposes, square)

@@ -1,4 +1,4 @@
-"""Halide's GPU schedules: compiled to PTX always, and run through CUDA or OpenCL where there is one.
+"""Halide's GPU schedules: compiled to PTX always, and run through CUDA or OpenCL if present.
 
 OpenCL runs the same schedules and the same Python as CUDA, and PoCL provides it on any CPU.
 """

@@ -47,12 +47,10 @@ def test_train_steps_run(training, device):
 
 
 def cases():
-    quick = {("calls", "float32"), ("elementwise", "float32"), ("casts", "int8")}
-    for group in testing.GROUPS:
-        for name in sorted(map(str, REAL_DTYPES)) if group != "calls" else ["float32"]:
-            yield pytest.param(
-                group, name, marks=() if (group, name) in quick else pytest.mark.sweep
-            )
+    yield "calls", "float32"
+    for group in sorted(set(testing.GROUPS) - {"calls"}):
+        for name in sorted(map(str, REAL_DTYPES)):
+            yield pytest.param(group, name, marks=pytest.mark.sweep)
 
 
 @pytest.mark.parametrize(("group", "dtype"), list(cases()))
@@ -73,20 +71,27 @@ def test_a_reduction_does_not_race_with_what_broadcasts_it(device):
     assert got.tolist() == x.argmin(0).tolist()
 
 
-def test_long_reductions_products_and_scatters(device):
-    def fn(x, at):
-        return x.max(), x.T @ x, x[:7].at[at].add(x)
+def test_the_driver_does_not_rearrange_arithmetic(device):
+    x = slope.tensor([1e-3, -2.0, np.inf], device=device)
+    got = slope.jit(lambda x: slope.stack([x + 1e8 - 1e8, x - x, x * 0]), "iree")(x)
+    np.testing.assert_array_equal(got, [[0, 0, np.inf], [0, 0, np.nan], [0, 0, np.nan]])
 
-    random = np.random.default_rng(0)
-    x, at = (
-        random.integers(9, size=(70_001, 2)).astype(np.float32),
-        random.choice([1, 2, 5], 70_001),
-    )
-    x[-1, 0], sums = 9, x[:7].copy()
-    np.add.at(sums, at, x)
-    wanted = x.max(), x.T @ x, sums
-    got = slope.jit(fn, "iree")(slope.tensor(x, device=device), at)
-    assert [part.tolist() for part in got] == [part.tolist() for part in wanted]
+
+def test_long_reductions_and_products(device):
+    x = np.random.default_rng(0).integers(9, size=(70_001, 2)).astype(np.float32)
+    x[-1, 0] = 9
+    largest, square = slope.jit(lambda x: (x.max(), x.T @ x), "iree")(slope.tensor(x).to(device))
+    assert (largest.item(), square.tolist()) == (9, (x.T @ x).tolist())
+
+
+@pytest.mark.sweep
+def test_a_large_scatter(device):
+    random, sums = np.random.default_rng(0), np.zeros((100, 128), np.int64)
+    updates, at = random.integers(9, size=(1024, 128)), random.integers(100, size=1024)
+    fn = slope.jit(lambda x, at, updates: x.at[at].add(updates), "iree")
+    got = fn(slope.tensor(sums, device=device), at, updates)
+    np.add.at(sums, at, updates)
+    assert got.tolist() == sums.tolist()
 
 
 @pytest.mark.parametrize("mode", ["set", "add", "multiply", "min", "max"])

@@ -48,7 +48,7 @@ def devices() -> list[Device]:
 
 
 def _vector_products(primitive: Primitive, args: Values, params: Params) -> Any:
-    """A product with a vector would leave most of a tile idle, and does better as a sum."""
+    """A product with a vector would leave most of each square idle, and does better as a sum."""
     if primitive is not p.dot_general:
         return None
     for x, contract, batch in zip(args, params["contract"], params["batch"], strict=True):

@@ -39,7 +39,7 @@ class Storage:
     """An array on the GPU. Halide copies it between there and the host when a side is behind."""
 
     def __init__(self, target: str, x: Atom | Value) -> None:
-        self.shape, self.dtype, self.target = shape_of(x), x.dtype, target  # type: ignore[arg-type]
+        self.shape, self.dtype, self.target = shape_of(x), x.dtype, target
         self.size = math.prod(self.shape)
         idle = _idle[target, x.dtype, self.size]
         self.buffer = idle.pop() if idle else hl.Buffer(stored_type(x.dtype.name), [self.size or 1])

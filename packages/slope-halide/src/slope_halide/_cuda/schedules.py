@@ -21,13 +21,12 @@ Func = Any
 _GUARD = hl.TailStrategy.GuardWithIf
 _THREADS = 128  # of a block
 _LANES = 64  # threads that share a reduction
-# A block of 16 by 16 threads computes a tile of a product, each thread a square of it in
-# registers, from panels of the operands in shared memory.
-_SIDE, _DEPTH = 16, 8
+_SQUARE = 4  # the side of the part of a product that one thread keeps in registers
 
-# An entry also ranges over the number of its point, or over its place in a product's tiles. Totals
-# are indexed by those, since Halide takes a loop's variable, a remainder, to have every value.
-point, x, y, tile = (hl.Var(name) for name in ("point", "x", "y", "tile"))
+# An entry also ranges over the number of its thread's `point`, and in a product over `x` and `y`
+# within the square. Totals are indexed by those, since the loops' own variables are remainders,
+# and Halide would compute a total for every value that a remainder can have.
+point, x, y = (hl.Var(name) for name in ("point", "x", "y"))
 
 
 class Array:
@@ -42,7 +41,7 @@ class Array:
 
 
 class Kernel:
-    """A pipeline. Its arguments are the integer 0, which the compiler cannot see, and the inputs."""
+    """A pipeline. Its arguments are a 0 that the compiler cannot see, and the inputs."""
 
     def __init__(self) -> None:
         self.start, self._zero = hl.Expr(0), hl.Param(hl.Int(32), "zero")
@@ -90,8 +89,11 @@ class Reduction:
     def __init__(
         self, term: Func, op: str, dtype: str, steps: Sequence[int], extents: Sequence[int]
     ) -> None:
-        self._op, self._dtype, self._steps = op, dtype, steps
-        self._term = lambda step: expression(term[[*step, *_digits(point, extents)]])
+        self._terms, self._op, self._dtype = term, op, dtype
+        self._steps, self._extents = steps, extents
+
+    def _term(self, step: Sequence[Expr]) -> Expr:
+        return expression(self._terms[[*step, *_digits(point, self._extents)]])
 
     def _fold(self, at: Sequence[Any], term: Expr) -> Expr:
         total = hl.Func("total")
@@ -122,56 +124,51 @@ class Reduction:
 
 
 class Product:
-    """A stack of matrix products. Each operand is a Func of (depth, its free axis, batch)."""
+    """A stack of matrix products. Each operand is a Func of (depth, its free axis, batch).
+
+    The threads of a block cover a patch of the result, so they share rows and columns in the cache.
+    """
 
     def __init__(self, left: Func, right: Func, extents: Sequence[int], depth: int) -> None:
-        self._each = 2 if left.type().bits() == 64 else 4  # the side of a thread's square
-        width = _SIDE * self._each
-        self._tiles = [-(-extents[0] // width), -(-extents[1] // width), extents[2]]
-        k, corner = hl.Var("k"), _digits(tile, self._tiles)
-
-        def panel(operand: Func, along: Any, side: int) -> Func:
-            # Past its last row an operand repeats that row, and past its depth it is zero.
-            row = hl.min(corner[side] * width + along, extents[side] - 1)
-            value, padded = expression(operand[hl.min(k, depth - 1), row, corner[2]]), hl.Func()
-            padded[along, k, tile] = scalars.select(k < depth, value, hl.cast(value.type(), 0))
-            return padded
-
-        self._panels = panel(right, x, 0), panel(left, y, 1)
-        self._step, self._turn = _count(_DEPTH, -(-depth // _DEPTH))
-        at = self._turn * _DEPTH + self._step
+        squares = [-(-n // _SQUARE) for n in extents[:2]]
+        across = min(squares[0], 16)
+        self._patch = [across, min(squares[1], _THREADS // across)]
+        patches = [-(-n // side) for n, side in zip(squares, self._patch, strict=True)]
+        self._grid, (self._step,) = [*self._patch, *patches, extents[2]], _count(depth)
+        *corner, batch = self._corner(point)
+        k, self._factors = hl.Var("k"), (hl.Func("columns"), hl.Func("rows"))
+        for side, (operand, along) in enumerate([(right, x), (left, y)]):
+            # A square that overhangs an edge repeats the last row or column.
+            place = hl.min(corner[side] + along, extents[side] - 1)
+            self._factors[side][along, k, point] = operand[k, place, batch]
+        columns, rows = self._factors
         self._total = hl.Func("total")
-        self._total[x, y, tile] = hl.cast(left.type(), 0)
-        self._total[x, y, tile] += self._panels[0][x, at, tile] * self._panels[1][y, at, tile]
+        self._total[x, y, point] = hl.cast(left.type(), 0)
+        self._total[x, y, point] += columns[x, self._step, point] * rows[y, self._step, point]
+
+    def _corner(self, number: Any) -> list[Expr]:
+        """The first column, the first row and the batch of a thread's square."""
+        digits = _digits(number, self._grid)
+        starts = ((digits[2 + i] * self._patch[i] + digits[i]) * _SQUARE for i in (0, 1))
+        return [*starts, digits[4]]
 
     def element(self) -> Expr:
-        """The result at `x` and `y` in a `tile`."""
-        return expression(self._total[x, y, tile])
+        return expression(self._total[x, y, point])
 
-    def in_tiles(self, kernel: Kernel, entry: Func, extents: Sequence[int]) -> None:
-        each, width = self._each, _SIDE * self._each
-        domain = hl.RDom([(0, n) for n in (each, each, _SIDE, _SIDE, math.prod(self._tiles))])
-        across, down, thread_x, thread_y, block = (domain[i] for i in range(5))
-        *corner, batch = _digits(block, self._tiles)
-        within, place = [thread_x * each + across, thread_y * each + down], []
-        for first, offset, extent in zip(corner, within, extents, strict=False):
-            domain.where(first * width + offset < extent)
-            place.append(hl.min(first * width + offset, extent - 1))
-        stage = kernel.store(entry, [*place, batch, *within, block]).never_partition_all()
-        stage.gpu_blocks(block).gpu_threads(thread_x, thread_y).unroll(across).unroll(down)
-
-        total = self._total.compute_at(kernel.out, block).store_in(hl.MemoryType.Register)
-        total.bound(x, 0, width).bound(y, 0, width)
-        xi, yi = hl.Var("xi"), hl.Var("yi")
-        for part in (total, total.update()):
-            part.tile(x, y, xi, yi, each, each, hl.TailStrategy.RoundUp)
-            part.unroll(xi).unroll(yi).gpu_threads(x, y).never_partition_all()
-        total.update().reorder(xi, yi, self._step, x, y, self._turn)
-        for panel, along in zip(self._panels, (x, y), strict=True):
-            k = panel.args()[1]
-            panel.compute_at(total, self._turn).store_in(hl.MemoryType.GPUShared)
-            panel.split(along, along, xi, _SIDE).reorder(along, xi, k)
-            panel.unroll(along).gpu_threads(xi, k).never_partition_all()
+    def in_squares(self, kernel: Kernel, entry: Func, extents: Sequence[int]) -> None:
+        domain = hl.RDom([(0, _SQUARE), (0, _SQUARE), (0, math.prod(self._grid))])
+        (*corner, batch), place = self._corner(domain.z), []
+        for first, offset, extent in zip(corner, (domain.x, domain.y), extents, strict=False):
+            domain.where(first + offset < extent)
+            place.append(hl.min(first + offset, extent - 1))
+        stage = kernel.store(entry, [*place, batch, domain.x, domain.y, domain.z])
+        block, thread = hl.RVar("block"), hl.RVar("thread")
+        stage.gpu_tile(domain.z, block, thread, math.prod(self._patch))
+        stage.unroll(domain.x).unroll(domain.y).never_partition_all()
+        total = self._total.compute_at(kernel.out, thread).bound(x, 0, _SQUARE).bound(y, 0, _SQUARE)
+        total.unroll(x).unroll(y).update().reorder(x, y, self._step).unroll(x).unroll(y)
+        for factor, along in zip(self._factors, (x, y), strict=True):
+            factor.compute_at(total, self._step).unroll(along)
 
 
 def update(

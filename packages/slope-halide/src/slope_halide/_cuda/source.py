@@ -79,7 +79,7 @@ def write(kernel: Kernel) -> Code:
         writer.define("left", [batch, rows, *kernel.steps], heavy.args[:1])
         writer.define("right", [batch, columns, *kernel.steps], heavy.args[1:])
         writer.lines.append(f"total = Product(left, right, {extents}, depth={steps[0]})")
-        schedule, total, numbers = "total.in_tiles", "total.element()", ["tile", "y", "x"]
+        schedule, total, numbers = "total.in_squares", "total.element()", ["point", "y", "x"]
     else:
         writer.define("term", kernel.loops + kernel.steps, heavy.args)
         writer.lines.append(

@@ -113,7 +113,7 @@ def open_gpu(kind: str, index: int) -> Gpu:
 
 
 class Storage:
-    """A tensor's contents on a GPU. The first look from the host copies them, and keeps the copy."""
+    """A tensor's contents on a GPU. The first look from the host makes a copy, which is kept."""
 
     __slots__ = ("block", "gpu", "host")
 

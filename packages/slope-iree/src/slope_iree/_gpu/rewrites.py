@@ -20,7 +20,16 @@ from slope_iree import _rewrites
 from slope_iree._gpu import stages
 from slope_iree._targets import Target
 
-_NARROWING = slope.float32, slope.bfloat16
+
+class _Stored(Primitive):
+    """Returns its operand, and keeps IREE from fusing what made it with what reads it."""
+
+    def infer(self, x: Value) -> Any:
+        return x.spec
+
+
+_stored = _Stored("iree_stored", decompose=lambda x: x)
+_stored.lowerings["iree"] = lambda x, result: f"util.optimization_barrier {x.name} : {result}"
 
 
 def _zero_if_finite(x: Value, zero: Value | float) -> Value:
@@ -43,15 +52,6 @@ def _cancellations(primitive: Primitive, args: Values, params: Params) -> Any:
     return _zero_if_finite(x, p.select(p.bitcast(x, dtype=bits) < 0, opposite, zero))
 
 
-def _to_bfloat16(primitive: Primitive, args: Values, params: Params) -> Any:
-    """Round by integer arithmetic. IREE merges the cast with an earlier one, and then fails."""
-    if primitive is not p.cast or (args[0].dtype, params["dtype"]) != _NARROWING:
-        return None
-    bits = p.bitcast(args[0], dtype=slope.uint32)
-    rounded = p.select(p.ne(args[0], args[0]), bits | 0x400000, bits + 0x7FFF + (bits >> 16 & 1))
-    return p.bitcast(p.cast(rounded >> 16, dtype=slope.uint16), dtype=slope.bfloat16)
-
-
 def _sort_of_one(primitive: Primitive, args: Values, params: Params) -> Any:
     """The sorting network would be a kernel that does nothing, which IREE fails on for CUDA."""
     if primitive is not p.argsort or args[0].shape[-1] != 1:
@@ -59,9 +59,19 @@ def _sort_of_one(primitive: Primitive, args: Values, params: Params) -> Any:
     return p.full(primitive.infer(*args, **params)[0], 0, slope.int64)
 
 
+def _narrow_products(primitive: Primitive, args: Values, params: Params) -> Any:
+    """Widen behind a barrier. IREE would stage a bare widening in shared memory, and run out."""
+    dtype = args[0].dtype if primitive is p.dot_general else None
+    if dtype is None or dtype.bits >= 32:
+        return None
+    wide = slope.float32 if dtype.kind == "f" else slope.int32
+    operands = [_stored(p.cast(x, dtype=wide)) for x in args]
+    return p.cast(primitive(*operands, **params), dtype=dtype)
+
+
 # Halves come before the stages, which would round each partial result.
 _RULES = (
-    *(without_empty_arrays, halves_in_float32, _to_bfloat16, _sort_of_one),
+    *(without_empty_arrays, _narrow_products, halves_in_float32, _sort_of_one),
     *(stages.reductions, stages.products, stages.scatters),
 )
 

@@ -86,10 +86,11 @@ def scatters(primitive: Primitive, args: Values, params: Params) -> Any:
     here, targets = p.positions((count,), 0), p.positions(x.shape[:1], 0)
     last = p.full(x.shape[:1], 0, rows.dtype)  # becomes the last update not beyond each row
     gaps = [1 << bit for bit in range((count - 1).bit_length())]
-    for gap in gaps if combine else ():  # a running total within each run of equal rows
-        back = p.maximum(here - gap, Literal(0, rows.dtype))
-        same = (here >= gap) & p.eq(_rows(rows, back), rows)
-        updates = _where(same, combine(_rows(updates, back), updates), updates)
+    if combine:
+        for gap in gaps:  # a running total within each run of equal rows
+            back = p.maximum(here - gap, Literal(0, rows.dtype))
+            same = (here >= gap) & p.eq(_rows(rows, back), rows)
+            updates = _where(same, combine(_rows(updates, back), updates), updates)
     for gap in reversed(gaps):
         ahead = p.minimum(last + gap, Literal(count - 1, rows.dtype))
         last = p.select(_rows(rows, ahead) <= targets, ahead, last)

@@ -14,6 +14,7 @@ from slope_iree._cpu.access import size_of
 from slope_iree._cpu.code import Array, Code, Index, Int
 from slope_iree._cpu.kernels import Kernel, Nest, copying
 from slope_iree._cpu.nests import Task
+from slope_iree._cpu.reductions import ReductionTask
 from slope_iree._cpu.schedule import schedule
 from slope_iree._scalars import truth
 
@@ -32,8 +33,8 @@ def _tasks(code: Code, nest: Nest, arrays: Arrays) -> tuple[int, Callable[[Int],
     if nest.kind == "product":
         tiling = products.tiling(nest)
         return tiling.tasks, lambda i: products.write_task(code, nest, tiling, arrays, i)
-    plan = schedule(nest)
-    return plan.tasks, lambda i: Task(code, nest, plan, arrays, i).write()
+    plan, task = schedule(nest), ReductionTask if nest.kind == "reduction" else Task
+    return plan.tasks, lambda i: task(code, nest, plan, arrays, i).write()
 
 
 def _in_turn(code: Code, nests: Sequence[Nest], arrays: Arrays) -> int:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -85,9 +86,11 @@ _Reader = tuple[Nest, Access]
 
 
 class _Fuser:
+    """Finds the `equations` of one Program. Without `overwriting`, each scatter copies first."""
+
     def __init__(self, program: Program, overwriting: bool) -> None:
         self._cheap, self._users = _cheap_values(program), users_of(program)
-        self._makers = {var: eq for eq in program.equations for var in eq.outputs}
+        self._makers: dict[Atom, Equation] = {x: e for e in program.equations for x in e.outputs}
         self._overwriting = overwriting
         self._launches: dict[Nest, _Launch] = {}
         self._merged: dict[Nest, Nest] = {}
@@ -123,7 +126,7 @@ class _Fuser:
     def _first_use(self, var: Var, readers: list[_Reader]) -> float:
         return min([self._needed[var], *(self._launches[nest].position for nest, _ in readers)])
 
-    def _note(self, nest: Nest, reads: Any) -> None:
+    def _note(self, nest: Nest, reads: Iterable[Read]) -> None:
         for atom, access in reads:
             if type(atom) is Var:
                 self._readers[atom].append((nest, access))
@@ -141,12 +144,12 @@ class _Fuser:
             deadline = self._first_use(out, self._take_readers(out))
             if deadline == math.inf:
                 continue
-            maker = self._makers.get(kernel.overwrites)  # type: ignore[arg-type]
-            viewed = maker is not None and maker.primitive in VIEWS
-            if kernel.overwrites is not None and (viewed or not self._overwriting):
-                roots.copy_first(kernel)
-            if kernel.overwrites is not None:
-                self._need(kernel.overwrites, position)
+            if (operand := kernel.overwrites) is not None:
+                maker = self._makers.get(operand)
+                if self._overwriting and not (maker and maker.primitive in VIEWS):
+                    self._need(operand, position)
+                else:
+                    roots.copy_first(kernel)
             self._open(kernel, position, deadline)
             for nest in kernel.nests:
                 self._note(nest, nest.loads())
@@ -216,7 +219,7 @@ class _Fuser:
         if equation.primitive not in VIEWS:
             return False
         (x,), (out,) = equation.inputs, equation.outputs
-        maker = self._makers.get(x)  # type: ignore[arg-type]
+        maker = self._makers.get(x)
         if maker is None or not is_native(maker) or maker.primitive is p.scatter:
             return False
         view = view_of(equation.primitive, equation.params, x, out)

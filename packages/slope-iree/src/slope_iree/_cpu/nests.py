@@ -1,4 +1,4 @@
-"""Writes one task of a map, a reduction or a scatter."""
+"""Writes one task of a map or a scatter."""
 
 from __future__ import annotations
 
@@ -10,28 +10,16 @@ import slope
 from slope import primitives as p
 from slope.backend import Atom, Literal
 from slope_iree._builder import listed, vector_type
-from slope_iree._cpu.access import VIEWS, Access, along, digits_along, stride_along, strides_of
-from slope_iree._cpu.code import (
-    Array,
-    Code,
-    Index,
-    Int,
-    carried_lanes,
-    offset,
-    share,
-    spaced,
-    split,
-)
-from slope_iree._cpu.kernels import REDUCTIONS, Nest, Node, Read
-from slope_iree._cpu.primitives import standard
+from slope_iree._cpu.access import VIEWS, Access, digits_along, stride_along, strides_of
+from slope_iree._cpu.code import Array, Code, Index, Int, offset, share, spaced, split
+from slope_iree._cpu.kernels import Nest, Node, Read
 from slope_iree._cpu.schedule import Schedule, count
-from slope_iree._scalars import COMBINERS, Scalars, identity_of, scalar_op
+from slope_iree._scalars import COMBINERS, Scalars, scalar_op
 
 _ROWS_TOGETHER = 16  # of a transpose, so that each cache line is used up before it is evicted
-_TERMS_TOGETHER = 8  # that a sum down columns adds in registers
 
 
-class _Point(NamedTuple):
+class Point(NamedTuple):
     """Where one vector lies in a nest."""
 
     row: Int
@@ -41,7 +29,8 @@ class _Point(NamedTuple):
     below: int = 0  # further rows, within one square
 
 
-def _at_column(body: Callable[..., Any], start: int, lanes: int, count: Int, *carry: str) -> Any:
+def at_column(body: Callable[..., Any], start: int, lanes: int, count: Int, *carry: str) -> Any:
+    """Call `body` for the vector of a given number in a run."""
     return body(count * lanes + start, lanes, *carry)
 
 
@@ -52,25 +41,22 @@ class Task:
         self, code: Code, nest: Nest, plan: Schedule, arrays: Mapping[Atom, Array], number: Int
     ) -> None:
         self._code, self._nest, self._plan, self._arrays = code, nest, plan, arrays
-        self._dtypes = [root.equation.outputs[0].dtype for root in nest.roots]
         self._part, row_block, self._column_block = split(number, plan.blocks)
         low, high = share(count(plan.rows) // plan.square, row_block, plan.blocks[1])
         self._rows = low * plan.square, high * plan.square
 
     def write(self) -> None:
         code, plan = self._code, self._plan
-        if self._nest.kind == "reduction":
-            code.loop(self._rows, self._across if plan.columns.group == 1 else self._down)
-        elif plan.transposes:
+        if plan.transposes:
             code.loop(self._rows, self._transposed, _ROWS_TOGETHER)
         else:
             step = self._scatter if self._nest.kind == "scatter" else self._step
-            code.loop(self._rows, lambda row: self._vectors(lambda *v: step(_Point(row, 0, *v))))
+            code.loop(self._rows, lambda row: self._vectors(lambda *v: step(Point(row, 0, *v))))
 
     def _vectors(self, body: Callable[[Int, int], object]) -> None:
         """Call `body` with the first column and the lanes of each of the task's vectors."""
         for bounds, start, lanes in self._runs(self._column_block, self._plan.blocks[2]):
-            self._code.loop(bounds, partial(_at_column, body, start, lanes))
+            self._code.loop(bounds, partial(at_column, body, start, lanes))
 
     def _runs(self, block: Int, blocks: int) -> list[tuple[tuple[Int, Int], int, int]]:
         """A block of columns as ranges of vectors, each with its first column and its lanes.
@@ -88,11 +74,11 @@ class Task:
         def strip(column: Int, lanes: int) -> None:
             size = 1 if lanes % self._plan.square else self._plan.square
             step = self._step if size == 1 else self._square
-            self._code.loop(rows, lambda row: step(_Point(row, 0, column, lanes)), size)
+            self._code.loop(rows, lambda row: step(Point(row, 0, column, lanes)), size)
 
         self._vectors(strip)
 
-    def _square(self, point: _Point) -> None:
+    def _square(self, point: Point) -> None:
         """Several rows at once. What is adjacent down them is transposed in registers."""
         size, turned = self._plan.square, {}
         for read in self._nest.loads():
@@ -102,7 +88,7 @@ class Task:
         for i in range(size):
             self._step(point._replace(below=i), {read: rows[i] for read, rows in turned.items()})
 
-    def _place(self, access: Access, point: _Point) -> tuple[Sequence[int], Int]:
+    def _place(self, access: Access, point: Point) -> tuple[Sequence[int], Int]:
         """The places of a vector's lanes from its first, and that of the first."""
         plan, stride = self._plan, stride_along(access, self._plan.columns)
         row = offset(digits_along(access, *plan.rows), point.row) + access.offset
@@ -110,7 +96,7 @@ class Task:
         term = offset(digits_along(access, *plan.terms), point.term)
         return spaced(point.lanes, stride), row + term + point.column * stride
 
-    def _step(self, point: _Point, loaded: Mapping[Read, str] | None = None) -> list[list[str]]:
+    def _step(self, point: Point, loaded: Mapping[Read, str] | None = None) -> list[list[str]]:
         """Compute and store one vector of each value. Returns the operands of each root."""
         code, nest = self._code, self._nest
         known = dict(loaded or {})
@@ -141,7 +127,7 @@ class Task:
             code.store(result, self._arrays[target.atom], *self._place(target.access, point))
         return results
 
-    def _counted(self, iota: Read, point: _Point) -> str:
+    def _counted(self, iota: Read, point: Point) -> str:
         code, (places, first) = self._code, self._place(iota.access, point)
         kind, wide = vector_type(slope.int64, point.lanes), Scalars(code, slope.int64, point.lanes)
         start = code.let(f"arith.index_cast {code.name_of(first)} : index to i64")
@@ -149,7 +135,7 @@ class Task:
         steps = code.let(f"arith.constant dense<{listed(places)}> : {kind}")
         return wide.cast(wide.apply(p.add, starts, steps), iota.atom.dtype)
 
-    def _indexed(self, node: Node, first: int, indices: list[str], point: _Point) -> Any:
+    def _indexed(self, node: Node, first: int, indices: list[str], point: Point) -> Any:
         """`_place` for a gather or a scatter, whose indices are the operands from `first` on."""
         code, (x, access) = self._code, node.operands[0]
         (places, at), strides = self._place(access, point), strides_of(x.shape)
@@ -169,102 +155,11 @@ class Task:
                 lanes, varies = [place + distance(i) for i, place in enumerate(lanes)], True
         return lanes if varies else places, at
 
-    def _scatter(self, point: _Point) -> None:
+    def _scatter(self, point: Point) -> None:
         (root,), ((updates, *indices),) = self._nest.roots, self._step(point)
         array, mode = self._arrays[root.operands[0].atom], root.equation.params["mode"]
         place = self._indexed(root, 2, indices, point)
         if mode != "set":
-            old, scalars = self._code.load(array, *place), self._scalars(root, point.lanes)
-            updates = scalars.apply(COMBINERS[mode], old, updates)
+            scalars = Scalars(self._code, array.dtype, point.lanes)
+            updates = scalars.apply(COMBINERS[mode], self._code.load(array, *place), updates)
         self._code.store(updates, array, *place)
-
-    def _scalars(self, root: Node, lanes: int) -> Scalars:
-        return Scalars(self._code, root.equation.outputs[0].dtype, lanes)
-
-    def _combined(self, root: Node, a: str, b: str, lanes: int) -> str:
-        op = REDUCTIONS[standard(root.equation).primitive]
-        return self._scalars(root, lanes).apply(op, a, b)
-
-    def _identity(self, root: Node, lanes: int) -> str:
-        dtype = root.equation.outputs[0].dtype
-        number = identity_of(standard(root.equation).primitive, dtype)
-        return self._code.constant(number, dtype, lanes)
-
-    def _kinds(self, lanes: int) -> list[str]:
-        return [vector_type(dtype, lanes) for dtype in self._dtypes]
-
-    def _total(self, root: Node, point: _Point) -> tuple[Array, Sequence[int], Int]:
-        """Where the results of a reduction go."""
-        kept = self._nest.sizes[0]
-        access = Access(0, (along([kept], [0]).groups[0], ()))
-        places, at = self._place(access, point._replace(term=0))
-        return self._arrays[root.equation.outputs[0]], places, at + self._part * kept
-
-    def _down(self, row: Int) -> None:
-        """A reduction with a result in each lane. It reads a few rows of terms from end to end."""
-        code, roots = self._code, self._nest.roots
-        terms = share(count(self._plan.terms), self._part, self._nest.parts)
-
-        def clear(column: Int, lanes: int) -> None:
-            for root in roots:
-                total = self._total(root, _Point(row, 0, column, lanes))
-                code.store(self._identity(root, lanes), *total)
-
-        def add(first: Int, column: Int, lanes: int) -> None:
-            def step(term: Int, *sums: str) -> list[str]:
-                results, values = [], self._step(_Point(row, term, column, lanes))
-                for root, dtype, old, (new,) in zip(roots, self._dtypes, sums, values, strict=True):
-                    results.append(
-                        self._combined(root, old, code.resized(new, dtype, lanes, wide), wide)
-                    )
-                return results
-
-            some, wide = (
-                (first, code.least(first + _TERMS_TOGETHER, terms[1])),
-                carried_lanes(lanes),
-            )
-            sums = code.fold(
-                some, step, [self._identity(r, wide) for r in roots], self._kinds(wide)
-            )
-            for root, dtype, value in zip(roots, self._dtypes, sums, strict=True):
-                total = self._total(root, _Point(row, 0, column, lanes))
-                new = code.resized(value, dtype, wide, lanes)
-                code.store(self._combined(root, code.load(*total), new, lanes), *total)
-
-        self._vectors(clear)
-        code.loop(terms, lambda first: self._vectors(partial(add, first)), _TERMS_TOGETHER)
-
-    def _across(self, row: Int) -> None:
-        """A reduction whose lanes all lead to one result."""
-        code, plan, roots, parts = self._code, self._plan, self._nest.roots, self._nest.parts
-        width = min(plan.lanes, carried_lanes(plan.columns.extent))
-        by_terms = count(plan.terms) >= parts
-        terms = share(count(plan.terms), *((self._part, parts) if by_terms else (0, 1)))
-
-        def add(term: Int, column: Int, lanes: int, *sums: str) -> list[str]:
-            results, values = [], self._step(_Point(row, term, column, lanes))
-            for root, old, (new,), kind in zip(
-                roots, sums, values, self._kinds(lanes), strict=True
-            ):
-                if lanes < width:
-                    picks = [min(lane, lanes) for lane in range(width)]
-                    new = code.shuffle(new, self._identity(root, lanes), picks, kind)
-                results.append(self._combined(root, old, new, width))
-            return results
-
-        def add_row(term: Int, *carry: str) -> Sequence[str]:
-            sums: Sequence[str] = carry
-            for bounds, start, lanes in self._runs(*((0, 1) if by_terms else (self._part, parts))):
-                body = partial(_at_column, partial(add, term), start, lanes)
-                sums = code.fold(bounds, body, sums, self._kinds(width))
-            return sums
-
-        start = [self._identity(root, width) for root in roots]
-        sums = code.fold(terms, add_row, start, self._kinds(width))
-        for root, value in zip(roots, sums, strict=True):
-            lanes, dtype = width, root.equation.outputs[0].dtype
-            while lanes > 1:
-                kind, lanes = vector_type(dtype, lanes), lanes // 2
-                a, b = (code.shuffle(value, value, range(i, i + lanes), kind) for i in (0, lanes))
-                value = self._combined(root, a, b, lanes)
-            code.store(value, *self._total(root, _Point(row, 0, 0, 1)))

@@ -113,13 +113,16 @@ def _cost(left: _Factor, right: _Factor) -> float:
     (batch, _, depth), height = left.value.shape, min(TILE_ROWS, left.size)
     count = -(-left.size // height) * -(-right.size // right.width()) * int(batch * depth)
     vectors = 2 if right.width() * right.value.dtype.itemsize > VECTOR_BYTES // 2 else 1
-    packs = not left.serves_as_left(right), not right.serves_as_right(left)
-    runs = [
-        x.access.groups[2][-1].extent for x, y in zip((left, right), packs, strict=True) if not y
-    ]
-    cost = count * (max(4, height * vectors / 2) + 8 / min([int(depth), *runs]))
-    cost += left.packing_cost(height) if packs[0] else left.reading_cost()
-    return cost + packs[1] * right.packing_cost(right.width())
+    run = int(depth)  # the innermost loop ends where an operand's stride changes
+    if left.serves_as_left(right):
+        packing, run = left.reading_cost(), left.access.groups[2][-1].extent
+    else:
+        packing = left.packing_cost(height)
+    if right.serves_as_right(left):
+        run = min(run, right.access.groups[2][-1].extent)
+    else:
+        packing += right.packing_cost(right.width())
+    return count * (max(4, height * vectors / 2) + 8 / run) + packing
 
 
 def _tiled(left: _Factor, right: _Factor) -> Value:

@@ -18,6 +18,8 @@ from slope._base.dispatch import Params, Primitive, Values
 from slope._base.dtypes import as_dtype, limits
 from slope._base.sizes import Extent, Shape, Size, is_static, numel
 from slope._base.values import Buffer, Literal, Value
+from slope._decompositions.layout import channels_at, channels_last, keep_channels_last
+from slope._decompositions.phases import in_phases
 from slope._decompositions.rewrites import halves_in_float32, sums_in_stages, without_empty_arrays
 from slope._export.interface import Exporter, ExportJob
 from slope._primitives.elementwise import Elementwise
@@ -38,8 +40,9 @@ __all__ = [
     "Atom", "Backend", "Buffer", "Device", "Elementwise", "Emitted", "Equation", "Executable",
     "ExportJob", "Exporter", "Extent", "Host", "Kernel", "Literal", "Options", "PROTOCOL_VERSION",
     "Params", "Primitive", "Program", "Record", "Shape", "Size", "TimedExecutable", "Value",
-    "Values", "Var", "as_dtype", "cached", "check_program", "get_backend", "halves_in_float32",
-    "inline", "is_static", "limits", "made_by", "merge_duplicates", "numel", "remove_dead_code",
-    "rewrite", "simplify", "specialise", "sums_in_stages", "without_empty_arrays",
+    "Values", "Var", "as_dtype", "cached", "channels_at", "channels_last", "check_program",
+    "get_backend", "halves_in_float32", "in_phases", "inline", "is_static", "keep_channels_last",
+    "limits", "made_by", "merge_duplicates", "numel", "remove_dead_code", "rewrite", "simplify",
+    "specialise", "sums_in_stages", "without_empty_arrays",
 ]
 # fmt: on

@@ -19,6 +19,7 @@ from slope.backend import (
     Program,
     Values,
     halves_in_float32,
+    keep_channels_last,
     without_empty_arrays,
 )
 from slope.errors import BackendError, DTypeError
@@ -30,7 +31,6 @@ from slope_halide._partition.access import BARRIERS, PLACEMENTS, REDUCTIONS, VIE
 from slope_halide._partition.fusion import UPDATES
 from slope_halide._plan import make_plan
 from slope_halide._rewrites.convolutions import WINDOWED, convolutions
-from slope_halide._rewrites.layout import keep_layout
 from slope_halide._rewrites.products import thin_products
 from slope_halide._rewrites.reductions import in_stages, wide_running_sums
 from slope_halide._runtime.loading import load, load_timed
@@ -45,7 +45,7 @@ _SUPPORTED |= {*BARRIERS, p.argsort, p.cond, p.while_loop}
 _REWRITES = (
     without_empty_arrays,
     halves_in_float32,
-    keep_layout,
+    keep_channels_last,
     convolutions,
     thin_products,
     in_stages,

@@ -1,6 +1,6 @@
 """Keeps images with their channels last, from one convolution to the next.
 
-A convolution computes with channels last, and hands on its result as a transpose with a marked
+A backend's convolution computes that way, and hands on its result as a transpose with a marked
 order. Each op that takes such a value works on what is under the transpose, and marks its own
 result. So the transposes cancel, but for those where an image enters or leaves the Program.
 """
@@ -11,12 +11,17 @@ import math
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from slope import primitives as p
-from slope.backend import Elementwise, Params, Primitive, Value, Values, made_by
-from slope_halide._partition.access import REDUCTIONS, shape_of
+from slope._base.dispatch import Params, Primitive, Values
+from slope._base.values import Value
+from slope._primitives import shape as p
+from slope._primitives.elementwise import Elementwise
+from slope._primitives.reductions import reduce_max, reduce_min, reduce_prod
+from slope._primitives.windows import fold, unfold
+from slope._program.staging import made_by
 
 T = TypeVar("T")
 
+_REDUCTIONS = p.reduce_sum, reduce_prod, reduce_max, reduce_min
 _PER_AXIS = "starts", "shape", "steps"  # the parameters that have an entry for each axis
 
 
@@ -47,23 +52,23 @@ def _channels_of(args: Values) -> int | None:
     return None
 
 
-def keep_layout(primitive: Primitive, args: Values, params: Params) -> Any:
-    """Apply an op under the marked transpose of one of its operands."""
+def keep_channels_last(primitive: Primitive, args: Values, params: Params) -> Any:
+    """A rewrite: apply an op under the transpose that `channels_at` gave one of its operands."""
     if primitive.multiple or (channels := _channels_of(args)) is None:
         return None
-    shape = next(shape_of(x) for x in args if x.shape)
+    shape = next(x.shape for x in args if x.shape)
     stored = _last(range(len(shape)), channels).index  # where an axis is with channels last
     inner, after = dict(params), channels
-    if primitive in REDUCTIONS or primitive is p.flip:
+    if primitive in _REDUCTIONS or primitive is p.flip:
         inner["axes"] = tuple(sorted(map(stored, params["axes"])))
         if primitive is not p.flip:
             after -= sum(axis < channels for axis in params["axes"])
     elif primitive in (p.pad, p.strided_slice):
         inner |= {name: _last(params[name], channels) for name in _PER_AXIS}
-    elif primitive in (p.concatenate, p.unfold):
+    elif primitive in (p.concatenate, unfold):
         inner["axis"] = stored(params["axis"])
-        after += primitive is p.unfold
-    elif primitive is p.fold and channels:
+        after += primitive is unfold
+    elif primitive is fold and channels:
         inner["axis"], after = stored(params["axis"] + 1) - 1, channels - 1
     elif primitive is p.reshape:
         new, place = params["shape"], (math.prod(shape[:channels]), shape[channels])
@@ -74,6 +79,6 @@ def keep_layout(primitive: Primitive, args: Values, params: Params) -> Any:
     elif not isinstance(primitive, Elementwise):
         return None
     out = primitive.bind([channels_last(x, channels) if x.shape else x for x in args], inner)
-    if primitive in REDUCTIONS and channels in params["axes"]:
+    if primitive in _REDUCTIONS and channels in params["axes"]:
         return out
     return channels_at(out, after)

@@ -208,6 +208,14 @@ def test_transforms_keep_the_device(name):
     assert_close(slope.tree_map(slope.Tensor.cpu, got), wanted)
 
 
+def test_an_eager_loop_makes_constants_for_its_operands():
+    def body(total, row):
+        return total + row * slope.tensor([1.0, 2.0], device=row.device), None
+
+    total, _ = slope.scan(body, slope.zeros(2, device="toy"), slope.ones(3, 2, device="toy"))
+    assert (total.device, total.tolist()) == ("toy", [3.0, 6.0])
+
+
 def test_a_move_is_differentiable():
     def fn(x):
         return (x.to("toy") * slope.tensor([2.0, 3.0], device="toy")).sum()

@@ -103,7 +103,9 @@ def unplaced(value: Value) -> Value:
 
 def created(op: str, value: Value, device: object) -> Value:
     """A creation op's result: on `device`, or by default on the CPU, or in a trace on its own."""
-    if device is not None:
+    # In the body of an eager loop or branch, `x.device` is the CPU for want of knowing better.
+    unknown = device == CPU and state.staging is not None and value.device is None
+    if device is not None and not (unknown and traced_device() is None):
         return moved(op, value, device)
     if value.device is None and value.trace is None and state.staging is None:
         return placement.tagged(value, CPU)

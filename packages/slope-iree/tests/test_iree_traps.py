@@ -144,6 +144,20 @@ def test_what_cannot_be_compiled_is_an_error():
         _compiler.compile_module("this is not MLIR")
 
 
+def test_a_donated_input_is_overwritten_only_after_a_reader_that_iree_would_delay():
+    def step(count, x):
+        scale = count.amax()
+        new = y = count + 1
+        for _ in range(3):
+            x = x - x.amax() * y.amax()
+            y = x.amin(0)
+        return new, x * scale
+
+    count, x = slope.tensor([0.0, 1.0]), slope.arange(6.0).reshape(2, 3)
+    compiled, expected = jit(step, donate_argnums=0), step(count, x)
+    assert_close(compiled(jit(lambda c: c * 1.5 - c / 2)(count), x), expected)
+
+
 def test_a_dynamic_size_of_an_empty_argument():
     both = jit(lambda x, y: x.sum(1) + y, dynamic_dims={"x": {0: "rows"}, "y": {0: "rows"}})
     assert both(slope.zeros(2, 0), slope.ones(2)).tolist() == [1, 1]

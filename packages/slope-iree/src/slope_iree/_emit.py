@@ -136,7 +136,11 @@ class _Body:
         ):
             self._writable.update(equation.outputs)
         if primitive is dispatch:
-            return self._module.executable.kernel(equation, args, self._replaces)
+            pairs = [
+                (self._replaces[new], new) for new in equation.outputs if new in self._replaces
+            ]
+            awaited = self._operands([x for pair in pairs for x in self._reuse.awaited(*pair)])
+            return self._module.executable.kernel(equation, args, self._replaces, awaited)
         out = array_op(b, equation, self._module.cpu, *args)
         return [hidden(b, out) if self._cautious and primitive is not p.scatter else out]
 

@@ -1,8 +1,9 @@
 """Decides which arrays can safely be overwritten.
 
-IREE writes an output into the buffer that it is told to, but does not order that write after the
-reads of an input in the same buffer. So the data flow itself must put every read first. Where it
-does not, the output gets a buffer from the pool, and the donated one goes back there.
+IREE writes an output into the buffer that it is told to, or into the operand that it is tied to,
+but does not order that write after the other reads of that memory. So the data flow itself must put
+every read first. Where it cannot, the output gets a buffer from the pool, and the donated one goes
+back there.
 """
 
 from __future__ import annotations
@@ -14,6 +15,8 @@ from slope import primitives as p
 from slope.backend import Atom, Equation, Program, Var
 from slope_iree._cpu.primitives import dispatch
 from slope_iree._fusion import Loop, fuse, users_of
+
+_MOST_AWAITED = 2  # for each donation, since a launch takes only so many arrays
 
 
 def is_scatter(equation: Equation) -> bool:
@@ -56,12 +59,15 @@ class Reuse:
             masks.append(mask)
         return masks
 
-    def _others_have_read(self, atom: Atom, position: int) -> bool:
-        """Whether the launch at this position may overwrite a value."""
-        if self._one_batch and atom in self._equations[position].inputs:
-            # IREE does order a write into an operand after the reads that come before it.
-            return self._users[atom][-1] == position
-        return all(i == position or self._finished[position] >> i & 1 for i in self._users[atom])
+    def _unfinished(self, atom: Atom, position: int) -> list[int]:
+        """The other readers of a value that need not have ended when this launch begins."""
+        finished = self._finished[position]
+        return [i for i in self._users[atom] if i != position and not finished >> i & 1]
+
+    def awaited(self, old: Atom, new: Atom) -> list[Var]:
+        """Results that the launch which replaces `old` must take, only so that it comes later."""
+        readers = self._unfinished(old, self._positions[new])
+        return [self._equations[i].outputs[0] for i in readers]
 
     def is_last_reader(self, scatter: Equation) -> bool:
         """Whether a scatter is the last to need its operand, or what that reshapes.
@@ -70,7 +76,7 @@ class Reuse:
         """
         operand, position = scatter.inputs[0], self._positions[scatter.outputs[0]]
         if scatter.primitive is dispatch:
-            return operand not in scatter.inputs[1:] and self._others_have_read(operand, position)
+            return operand not in scatter.inputs[1:] and not self._unfinished(operand, position)
         # IREE may delay the ops that it fuses, so the other readers must lead only here.
         seen, pending = {position}, list(self._users[self._unshaped(operand)])
         while pending:
@@ -113,7 +119,9 @@ class Reuse:
         kernel = maker.params["kernel"]
         written = kernel.outputs[maker.outputs.index(new)]
         alone = old not in maker.inputs or kernel.can_replace(old, written)
-        return alone and self._others_have_read(old, self._positions[new])
+        others = self._unfinished(old, position := self._positions[new])
+        earlier = all(i < position and self._equations[i].primitive is dispatch for i in others)
+        return alone and earlier and len(others) <= _MOST_AWAITED
 
     @cached_property
     def _loops(self) -> dict[Atom, Loop]:

@@ -126,20 +126,28 @@ class Executable:
         return [*lines, "}", "}"] if entries else []
 
     def kernel(
-        self, equation: Equation, args: list[Operand], replaces: Mapping[Atom, Atom]
+        self,
+        equation: Equation,
+        args: list[Operand],
+        replaces: Mapping[Atom, Atom],
+        awaited: list[Operand],
     ) -> list[Operand]:
-        """Launch a `dispatch`. A result in `replaces` takes the memory of that operand."""
+        """Launch a `dispatch`. A result in `replaces` takes the memory of that operand.
+
+        The kernel takes the `awaited` arrays too, and never reads them.
+        """
         kernel: Kernel = equation.params["kernel"]
         homes = [replaces.get(var) for var in equation.outputs]
         ties = [equation.inputs.index(x) if x in equation.inputs else None for x in homes]
         serial = kernel.nests[-1].kind == "scatter"
 
         def write(code: Code, inputs: list[Array], outputs: list[Array]) -> int:
-            arrays = dict(zip([*equation.inputs, *kernel.outputs], inputs + outputs, strict=True))
+            used = inputs[: len(args)] + outputs
+            arrays = dict(zip([*equation.inputs, *kernel.outputs], used, strict=True))
             return (_in_turn if serial else _side_by_side)(code, kernel.nests, arrays)
 
         ties = [0] if kernel.overwrites is not None else ties
-        return self._launch(kernel.nests[-1].kind, write, args, equation.outputs, ties)
+        return self._launch(kernel.nests[-1].kind, write, args + awaited, equation.outputs, ties)
 
     def loop(self, equation: Equation, args: list[Operand]) -> list[Operand]:
         """Launch a whole loop."""

@@ -71,6 +71,15 @@ def test_a_reduction_does_not_race_with_what_broadcasts_it(device):
     assert got.tolist() == x.argmin(0).tolist()
 
 
+def test_a_product_does_not_race_with_the_cast_of_its_operand(device):
+    def fn(x, w):
+        return slope.nn.functional.conv2d(x, w, padding=1)
+
+    random = np.random.default_rng(0)
+    x, w = (slope.tensor(random.integers(3, size=(2, 3, n, n)), slope.bfloat16) for n in (9, 3))
+    assert slope.jit(fn, "iree")(x.to(device), w.to(device)).tolist() == fn(x, w).tolist()
+
+
 def test_the_driver_does_not_rearrange_arithmetic(device):
     x = slope.tensor([1e-3, -2.0, np.inf], device=device)
     got = slope.jit(lambda x: slope.stack([x + 1e8 - 1e8, x - x, x * 0]), "iree")(x)

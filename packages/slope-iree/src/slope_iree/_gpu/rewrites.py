@@ -14,6 +14,7 @@ from slope.backend import (
     Value,
     Values,
     halves_in_float32,
+    made_by,
     without_empty_arrays,
 )
 from slope_iree import _rewrites
@@ -59,19 +60,24 @@ def _sort_of_one(primitive: Primitive, args: Values, params: Params) -> Any:
     return p.full(primitive.infer(*args, **params)[0], 0, slope.int64)
 
 
-def _narrow_products(primitive: Primitive, args: Values, params: Params) -> Any:
-    """Widen behind a barrier. IREE would stage a bare widening in shared memory, and run out."""
-    dtype = args[0].dtype if primitive is p.dot_general else None
-    if dtype is None or dtype.bits >= 32:
+def _stored_operands(primitive: Primitive, args: Values, params: Params) -> Any:
+    """Keep producers out of a kernel whose threads read each other's elements.
+
+    IREE would stage what they make in shared memory, with no barrier before it is read. It does
+    that with anything before a product or a reduction, and copies a cast into any consumer.
+    """
+    if primitive is p.broadcast:
+        loose = [x for x in args if x.shape and made_by(x, p.cast)]
+    elif primitive is p.dot_general or primitive in stages.COMBINERS:
+        loose = [x for x in args if x.shape and not made_by(x, _stored)]
+    else:
         return None
-    wide = slope.float32 if dtype.kind == "f" else slope.int32
-    operands = [_stored(p.cast(x, dtype=wide)) for x in args]
-    return p.cast(primitive(*operands, **params), dtype=dtype)
+    return primitive(*(_stored(x) if x in loose else x for x in args), **params) if loose else None
 
 
 # Halves come before the stages, which would round each partial result.
 _RULES = (
-    *(without_empty_arrays, _narrow_products, halves_in_float32, _sort_of_one),
+    *(without_empty_arrays, halves_in_float32, _sort_of_one),
     *(stages.reductions, stages.products, stages.scatters),
 )
 
@@ -81,4 +87,5 @@ def rewrite(primitive: Primitive, args: Values, params: Params, target: Target) 
     for rule in _RULES if target.driver == "cuda" else (*_RULES, _cancellations):
         if (result := rule(primitive, args, params)) is not None:
             return result
-    return _rewrites.rewrite(primitive, args, params, cpu=False)
+    result = _rewrites.rewrite(primitive, args, params, cpu=False)
+    return _stored_operands(primitive, args, params) if result is None else result

@@ -12,7 +12,7 @@ from slope import primitives as p
 from slope.backend import Literal, Params, Primitive, Value, Values, is_static, numel
 from slope_iree import _scalars
 
-_COMBINERS = {
+COMBINERS = {
     p.reduce_sum: p.add,
     p.reduce_prod: p.mul,
     p.reduce_max: p.maximum,
@@ -33,7 +33,7 @@ def _cut(x: Value, axis: int, size: int) -> tuple[Value, Value | None]:
 
 def reductions(primitive: Primitive, args: Values, params: Params) -> Any:
     """A long reduction as one of partial results."""
-    if primitive not in _COMBINERS:
+    if primitive not in COMBINERS:
         return None
     (x,), axes = args, params["axes"]
     lengths = tuple(x.shape[axis] for axis in axes)
@@ -43,7 +43,7 @@ def reductions(primitive: Primitive, args: Values, params: Params) -> Any:
         return primitive(primitive(x, axes=axes[-1:]), axes=axes[:-1])
     pieces, rest = _cut(x, axes[0], _TERMS)
     result = primitive(primitive(pieces, axes=(axes[0] + 1,)), axes=axes)
-    return result if rest is None else _COMBINERS[primitive](result, primitive(rest, axes=axes))
+    return result if rest is None else COMBINERS[primitive](result, primitive(rest, axes=axes))
 
 
 def products(primitive: Primitive, args: Values, params: Params) -> Any:

@@ -1,5 +1,6 @@
 """Inputs on which IREE, used naively, crashes, fails to compile or gives a wrong number."""
 
+import re
 import subprocess
 import sys
 
@@ -144,18 +145,12 @@ def test_what_cannot_be_compiled_is_an_error():
         _compiler.compile_module("this is not MLIR")
 
 
-def test_a_donated_input_is_overwritten_only_after_a_reader_that_iree_would_delay():
-    def step(count, x):
-        scale = count.amax()
-        new = y = count + 1
-        for _ in range(3):
-            x = x - x.amax() * y.amax()
-            y = x.amin(0)
-        return new, x * scale
-
-    count, x = slope.tensor([0.0, 1.0]), slope.arange(6.0).reshape(2, 3)
-    compiled, expected = jit(step, donate_argnums=0), step(count, x)
-    assert_close(compiled(jit(lambda c: c * 1.5 - c / 2)(count), x), expected)
+def test_a_kernel_that_overwrites_an_input_depends_on_its_other_readers():
+    # Left to itself, IREE ran the reader of Adam's count after the write in some large programs.
+    code = jit(lambda x: (x.amax(), x + 1), donate_argnums=0).lower(slope.ones(3)).code
+    launches = re.findall(r"(%\d+) = flow.dispatch \S+?\((.*?)\) .*-> \((.*)\)", code)
+    (largest, x, _), (_, operands, result) = launches
+    assert (operands, result) == (f"{x}, {largest}", x)
 
 
 def test_a_dynamic_size_of_an_empty_argument():

@@ -13,7 +13,9 @@ from slope.backend import (
     Value,
     Values,
     halves_in_float32,
+    in_phases,
     is_static,
+    keep_channels_last,
     numel,
     sums_in_stages,
     without_empty_arrays,
@@ -133,7 +135,8 @@ _FOR_KERNELS = {
     p.concatenate: rewrites.few_parts,
     p.dot_general: rewrites.product,
     p.conv: convolutions.conv,
-    p.conv_input: convolutions.conv_input,
+    p.conv_input: in_phases,
+    p.fold: in_phases,
     p.conv_weight: convolutions.conv_weight,
 }
 
@@ -141,7 +144,7 @@ _FOR_KERNELS = {
 def rewrite(primitive: Primitive, args: Values, params: Params, cpu: bool) -> Any:
     """The replacement for one application, or None."""
     static = cpu and not primitive.multiple and all(is_static(x.shape) for x in args)
-    own = [convolutions.channels_last, _FOR_KERNELS.get(primitive)]
+    own = [keep_channels_last, _FOR_KERNELS.get(primitive)]
     for rule in (
         *(without_empty_arrays, halves_in_float32, _to_bfloat16, _wide_products),
         *(own if static else [_PORTABLE.get(primitive)]),

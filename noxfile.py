@@ -265,7 +265,8 @@ def release(session: nox.Session) -> None:
 @nox.session
 def docs(session: nox.Session) -> None:
     """Build the manual into site/, in strict mode. `./dev docs serve` shows it in a browser."""
-    install(session, ["core"], "mkdocs>=1.6,<2", "mkdocs-material<10", "mkdocstrings[python]")
+    tools = ("mkdocs>=1.6,<2", "mkdocs-material<10", "mkdocstrings[python]")
+    install(session, ["core"], *tools, "ruff")  # ruff lays out long signatures
     session.run("mkdocs", *(session.posargs or ["build"]), "--strict")
 
 

@@ -19,7 +19,6 @@ from typing import Any
 
 import slope
 from slope import nn, optim
-from slope.testing import assert_close
 
 WIDTHS = (784, 512, 512, 10)
 ROUNDS, SECONDS = 3, 0.4
@@ -58,7 +57,7 @@ def work(backend: str, batch: int, out: Path) -> None:
         model, opt = update(model, opt, grads)
         return [time.perf_counter() - marks[0], marks[3] - marks[2], marks[2] - marks[1]]
 
-    first = mpi.all_reduce(gradient(model, x, y), "mean", weight=len(x))
+    first = mpi.all_reduce(backward(model, x, y), "mean", weight=len(x))
     steps = mpi.broadcast(max(5, int(SECONDS / min(step()[0] for _ in range(3)))))
     times = [
         statistics.median(phase) for phase in zip(*(step() for _ in range(steps)), strict=True)
@@ -93,7 +92,9 @@ def main() -> None:
     print("| --- " * 7 + "|")
     for backend, batch in itertools.product(args.backend, args.batch):
         rounds = [[measure(n, backend, batch) for n in (args.ranks, 1)] for _ in range(ROUNDS)]
-        assert_close(*(run["gradient"] for run in rounds[0]), rtol=1e-3, atol=1e-5)
+        shared, single = (run["gradient"] for run in rounds[0])
+        for name, wanted in single.items():  # by norm, since rounding may flip a ReLU or two
+            assert (shared[name] - wanted).norm() < 0.01 * wanted.norm(), f"{name} differs"
         (step, talk, wait), (alone, _, _) = (
             map(statistics.median, zip(*(run["times"] for run in runs), strict=True))
             for runs in zip(*rounds, strict=True)

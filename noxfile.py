@@ -166,14 +166,7 @@ def lowest(session: nox.Session) -> None:
     """Run the tests with the lowest versions of the dependencies that the packages declare."""
     session.install(*floors())
     install(session, PACKAGES, *floors(), *PYTEST, *INTEGRATION)
-    # NumPy is the oracle of these. Before 2.3 it lets an index be out of range if the result is
-    # empty, and its take_along_axis has no default axis.
-    newer_oracle = {
-        "indexing": ["reading_and_its_gradient", "updating_and_its_derivatives", "under_vmap"],
-        "array_api_functions": ["compiled", "values_and_dtypes[take_along", "vmap[take_along"],
-    }
-    tests = [f"test_{file}.py::test_{n}" for file, names in newer_oracle.items() for n in names]
-    pytest_everywhere(session, *(f"--deselect=tests/{test}" for test in tests))
+    pytest_everywhere(session)
 
 
 @nox.session(python=ORACLE_PYTHON)

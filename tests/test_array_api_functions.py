@@ -74,7 +74,7 @@ COMPOSED = [
     "diff(a, axis=1, n=2), diff(v, prepend=v[2:], append=v[:1]), diff(m), diff(v, n=5)",
     "searchsorted(s, s), searchsorted(s, s, side='right'), searchsorted(s[:0], s)",
     "searchsorted(v, a, sorter=argsort(v)), searchsorted(s[:4], s[4])",
-    "take_along_axis(b, i), take_along_axis(a, i[None, :1] % 3, axis=1)",
+    "take_along_axis(b, i, axis=-1), take_along_axis(a, i[None, :1] % 3, axis=1)",
     "take_along_axis(v[None], i, axis=1), clip(a, b, 0.95), clip(v, max=1), clip(u, 1, 9), clip(v)",
     "vecdot(a, v), vecdot(a, b, axis=-2), vecdot(u, u)",
     "tensordot(a, b), tensordot(v, v, axes=0), tensordot(a, b, axes=([-2], [0]))",

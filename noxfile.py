@@ -37,6 +37,9 @@ INTEGRATION = (TORCH, "safetensors", "einops", "scipy>=1.17", *EXAMPLES)
 for found in Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser().glob("versions/3.*/bin"):
     os.environ["PATH"] += f"{os.pathsep}{found}"
 
+# Modules are compiled when first imported, not when installed, since most of torch never is.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 BACKENDS = ["numpy", "iree", "halide"]
 # For each package: the others that it or its tests need, and what else its tests need.
 PACKAGES: dict[str, tuple[list[str], list[str]]] = {
@@ -63,12 +66,13 @@ def install(session: nox.Session, packages: Iterable[str], *others: str) -> None
     """Install packages from this checkout, in one call so that pip looks for none on an index."""
     session.install("hatchling", "editables")
     paths = [part for name in packages for part in ("-e", str(folder(name)))]
-    session.install("--no-build-isolation", *paths, *for_python(session, others))
+    session.install("--no-build-isolation", "--no-compile", *paths, *for_python(session, others))
 
 
 def pytest(session: nox.Session, *args: str | Path, may_be_empty: bool = False) -> None:
     """Run pytest on every core, with a compile cache that belongs to this checkout."""
     env = {"SLOPE_CACHE": os.environ.get("SLOPE_CACHE", str(ROOT / ".nox" / "compiled"))}
+    env["OMP_NUM_THREADS"] = "1"  # or the idle threads of BLAS and torch spin on other tests' cores
     options = ("-q", "-n", "auto", "--dist", "worksteal", *args, *session.posargs)
     session.run("pytest", *options, env=env, success_codes=[0, 5] if may_be_empty else [0])
 

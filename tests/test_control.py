@@ -146,7 +146,13 @@ def test_every_triple_of_transforms(function):
 
 @pytest.mark.parametrize("function", REVERSIBLE + FORWARD_ONLY)
 def test_compiled(function, backend):
-    check(function, [(), ("jvp",), ("vmap",), ("grad", "vmap"), ("grad", "grad")], slope.jit)
+    check(function, [(), ("jvp",), ("vmap",), ("grad", "vmap")], slope.jit)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("function", REVERSIBLE + FORWARD_ONLY)
+def test_second_derivatives_compiled(function, backend):
+    check(function, [("grad", "grad")], slope.jit)
 
 
 def test_short_loops_and_python_numbers(mode):

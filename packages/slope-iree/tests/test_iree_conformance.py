@@ -40,6 +40,7 @@ def test_random_programs():
     testing.check_random_programs("iree", range(10), together=10)
 
 
+@pytest.mark.sweep
 @pytest.mark.usefixtures("iree_schedules")
 def test_random_programs_that_met_faults_in_irees_own_fusion():
     seeds = [49, 103, 135, 167, 170, 218, 244, 253, 659, 1058, 1089]

@@ -16,6 +16,7 @@ from slope._backends.protocol import (
 from slope._backends.registry import get_backend
 from slope._base.dispatch import Params, Primitive, Values
 from slope._base.dtypes import as_dtype, limits
+from slope._base.forks import fork_safe_lock
 from slope._base.sizes import Extent, Shape, Size, is_static, numel
 from slope._base.values import Buffer, Literal, Value
 from slope._decompositions.layout import channels_at, channels_last, keep_channels_last
@@ -41,8 +42,8 @@ __all__ = [
     "ExportJob", "Exporter", "Extent", "Host", "Kernel", "Literal", "Options", "PROTOCOL_VERSION",
     "Params", "Primitive", "Program", "Record", "Shape", "Size", "TimedExecutable", "Value",
     "Values", "Var", "as_dtype", "cached", "channels_at", "channels_last", "check_program",
-    "get_backend", "halves_in_float32", "in_phases", "inline", "is_static", "keep_channels_last",
-    "limits", "made_by", "merge_duplicates", "numel", "remove_dead_code", "rewrite", "simplify",
-    "specialise", "sums_in_stages", "without_empty_arrays",
+    "fork_safe_lock", "get_backend", "halves_in_float32", "in_phases", "inline", "is_static",
+    "keep_channels_last", "limits", "made_by", "merge_duplicates", "numel", "remove_dead_code",
+    "rewrite", "simplify", "specialise", "sums_in_stages", "without_empty_arrays",
 ]
 # fmt: on

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import sys
-import threading
-from collections.abc import Callable
-from functools import cached_property
+import warnings
 from typing import Any
 
 from slope._backends import devices, log, registry
@@ -13,12 +11,14 @@ from slope._backends.pipeline import prepare
 from slope._backends.protocol import Backend, Emitted, Executable, Options, TimedExecutable
 from slope._base import placement
 from slope._base.dispatch import Values
+from slope._base.forks import fork_safe_lock, lazy
 from slope._base.sizes import Size
 from slope._base.values import CPU, Buffer, Literal, Value
 from slope._primitives.markers import alias, check
 from slope._profile import recording
 from slope._program.ir import Atom, Program
 from slope._program.passes import specialise, symbol_values
+from slope.errors import BackendError
 
 
 def _holders(buffer: Buffer) -> int:
@@ -34,9 +34,10 @@ class Compiled:
 
     def __init__(self, program: Program, backend: Backend, donated: tuple[int, ...]) -> None:
         self.backend, self._donated = backend, donated
-        self.prepared = prepare(program, backend, donated)
         self._executable: Executable | None = None
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()  # held whenever the backend compiles
+        with self._lock:
+            self.prepared = prepare(program, backend, donated)
         final = self.prepared.program
         self._specs = [(var.shape, var.dtype) for var in final.outputs]
         # A result is an index into [*outputs, *inputs, *literals]. Only an output's first use can
@@ -55,33 +56,20 @@ class Compiled:
     @classmethod
     def of(
         cls, program: Program, choice: str | Backend | None, donated: tuple[int, ...] = ()
-    ) -> Callable[[Values], list[Value]]:
+    ) -> Compiled | Resizable:
         """The cached function that runs a Program on the chosen backend."""
         backend = registry.get_backend(choice)
+        kind = Resizable if program.symbols else cls
+        return program.derived((backend, donated), lambda: kind(program, backend, donated))
 
-        def make() -> Callable[[Values], list[Value]]:
-            if backend.dynamic_shapes or not program.symbols:
-                return cls(program, backend, donated)
-            return lambda args: specialised(args)(args)
-
-        def specialised(args: Values) -> Callable[[Values], list[Value]]:
-            sizes = symbol_values(program, args)
-
-            def anew() -> Callable[[Values], list[Value]]:
-                if log.enabled("compile"):
-                    log.write(f"compiling for {sizes}: {backend.name} has no dynamic shapes")
-                return cls(for_sizes(program, args), backend, donated)
-
-            return program.derived((backend, donated, *sizes.values()), anew)
-
-        return program.derived((backend, donated), make)
-
-    @cached_property
+    @lazy
     def emitted(self) -> Emitted:
         """The backend's code."""
-        return self.backend.emit(self.prepared.program, Options(self.prepared.donations))
+        with self._lock:
+            return self.backend.emit(self.prepared.program, Options(self.prepared.donations))
 
-    def _load(self) -> Executable:
+    def load(self) -> Executable:
+        """Compile, unless that has been done."""
         with self._lock:
             if self._executable is None:
                 if log.enabled("jit"):
@@ -90,14 +78,14 @@ class Compiled:
                 self._executable = self.emitted.load() if computes else lambda *_: ()
             return self._executable
 
-    @cached_property
+    @lazy
     def _timed(self) -> TimedExecutable:
-        if (self._specs or self.prepared.program.effectful) and self.emitted.load_timed:
-            return self.emitted.load_timed()
-        return recording.as_one_kernel(self._load(), self.prepared.program)
+        with self._lock:
+            if (self._specs or self.prepared.program.effectful) and self.emitted.load_timed:
+                return self.emitted.load_timed()
+            return recording.as_one_kernel(self.load(), self.prepared.program)
 
     def __call__(self, args: Values) -> list[Value]:
-        executable = self._executable or self._load()
         for arg in args:
             if type(arg) is Buffer and arg.storage is None:
                 arg.read()
@@ -112,7 +100,7 @@ class Compiled:
         if recording.open_logs:
             storages = recording.timed_call(self._timed, args, reusable, self.backend.name, sizes)
         else:
-            storages = executable(args, reusable)
+            storages = (self._executable or self.load())(args, reusable)
         pairs = zip(specs, storages, strict=True)
         results: list[Value] = [Buffer(shape, dtype, storage) for (shape, dtype), storage in pairs]
         if not self._in_order:
@@ -136,6 +124,47 @@ class Compiled:
         if len(set(args)) < len(args):  # one buffer passed twice would be read after being written
             found = [i for i in found if args.count(args[i]) == 1]
         return found
+
+
+class Resizable:
+    """A Program with symbolic sizes. It is compiled once if the backend can, else for each size."""
+
+    def __init__(self, program: Program, backend: Backend, donated: tuple[int, ...]) -> None:
+        self._program, self._backend, self._donated = program, backend, donated
+        self.general = Compiled(program, backend, donated) if backend.dynamic_shapes else None
+        self._is_settled = self.general is None
+
+    def for_sizes(self, args: Values) -> Compiled:
+        """The Program compiled for just the sizes of these operands."""
+        program, backend, donated = for_sizes(self._program, args), self._backend, self._donated
+
+        def anew() -> Compiled:
+            if log.enabled("compile"):
+                sizes = symbol_values(self._program, args)
+                log.write(f"compiling for {sizes}: {backend.name} has no dynamic shapes here")
+            return Compiled(program, backend, donated)
+
+        return program.derived((backend, donated), anew)
+
+    def _settle(self, args: Values) -> None:
+        try:
+            if general := self.general:
+                general.load()
+        except BackendError as error:
+            self.for_sizes(args).load()  # it raises if the fault is not with the symbols
+            self.general = None
+            warnings.warn(
+                f"jit: the {self._backend.name} backend cannot compile this function for every "
+                f"size at once, so it is compiled for each. The results are the same.\n{error}",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+        self._is_settled = True
+
+    def __call__(self, args: Values) -> list[Value]:
+        if not self._is_settled:
+            self._settle(args)
+        return (self.general or self.for_sizes(args))(args)
 
 
 def run_placed(

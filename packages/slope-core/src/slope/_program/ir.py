@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from slope._base.dispatch import Params, Primitive, Values, state
 from slope._base.dtypes import DType
+from slope._base.forks import lazy
 from slope._base.sizes import Shape, Size
 from slope._base.source import Source
 from slope._base.values import Literal, TensorSpec, Value
@@ -90,17 +90,17 @@ class Program:
             for program in equation.programs.values():
                 yield from program.walk()
 
-    @cached_property
+    @lazy
     def primitives(self) -> frozenset[Primitive]:
         """Every primitive that is applied, in sub-programs too."""
         return frozenset(equation.primitive for equation in self.walk())
 
-    @cached_property
+    @lazy
     def effectful(self) -> bool:
         """Whether running it can raise."""
         return any(primitive.effectful for primitive in self.primitives)
 
-    @cached_property
+    @lazy
     def symbols(self) -> dict[str, tuple[int, int]]:
         """For each symbolic size, an input and an axis that have exactly that size."""
         found: dict[str, tuple[int, int]] = {}
@@ -110,7 +110,7 @@ class Program:
                     found.setdefault(name, (position, axis))
         return found
 
-    @cached_property
+    @lazy
     def last_uses(self) -> tuple[tuple[Var, ...], ...]:
         """For each equation, the variables that nothing needs once it has run."""
         needed: set[Atom] = set(self._outputs)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import os
-import threading
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -13,11 +11,12 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from slope._backends import devices, log, registry
-from slope._backends.compiled import Compiled, consume, for_sizes, run_placed
+from slope._backends.compiled import Compiled, Resizable, consume, for_sizes, run_placed
 from slope._backends.protocol import Backend
 from slope._base import placement, tree
 from slope._base.axes import Axis
 from slope._base.dispatch import Values, state
+from slope._base.forks import fork_safe_lock, lazy
 from slope._base.sizes import Size
 from slope._base.static import Static
 from slope._base.values import Value
@@ -57,20 +56,19 @@ class Lowered:
     def __init__(self, entry: _Entry, operands: Values, backend: str | Backend | None) -> None:
         self._entry, self._operands, self._backend = entry, operands, backend
 
-    @functools.cached_property
+    @lazy
     def program(self) -> Program:
         """The Program, with calls inlined and dead code gone. It needs no backend."""
         return tidy(simplify(self._entry.traced.program))
 
-    @functools.cached_property
+    @lazy
     def code(self) -> str:
         """The source that the backend generates."""
         backend = devices.backend_for(placement.common("jit", self._operands), self._backend)
         program = self._entry.traced.program
-        if program.symbols and not backend.dynamic_shapes:
-            program = for_sizes(program, self._operands)
         compiled = Compiled.of(program, backend, self._entry.donated)
-        assert isinstance(compiled, Compiled)
+        if isinstance(compiled, Resizable):
+            compiled = compiled.general or compiled.for_sizes(self._operands)
         return compiled.emitted.code
 
 
@@ -106,7 +104,7 @@ class Jitted:
                 )
         self._entries: dict[Signature, _Entry] = {}
         self._closed_over = weakref.WeakSet[Axis]()
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -188,7 +186,8 @@ class Jitted:
         example = Call(
             signature, names, values, bool(self._module), entry.traced, entry.results, entry.writes
         )
-        return package.write(folder, Function(example), exporter, input_names, output_names)
+        with fork_safe_lock():  # so that a fork in another thread waits for the compiler
+            return package.write(folder, Function(example), exporter, input_names, output_names)
 
     def _arguments(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]

@@ -5,6 +5,7 @@ from slope_numpy._backend import NumpyBackend
 from slope_numpy._foreign import array_at
 from slope_numpy._host import NumpyHost
 from slope_numpy._memory import ALIGNMENT, aligned_empty, as_array, numpy_dtype
+from slope_numpy._pool import Pool, host_pool
 from slope_numpy._threads import MOST_THREADS, chosen_threads
 
 __all__ = [
@@ -12,10 +13,12 @@ __all__ = [
     "MOST_THREADS",
     "NumpyBackend",
     "NumpyHost",
+    "Pool",
     "aligned_empty",
     "array_at",
     "as_array",
     "chosen_threads",
+    "host_pool",
     "kernels",
     "numpy_dtype",
 ]

@@ -19,6 +19,7 @@ from slope.backend import (
     Values,
 )
 from slope_numpy._memory import as_array
+from slope_numpy._pool import host_pool
 from slope_numpy._source import Source
 from slope_numpy._table import FUNCTIONS, KERNELS, NAMESPACE
 from slope_numpy._timing import load_timed
@@ -49,7 +50,7 @@ class NumpyBackend(Backend):
 
             @np.errstate(all="ignore")
             def execute(args: Values, reusable: Collection[int]) -> list[Any]:
-                return list(map(np.asarray, run(*map(as_array, args))))
+                return list(map(np.asarray, host_pool.making_room(run, *map(as_array, args))))
 
             return execute
 

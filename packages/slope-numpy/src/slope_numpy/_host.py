@@ -15,6 +15,7 @@ from slope.backend import Buffer, Host, Params, Primitive, Value, Values, as_dty
 from slope.errors import DTypeError, ShapeError, SlopeError
 from slope_numpy import _dlpack, kernels
 from slope_numpy._memory import aligned_empty, as_array, numpy_dtype
+from slope_numpy._pool import host_pool
 from slope_numpy._table import FUNCTIONS, KERNELS
 
 _BY_POSITION: dict[Primitive, Callable[..., Any]] = {
@@ -67,21 +68,26 @@ class NumpyHost(Host):
     def run(self, primitive: Primitive, args: Values, params: Params) -> Any:
         """The result as an array, or None if the primitive has no kernel."""
         quiet, function = _QUIET.copy(), _BY_POSITION.get(primitive)
-        if function and len(args) == 2:  # the commonest cases, without unpacking
-            result = quiet.run(function, as_array(args[0]), as_array(args[1]))
-        elif function and not params:
-            result = quiet.run(function, as_array(args[0]))
-        elif function:
-            result = quiet.run(function, *map(as_array, args), *params.values())
-        elif function := _BY_KEYWORD.get(primitive):
-            if "dtype" in params:
-                params = {**params, "dtype": numpy_dtype(params["dtype"])}
-            result = quiet.run(function, *map(as_array, args), **params)
-        elif self.name in primitive.lowerings:
-            with np.errstate(all="ignore"):
-                return run_lowering(primitive, params, *map(as_array, args))
-        else:
-            return None
+        try:
+            if function and len(args) == 2:  # the commonest cases, without unpacking
+                result = quiet.run(function, as_array(args[0]), as_array(args[1]))
+            elif function and not params:
+                result = quiet.run(function, as_array(args[0]))
+            elif function:
+                result = quiet.run(function, *map(as_array, args), *params.values())
+            elif function := _BY_KEYWORD.get(primitive):
+                if "dtype" in params:
+                    params = {**params, "dtype": numpy_dtype(params["dtype"])}
+                result = quiet.run(function, *map(as_array, args), **params)
+            elif self.name in primitive.lowerings:
+                with np.errstate(all="ignore"):
+                    return run_lowering(primitive, params, *map(as_array, args))
+            else:
+                return None
+        except MemoryError:
+            if not host_pool.release():
+                raise
+            return self.run(primitive, args, params)
         return result if type(result) is np.ndarray else np.asarray(result)
 
     @np.errstate(all="ignore")

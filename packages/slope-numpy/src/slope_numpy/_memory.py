@@ -10,6 +10,7 @@ import numpy as np
 
 import slope
 from slope.backend import Buffer, Literal, Value
+from slope_numpy._pool import host_pool
 
 ALIGNMENT = 64  # what compiled backends need in order to use an array without copying it
 
@@ -39,5 +40,5 @@ def as_array(value: Value) -> Any:
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     """An uninitialised C-contiguous array whose first byte lies on an `ALIGNMENT` boundary."""
-    raw = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
+    raw = host_pool.making_room(np.empty, math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % ALIGNMENT)

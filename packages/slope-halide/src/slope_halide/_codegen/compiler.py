@@ -1,20 +1,19 @@
-"""Runs a kernel's source and has Halide compile the pipeline. Only this step needs Halide."""
+"""Runs a kernel's source and has Halide compile the pipeline. Only this step needs Halide.
+
+It runs in the process that `compiling` starts, and imports nothing of Slope's core.
+"""
 
 from __future__ import annotations
 
 import functools
-import tempfile
-import threading
+import json
+import sys
 from pathlib import Path
 from typing import Any
 
 import halide as hl
 
-from slope.errors import BackendError
 from slope_halide._codegen import loops, product_loops, scalars
-from slope_halide._machine import host
-
-_lock = threading.Lock()
 
 
 @functools.cache
@@ -23,7 +22,7 @@ def _load_autoscheduler(name: str) -> None:
     hl.load_plugin(str(plugin))
 
 
-def lowered(source: str, name: str, target_name: str = "host") -> Any:
+def lowered(source: str, name: str, target_name: str, threads: int = 1) -> Any:
     """The Halide module that defines the function `name` and its wrapper `name_argv`."""
     namespace = {**vars(scalars), **vars(loops), **vars(product_loops)}
     exec(compile(source, "<slope kernel>", "exec"), namespace)
@@ -35,23 +34,15 @@ def lowered(source: str, name: str, target_name: str = "host") -> Any:
     pipeline = hl.Pipeline(kernel.out)
     if kernel.autoscheduler:
         _load_autoscheduler(kernel.autoscheduler)
-        settings = hl.AutoschedulerParams(
-            kernel.autoscheduler, {"parallelism": str(host().threads)}
-        )
+        settings = hl.AutoschedulerParams(kernel.autoscheduler, {"parallelism": str(threads)})
         pipeline.apply_autoscheduler(target, settings)
     arguments = [kernel.start, kernel.count, *(array.buffer for array in kernel.inputs)]
     return pipeline.compile_to_module(arguments, name, target, hl.LinkageType.ExternalPlusArgv)
 
 
-def compile_kernel(source: str, name: str, target_name: str = "host") -> bytes:
-    """The object file for a kernel."""
-    with _lock, tempfile.TemporaryDirectory(prefix="slope-") as folder:
-        path = Path(folder, "kernel.o")
-        try:
-            lowered(source, name, target_name).compile({hl.OutputFileType.object: str(path)})
-        except hl.HalideError as error:
-            raise BackendError(
-                f"halide: a kernel failed to compile. Use another backend, and report this.\n"
-                f"{error}\n{source}"
-            ) from error
-        return path.read_bytes()
+def serve(done: str) -> None:
+    """For each line of a path and `lowered`'s arguments, write the object file and print `done`."""
+    for request in sys.stdin:
+        path, *arguments = json.loads(request)
+        lowered(*arguments).compile({hl.OutputFileType.object: path})
+        print(f"\n{done}", flush=True)

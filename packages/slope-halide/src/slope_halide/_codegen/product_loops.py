@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, cast
 
 import halide as hl
 
-from slope_halide._codegen import products, tiling
 from slope_halide._codegen.loops import GUARD, SHIFT, Func, Kernel
 from slope_halide._codegen.scalars import Expr, expression
+
+if TYPE_CHECKING:
+    from slope_halide._codegen.products import Tiles
 
 _ROUND = hl.TailStrategy.RoundUp
 
@@ -20,7 +23,7 @@ class Product:
     """
 
     def __init__(self, left: Func, right: Func, sizes: tuple[Any, int, int], **tiles: Any) -> None:
-        t = self._tiling = products.Tiles(**tiles)
+        t = self._tiling = cast("Tiles", SimpleNamespace(**tiles))
         height, breadth, length = sizes
         if t.swapped:
             left, right, height, breadth = right, left, breadth, height
@@ -133,4 +136,4 @@ class Product:
         if t.row_order == "free":
             rows.reorder_storage(y, k).reorder(y, k).vectorize(y)
         elif t.row_order == "depth":
-            rows.vectorize(k, tiling.power_of_two(min(t.lanes, t.depth)), GUARD)
+            rows.vectorize(k, 1 << min(t.lanes, t.depth).bit_length() - 1, GUARD)

@@ -242,13 +242,16 @@ class Scope:
         nothing = bits(old) & hl.cast(hl.UInt(old.type().bits()), self._zero)
         return hl.reinterpret(new.type(), bits(new) ^ nothing)
 
-    def _hidden(self, x: Expr) -> Expr:
-        return as_float(bits(x) ^ hl.cast(hl.UInt(x.type().bits()), self._zero))
+    def hidden(self, x: Expr) -> Expr:
+        """The same value, in a form that no compiler can see through."""
+        if x.type().is_bool():
+            return x != (self._zero != 0)
+        return hl.reinterpret(x.type(), bits(x) ^ hl.cast(hl.UInt(x.type().bits()), self._zero))
 
     def _resized(self, x: Expr, width: int) -> Expr:
         # strict_float does not cover casts, which LLVM then assumes to be finite and exact.
         # It cannot act on that if it sees neither where the value comes from nor where it goes.
-        return self._hidden(hl.cast(hl.Float(width), self._hidden(x)))
+        return self.hidden(hl.cast(hl.Float(width), self.hidden(x)))
 
     def cast(self, x: Expr, source: str, target: str) -> Expr:
         """Convert. The halves convert only to and from float32, and float16 from float64."""

@@ -19,6 +19,7 @@ from slope_halide._partition.indices import Clamp, Digit, Index, Loop, Term
 from slope_halide._partition.kernels import Kernel, Node, in_order, looked_up
 
 _INT32 = 2**31 - 1
+_MOST_FIXED = 8  # nodes in an expression of constants. Each may use its operands several times.
 SPECIAL = "exp", "log", "tanh", "erf"  # the functions that have their own float32 forms
 
 # For each op, its form for the first listed kinds that include its operands'.
@@ -89,6 +90,7 @@ class Writer:
         self.transposed: list[Node] = []  # loads to make in square tiles
         self._names: dict[Node, str] = {}
         self._held: list[tuple[str, Var]] = []  # loads, and the results that overwrite them
+        self._fixed: dict[Node, int] = {}  # those that no loop affects, and their sizes written out
         self._count = 0
         # An array whose reads all move with the outer loop is passed from its block's start.
         self.shifts = {
@@ -178,13 +180,30 @@ class Writer:
         form = next(text for kinds, text in FORMS[node.op].items() if source.kind in kinds)
         return form.format(*map(self._names.get, node.args), source=source.name, target=dtype)
 
+    def _bounded(self, node: Node, text: str) -> str:
+        """The text, made to depend on a variable if it is a large expression that has none.
+
+        Halide copies such an expression into each of its uses, so a chain of squarings doubles
+        with each link.
+        """
+        varies = node.heavy or any(index.terms for index in node.indices)
+        if varies or any(arg not in self._fixed for arg in node.args):
+            return text
+        size = 1 + sum(self._fixed[arg] for arg in node.args) * (
+            _MOST_FIXED if node.op in SPECIAL else 1
+        )
+        if size > _MOST_FIXED:
+            return f"at.hidden({text})"
+        self._fixed[node] = size
+        return text
+
     def body(self, loops: Sequence[Loop], results: Iterable[Node], heavy: str = "") -> list[str]:
         """Open a scope, compute the results in it, and return them in their stored form."""
         results = list(results)
         variables = ", ".join(loop.name for loop in reversed(loops))
         self.lines.append(f"at = k.scope({variables})")
         for node in in_order(results, into_heavy=False):
-            text = self._expression(node, heavy)
+            text = self._bounded(node, self._expression(node, heavy))
             self.lines.append(f"t{self._count} = {text}")
             self._names[node] = f"t{self._count}"
             self._count += 1

@@ -118,7 +118,7 @@ class HalideExporter(Exporter):
         name = f"slope_{hashlib.sha256(repr(key).encode()).hexdigest()[:20]}"
 
         def build() -> bytes:
-            from slope_halide._codegen.compiler import compile_kernel
+            from slope_halide._codegen.compiling import compile_kernel
 
             return compile_kernel(source, name, target)
 

@@ -21,7 +21,10 @@ from slope_halide._partition.indices import Index, Loop
 COSTS = {p.div: 5, p.sqrt: 6, p.exp: 20, p.log: 25, p.tanh: 20, p.erf: 20, p.gather: 3}
 UPDATES = frozenset({p.scatter, p.cumsum, p.cumprod})  # they change a stored operand in place
 MOST_NODES = 500  # in one kernel, since Halide's compile time grows faster than the code
+# It grows with the cube of the number of special functions, so each counts as this many nodes.
+_NODES: dict[Primitive, int] = dict.fromkeys([p.exp, p.log, p.tanh, p.erf], 40)
 _DEEPEST = 100  # a chain of ops, which is followed by recursion
+_GATHER_DEPTH = 30  # what a gather adds to a chain. Compile time doubles with each nested lookup.
 _CHEAP = 4  # the cost that is worth repeating to save a store and a load
 _MOST_READS = 16
 _MOST_PARTS = 4
@@ -211,13 +214,14 @@ def find_roots(program: Program) -> list[Root]:
         else:
             own = reads.pop(out)
         stored.update(_must_be_stored(equation))
+        step = _GATHER_DEPTH if primitive is p.gather else 1
         for read, depth in own.items():
-            read.root.nodes += primitive not in VIEWS
+            read.root.nodes += _NODES.get(primitive, primitive not in VIEWS)
             read.root.cost += COSTS.get(primitive, primitive not in VIEWS)
             if is_heavy(primitive):
                 read.root.heavy = primitive
             for x, inner in _operand_reads(equation, read):
-                reads[x][inner] = max(depth + 1, reads[x].get(inner, 0))
+                reads[x][inner] = max(depth + step, reads[x].get(inner, 0))
     # What is left are the reads of stored values.
     order = [*program.inputs, *(x for equation in program.equations for x in equation.outputs)]
     for x in order:

@@ -17,10 +17,11 @@ from slope_halide._partition.access import bytes_of, shape_of
 from slope_halide._plan import CONSTANT_BYTES, Call, HostCall, Jump, Launch, Plan
 from slope_halide._runtime import native
 from slope_halide._runtime.host_calls import host_function
-from slope_halide._runtime.storage import Storage, pool, size_class
-from slope_numpy import array_at, as_array, numpy_dtype
+from slope_halide._runtime.storage import Storage, new_memory, size_class
+from slope_numpy import array_at, as_array, host_pool, numpy_dtype
 
-_LAUNCH, _JUMP, _UNLESS, _LEAVE = range(4)  # as interpreter.ll has them
+_LAUNCH, _JUMP, _UNLESS, _LEAVE, _POLL = range(5)  # as interpreter.ll has them
+_BRIEF = 1 << 16  # bytes; a launch that moves fewer is over too soon to look at the clock after
 
 
 def _layout(x: Atom) -> tuple[int, tuple[int, ...], np.dtype[Any]]:
@@ -64,7 +65,8 @@ class Executable:
         if isinstance(step, Jump):
             flag = step.unless  # the target is filled in once every length is known
             return [_UNLESS, 0, flag.slot, flag.offset] if flag else [_JUMP, 0]
-        return launch_words(step.blocks, *map(self._call_words, step.calls))
+        words = launch_words(step.blocks, *map(self._call_words, step.calls))
+        return words if sum(call.traffic for call in step.calls) < _BRIEF else [*words, _POLL, 0]
 
     def _call_words(self, call: Call) -> list[int]:
         copy = self._runtime.address("slope_copy")
@@ -110,7 +112,7 @@ class Executable:
                     np.asarray(storage)[...] = held[donor]
                     addresses[FIRST_ARGUMENT + donor] = storage.address
             results.append(storage)
-        arena = pool.take(self._arena)
+        arena = host_pool.take(self._arena, self._arena, new_memory)
         addresses[0] = arena[0]
         if begin:
             begin(addresses)
@@ -124,7 +126,8 @@ class Executable:
                 if type(arg) is Buffer and any(arg.storage is result for result in results):
                     arg.storage = None
             raise
-        pool.give(self._arena, arena)
+        finally:
+            host_pool.give(self._arena, self._arena, arena)
         return results
 
     def _attend(self, at: int, addresses: Sequence[int]) -> int:

@@ -7,6 +7,7 @@
 ;   1 jump    target
 ;   2 unless  target, slot, offset   (jumps if that byte is 0)
 ;   3 leave                          (returns to Python, which resumes after it or stops)
+;   4 poll                           (looks at the clock, as every 64th instruction does anyway)
 
 declare i32 @sched_yield()
 declare ptr @aligned_alloc(i64, i64)
@@ -371,20 +372,39 @@ done:
 }
 
 ; Runs from `first` and returns where to resume, or a kernel's negative error code.
-; It also returns after every so many jumps, so that Python can see a keyboard interrupt.
+; It also returns every 50 ms, so that Python can see a keyboard interrupt.
 define i64 @slope_run(ptr %plan, ptr %slots, i64 %first) {
 entry:
   %closure = alloca [2 x ptr]
   %closure.slots = getelementptr ptr, ptr %closure, i64 1
   store ptr %slots, ptr %closure.slots
+  %began = call i64 @now()
   br label %fetch
+count:
+  %next = phi i64 [ %after, %launched ], [ %operand, %fetch ], [ %chosen, %unless ]
+  %done.next = add i32 %done, 1
+  %few = icmp ult i32 %done, 63
+  br i1 %few, label %fetch, label %look
+poll:
+  %past_poll = add i64 %at, 2
+  br label %look
+look:
+  %resume = phi i64 [ %next, %count ], [ %past_poll, %poll ]
+  %now = call i64 @now()
+  %elapsed = sub i64 %now, %began
+  %early = icmp ult i64 %elapsed, 50000000
+  br i1 %early, label %fetch, label %pause
+pause:
+  ret i64 %resume
 fetch:
-  %at = phi i64 [ %first, %entry ], [ %after, %launched ], [ %operand, %jump ], [ %chosen, %unless ]
-  %jumps = phi i32 [ 0, %entry ], [ %jumps, %launched ], [ %jumps.next, %jump ], [ %jumps, %unless ]
+  %at = phi i64 [ %first, %entry ], [ %next, %count ], [ %resume, %look ]
+  %done = phi i32 [ 0, %entry ], [ %done.next, %count ], [ 0, %look ]
   %instruction = getelementptr i64, ptr %plan, i64 %at
   %code = load i64, ptr %instruction
   %operand = call i64 @word(ptr %instruction, i64 1)
-  switch i64 %code, label %leave [ i64 0, label %launch  i64 1, label %jump  i64 2, label %unless ]
+  switch i64 %code, label %leave [
+    i64 0, label %launch  i64 1, label %count  i64 2, label %unless  i64 4, label %poll
+  ]
 launch:
   store ptr %instruction, ptr %closure
   %rows = call i64 @word(ptr %instruction, i64 2)
@@ -407,16 +427,10 @@ launched:
   %status = phi i32 [ %status.alone, %alone ], [ %status.shared, %shared ]
   %after = add i64 %at, %operand
   %fine = icmp eq i32 %status, 0
-  br i1 %fine, label %fetch, label %failed
+  br i1 %fine, label %count, label %failed
 failed:
   %error = sext i32 %status to i64
   ret i64 %error
-jump:
-  %jumps.next = add i32 %jumps, 1
-  %fresh = icmp ult i32 %jumps, 255
-  br i1 %fresh, label %fetch, label %pause
-pause:
-  ret i64 %operand
 unless:
   %slot = call i64 @word(ptr %instruction, i64 2)
   %offset = call i64 @word(ptr %instruction, i64 3)
@@ -426,7 +440,7 @@ unless:
   %false = icmp eq i8 %flag, 0
   %following = add i64 %at, 4
   %chosen = select i1 %false, i64 %operand, i64 %following
-  br label %fetch
+  br label %count
 leave:
   ret i64 %at
 }

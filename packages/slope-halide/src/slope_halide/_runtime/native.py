@@ -18,19 +18,23 @@ from typing import Any
 import llvmlite
 from llvmlite import binding as llvm
 
-from slope.backend import cached
+from slope.backend import cached, fork_safe_lock
+from slope_halide._codegen.compiling import compile_kernel
 from slope_halide._machine import host
 from slope_numpy import MOST_THREADS
 
 _HERE = Path(__file__).parent
-_EXPORTS = "slope_run", "slope_copy", "slope_work", "slope_add_worker", "slope_reset"
-_EXPORTS_FOR_PROFILES = "slope_lap", "slope_timed"
+_EXPORTS = (
+    *("slope_run", "slope_copy", "slope_work", "slope_add_worker", "slope_reset"),
+    *("slope_lap", "slope_timed"),  # for profiles
+)
 _PAUSES = {
     "x86_64": "call void @llvm.x86.sse2.pause()",
     "aarch64": "call void @llvm.aarch64.hint(i32 1)",
 }
 
-_lock = threading.RLock()
+_lock = fork_safe_lock()
+_linking = fork_safe_lock()  # a finaliser takes it, so nothing else is waited for while it is held
 
 
 def _address(function: Any) -> int | None:
@@ -73,12 +77,13 @@ class Runtime:
             ["llvmlite", llvmlite.__version__, text], lambda: _compile_interpreter(text, machine)
         )
 
-        self._linker = llvm.create_lljit_compiler()
+        # The older linker aborts if memory for a kernel lies 2 GiB from what that refers to.
+        self._linker = llvm.create_lljit_compiler(use_jit_link=True)
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         # Python's own locks are portable, and need no GIL.
         builder.import_symbol("slope_sleep", _address(ctypes.pythonapi.PyThread_acquire_lock))
         builder.import_symbol("slope_wake", _address(ctypes.pythonapi.PyThread_release_lock))
-        for name in (*_EXPORTS, *_EXPORTS_FOR_PROFILES):
+        for name in _EXPORTS:
             builder.export_symbol(name)
         self._library = builder.link(self._linker, "runtime")
         # Workers are still in this code while Python shuts down, so it must never be unloaded.
@@ -129,16 +134,15 @@ class Runtime:
                 name = f"kernel_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
 
                 def build() -> bytes:
-                    from slope_halide._codegen.compiler import compile_kernel
-
-                    return compile_kernel(source, name)
+                    return compile_kernel(source, name, "host")
 
                 builder = llvm.JITLibraryBuilder()
                 builder.add_object_img(cached([compiler_version(), source], build))
                 builder.add_jit_library("runtime").add_current_process().export_symbol(
                     f"{name}_argv"
                 )
-                library = builder.link(self._linker, f"library{next(self._numbers)}")
+                with _linking:
+                    library = builder.link(self._linker, f"library{next(self._numbers)}")
                 kernel = self._kernels[source] = Kernel(library, library[f"{name}_argv"])
             return kernel
 
@@ -147,7 +151,13 @@ class Kernel:
     """The address of a kernel, whose code stays loaded for as long as this object lives."""
 
     def __init__(self, library: Any, address: int) -> None:
-        self._library, self.address = library, address
+        self.address = address
+        weakref.finalize(self, _unload, library).atexit = False
+
+
+def _unload(library: Any) -> None:
+    with _linking:
+        library.close()
 
 
 _runtime = functools.cache(Runtime)

@@ -1,5 +1,5 @@
-; Two functions that a profiled plan calls like kernels. The first array of each is a record of
-; int64: nanoseconds, and then a count of laps or a function to time.
+; The clock, and two functions that a profiled plan calls like kernels. The first array of each is a
+; record of int64: nanoseconds, and then a count of laps or a function to time.
 
 declare i32 @clock_gettime(i32, ptr)
 

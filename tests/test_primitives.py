@@ -165,6 +165,7 @@ TABLE = [
         size=(3,),
         **GEOMETRY,
     ),
+    row(p.mul_add, lambda x, y, z: x * y + z, X, SCALAR, X),
     row(p.barrier, lambda *xs: list(xs), X, SCALAR),
 ]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from slope import primitives as p
-from slope.backend import Equation, Shape, Var
+from slope.backend import Equation, Shape, Var, is_static
 from slope_iree._builder import Builder, Operand, element, listed, names, spelled, types
 from slope_iree._loops import clamped
 from slope_iree._matmul import matmul
@@ -62,8 +62,11 @@ def array_op(b: Builder, equation: Equation, cpu: bool, x: Operand, *rest: Opera
 
 
 def _finished(b: Builder, x: Operand) -> Operand:
-    """Stops a fusion that on a GPU races with a reduction, or overflows before a scatter."""
-    return b.tensor(f"util.optimization_barrier {x.name} :", x.shape, x.dtype)
+    """Stops a fusion that on a GPU races with a reduction, or overflows a scatter's stack."""
+    out = b.tensor(f"util.optimization_barrier {x.name} :", x.shape, x.dtype)
+    if is_static(x.shape):
+        return out
+    return out._replace(name=b.let(f"flow.tensor.tie_shape {out.name} : {b.sized(out)}"))
 
 
 def _window(b: Builder, equation: Equation, x: Operand, out: Var) -> Operand:
@@ -101,7 +104,8 @@ def _scatter(
 ) -> Operand:
     with b.generic(rows.shape, [(rows, [0])], [rows]) as (elements, results, yielded):
         yielded.append(clamped(b, elements[0], x.shape[0]))
-    ins, kind = [y if cpu else _finished(b, y) for y in (updates, results[0])], element(x.dtype)
+    fuses = cpu and is_static(x.shape + updates.shape)
+    ins, kind = [y if fuses else _finished(b, y) for y in (updates, results[0])], element(x.dtype)
     (out,) = b.results(
         "iree_linalg_ext.scatter dimension_map = [0] unique_indices(false) "
         f"ins({names(ins)} : {types(ins)}) outs({x}) {{",

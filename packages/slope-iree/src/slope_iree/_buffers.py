@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import math
 import os
 import threading
 from collections import OrderedDict
@@ -14,18 +15,25 @@ import iree.runtime as rt
 import numpy as np
 
 import slope
-from slope.backend import Buffer, Literal, Value
-from slope_numpy import ALIGNMENT, aligned_empty, array_at, as_array, chosen_threads, numpy_dtype
+from slope.backend import Buffer, Literal, Value, fork_safe_lock
+from slope_numpy import (
+    ALIGNMENT,
+    aligned_empty,
+    array_at,
+    as_array,
+    chosen_threads,
+    host_pool,
+    numpy_dtype,
+)
 
 _MEMORY = rt.MemoryType.DEVICE_LOCAL | rt.MemoryType.HOST_VISIBLE
 _USAGE = rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING
-_POOL_BYTES = 1 << 31
 _MOST_WORKERS = 64
 _SET_BY_MPI = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MPIEXEC_HOSTNAME"
 
 Key = tuple[tuple[int, ...], slope.DType]
 
-_lock = threading.RLock()
+_lock = fork_safe_lock()
 
 
 def open_device(create: Callable[[], Any]) -> Any:
@@ -48,7 +56,13 @@ def _config(driver: str) -> Any:
     # By itself, IREE starts a worker for each physical core that the process may use.
     if driver == "local-task" and (threads := chosen_threads()):
         rt.flags.parse_flags(f"--task_topology_group_count={min(threads, _MOST_WORKERS)}")
-    return open_device(lambda: rt.Config(driver))
+    # Not IREE's cached driver, whose workers may be those of the process that this one forked from.
+    create = rt._binding.create_hal_driver
+    return open_device(lambda: rt.Config(device=create(driver).create_default_device()))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_config.cache_clear)
 
 
 def config(driver: str) -> Any:
@@ -111,7 +125,8 @@ def _cost(block: Any) -> int:
     return int(block.nbytes) + 1024
 
 
-_pool = Pool(lambda key: _Block(key, aligned_empty(key[0], numpy_dtype(key[1]))), _POOL_BYTES)
+def _new_block(key: Key) -> _Block:
+    return _Block(key, aligned_empty(key[0], numpy_dtype(key[1])))
 
 
 class Storage:
@@ -126,14 +141,14 @@ class Storage:
         array = self.block.array
         return array_at(array.ctypes.data, array.shape, array.dtype, self) if self.owned else array
 
-    def __del__(self, give: Any = _pool.give) -> None:
+    def __del__(self, give: Any = host_pool.give) -> None:
         if self.owned:
-            give(self.block)
+            give(self.block.key, self.block.nbytes, self.block)
 
 
 def allocate(key: Key) -> Storage:
     """A storage whose contents are yet to be written."""
-    return Storage(_pool.take(key))
+    return Storage(host_pool.take(key, math.prod(key[0]) * key[1].itemsize, _new_block))
 
 
 def copy_of(value: Value) -> Storage:

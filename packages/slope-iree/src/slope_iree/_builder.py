@@ -88,7 +88,8 @@ def listed(items: Iterable[Any]) -> str:
 class Writer:
     """Collects the lines of one function."""
 
-    def __init__(self) -> None:
+    def __init__(self, cpu: bool = True) -> None:
+        self.cpu = cpu
         self.lines: list[str] = []
         self._depth = 1
         self._counter = itertools.count()
@@ -120,11 +121,19 @@ class Writer:
         return self.let(f"arith.constant {text} : {vector_type(dtype, lanes)}")
 
 
+class Stop(NamedTuple):
+    """The parameters through which loops read the flag that tells them to end."""
+
+    buffer: str
+    address: str
+
+
 class Builder(Writer):
     """Writes a function of tensors."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, cpu: bool = True) -> None:
+        super().__init__(cpu)
+        self.stop: Stop | None = None
         self.symbols: dict[str, str] = {}  # the index value of each symbolic size
         self.write(f"%unknown = util.optimization_barrier {self.constant(-1, slope.int32)} : i32")
 

@@ -14,10 +14,11 @@ from slope import primitives as p
 from slope.backend import Atom, Equation, Kernel, Literal, Program, Var
 from slope_iree import _arrays, _control, _scalars
 from slope_iree._arrays import array_op
-from slope_iree._builder import Builder, Operand, names, types
+from slope_iree._builder import Builder, Operand, Stop, names, types
 from slope_iree._cpu.executable import Executable
 from slope_iree._cpu.fusion import into_kernels
 from slope_iree._cpu.primitives import dispatch, partials, tiles
+from slope_iree._drivers import may_run_long, stretch
 from slope_iree._fusion import Loop, fuse
 from slope_iree._in_place import Reuse, is_one_batch, is_scatter
 from slope_iree._loops import Scope, hidden
@@ -39,6 +40,7 @@ class Source(NamedTuple):
     takes_scratch: bool = False  # whether `main` ends with a buffer for its temporaries
     clock: Var | None = None  # the last result of a timed module
     kernels: Sequence[Kernel] = ()  # that have a row each in the clock
+    takes_stop: bool = False  # whether the stop flag comes after the outputs' buffers
 
 
 class _Module(NamedTuple):
@@ -173,7 +175,9 @@ class _Body:
             results = _control.while_loop(b, step, init + module.clock())
         else:
             stacks = filled(equation.outputs)[count:]
-            results = _control.scan(b, step, init + module.clock(), xs, stacks, params)
+            results = _control.scan(
+                b, step, init + module.clock(), xs, stacks, params, stretch(equation)
+            )
         return module.resume(results, count)
 
 
@@ -190,7 +194,7 @@ def emit(
     With `returned`, IREE allocates those outputs instead. With `cautious`, it is left next to
     nothing to fuse. With `timed`, the module has one more result, its clock.
     """
-    b, outputs = Builder(), filled(program.outputs)
+    b, outputs = Builder(cpu), filled(program.outputs)
     if not outputs:
         return Source("", {})
     program = into_kernels(program) if cpu else program
@@ -203,6 +207,9 @@ def emit(
     parameters = [f"{x.name}: {x.type}{holds.get(var, '')}" for var, x in inputs.items()]
     if not returned:
         parameters += [f"{b.fresh()}: !hal.buffer{holds[x]}" for x in outputs if x not in homes]
+    if cpu and not returned and may_run_long(program):
+        b.stop = Stop(b.fresh(), b.fresh())
+        parameters += [f"{b.stop.buffer}: !util.buffer", f"{b.stop.address}: i64"]
     # IREE would map fresh pages on every call for temporaries of more than 64 MiB.
     if scratch := not returned and is_one_batch(program):
         parameters.append(f"{b.fresh()}: !hal.buffer {{iree.abi.transients}}")
@@ -219,4 +226,5 @@ def emit(
         *module.executable.lines(),
         timer.definitions if timer else "",
     ]
-    return Source("\n".join(lines), in_place, scratch, clock, timer.kernels if timer else ())
+    kernels = timer.kernels if timer else ()
+    return Source("\n".join(lines), in_place, scratch, clock, kernels, b.stop is not None)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import threading
 import time
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -11,12 +11,13 @@ import iree.runtime as rt
 import numpy as np
 
 import slope
-from slope.backend import Extent, Program, Record, Size, Values
+from slope.backend import Buffer, Extent, Program, Record, Size, Values, fork_safe_lock
 from slope_iree._buffers import Storage, allocate, config, copy_of, storage_of
 from slope_iree._drivers import driver, work
 from slope_iree._emit import Source
+from slope_iree._interrupts import Flag, interruptibly
 from slope_iree._timing import report
-from slope_numpy import numpy_dtype
+from slope_numpy import host_pool, numpy_dtype
 
 
 def _concrete(size: Extent, sizes: Mapping[str, int]) -> Any:
@@ -29,6 +30,7 @@ class _Context(NamedTuple):
     vm: Any
     module: Any
     main: Any
+    stop: Flag
 
 
 class Module:
@@ -43,31 +45,29 @@ class Module:
         self._donors = set(source.in_place)
         homes = {output: position for position, output in source.in_place.items()}
         self._outputs = [
-            ((var.shape, var.dtype), homes.get(i))
+            ((var.shape, var.dtype), homes.get(i), 0 in var.shape)
             for i, var in enumerate([*program.outputs, *filter(None, [source.clock])])
         ]
-        self._idle: dict[str, list[_Context]] = {"local-sync": [], "local-task": []}
-        self._lock = threading.Lock()
-
-    def _context(self, driver: str) -> _Context:
-        try:
-            return self._idle[driver].pop()
-        except IndexError:
-            return self._load(driver)
+        self._idle: defaultdict[Any, list[_Context]] = defaultdict(
+            list
+        )  # by device, as a fork has others
+        self._lock = fork_safe_lock()
 
     def _load(self, driver: str) -> _Context:
         device = config(driver)
         with self._lock:
             module = rt.VmModule.copy_buffer(device.vm_instance, self._bytecode)
             vm = rt.VmContext(device.vm_instance, [*device.default_vm_modules, module])
-        return _Context(vm, module, module.lookup_function("main"))
+        return _Context(vm, module, module.lookup_function("main"), Flag())
 
     def _scratch(self, context: _Context, refs: Any) -> Storage:
         """Memory for the temporaries of a call with these other arguments."""
         if self._scratch_bytes is None:
-            answer, question = rt.VmVariantList(1), rt.VmVariantList(len(refs) + 1)
+            answer, question = rt.VmVariantList(1), rt.VmVariantList(len(refs) + 3)
             for i in range(len(refs)):
                 question.push_ref(refs.get_as_ref(i))
+            if self._source.takes_stop:
+                context.stop.push(question)
             question.push_ref(allocate(((1,), slope.uint8)).block.buffer)
             if query := context.module.lookup_function("main_transients_size"):
                 context.vm.invoke(query, question, answer)
@@ -79,7 +79,7 @@ class Module:
     ) -> list[Any]:
         """Run it. When it began and ended is added to `span`."""
         sizes = {name: args[i].shape[axis] for name, (i, axis) in self._symbols.items()}
-        refs = rt.VmVariantList(len(args) + len(self._outputs))
+        refs = rt.VmVariantList(len(args) + len(self._outputs) + 3)
         push, held = refs.push_ref, {}
         for i in self._inputs:
             storage = getattr(args[i], "storage", None)
@@ -91,10 +91,10 @@ class Module:
             held[i] = storage
             push(storage.block.view)
         results: list[Any] = []
-        for key, home in self._outputs:
+        for key, home, is_left_out in self._outputs:
             if sizes:
                 key = tuple([_concrete(size, sizes) for size in key[0]]), key[1]
-            if 0 in key[0]:
+            if is_left_out:
                 results.append(np.empty(key[0], numpy_dtype(key[1])))
             elif home is not None:
                 results.append(held[home])
@@ -104,15 +104,40 @@ class Module:
         if not self._bytecode:  # every result is empty
             return results
         chosen = driver(_concrete(self._work, sizes))
-        context = self._context(chosen)
+        idle = self._idle[config(chosen)]
         try:
-            if self._source.takes_scratch:
-                held[-1] = self._scratch(context, refs)
-                push(held[-1].block.buffer)
-            start = time.perf_counter()
-            context.vm.invoke(context.main, refs, rt.VmVariantList(len(results)))
-            if span is not None:
-                span += start, time.perf_counter()
+            context = idle.pop()
+        except IndexError:
+            context = self._load(chosen)
+        scratch = self._scratch(context, refs) if self._source.takes_scratch else None
+        if self._source.takes_stop:
+            context.stop.push(refs)
+        if scratch:
+            push(scratch.block.buffer)
+        start = time.perf_counter()
+        try:
+            if self._donors:  # a second try would read what the first overwrote
+                self._invoke(context, refs)
+            else:
+                host_pool.making_room(self._invoke, context, refs)
+        except BaseException as error:
+            if isinstance(error, MemoryError):
+                host_pool.release()
+            for i in self._donors:  # what is half overwritten must not pass for the old value
+                if isinstance(arg := args[i], Buffer) and arg.storage is held[i]:
+                    arg.storage = None
+            raise
+        if span is not None:
+            span += start, time.perf_counter()
+        idle.append(context)
+        return results
+
+    def _invoke(self, context: _Context, refs: Any) -> None:
+        def call() -> None:
+            context.vm.invoke(context.main, refs, rt.VmVariantList(len(self._outputs)))
+
+        try:
+            interruptibly(call, context.stop) if self._source.takes_stop else call()
         except (RuntimeError, MemoryError) as error:
             if isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" not in str(error):
                 raise
@@ -120,8 +145,6 @@ class Module:
                 "iree: there is not enough memory for this program's intermediate values. Use "
                 "smaller inputs, or slope.checkpoint for a gradient."
             ) from error
-        self._idle[chosen].append(context)
-        return results
 
     def timed(self, args: Values, reusable: Collection[int], record: Record) -> list[Any]:
         """For a module with a clock, a `TimedExecutable`."""

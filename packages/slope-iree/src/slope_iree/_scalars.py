@@ -33,7 +33,10 @@ _DIRECT: dict[Primitive, tuple[str, str, str]] = {
     p.lt: ("arith.cmpf olt,", "arith.cmpi slt,", "arith.cmpi ult,"),
     p.le: ("arith.cmpf ole,", "arith.cmpi sle,", "arith.cmpi ule,"),
 }
-SUPPORTED = {*_DIRECT, p.bit_not, p.shift_left, p.shift_right, p.select, p.cast, p.bitcast}
+SUPPORTED = {
+    *(*_DIRECT, p.mul_add, p.bit_not, p.shift_left, p.shift_right),
+    *(p.select, p.cast, p.bitcast),
+}
 COMBINERS = {"add": p.add, "mul": p.mul, "min": p.minimum, "max": p.maximum}  # by scatter's mode
 
 
@@ -72,6 +75,13 @@ class Scalars:
     def apply(self, primitive: Primitive, *args: str) -> str:
         """Any supported primitive but the casts."""
         kind = self._dtype.kind
+        if primitive is p.mul and kind == "f" and self._b.cpu:
+            # IREE lets LLVM fuse any `mulf` into an addition, so that one value could be rounded in
+            # two ways. This becomes a plain product only after that leave has been given.
+            return self._op("math.fma", *args, self._number(-0.0))
+        if primitive is p.mul_add:
+            product = self._op("arith.mulf" if kind == "f" else "arith.muli", *args[:2])
+            return self.apply(p.add, product, args[2])
         if primitive in _DIRECT and (op := _DIRECT[primitive][{"f": 0, "i": 1}.get(kind, 2)]):
             return self._op(op, *args)
         if primitive is p.select:

@@ -11,7 +11,7 @@ from typing import Any
 from slope._base import dtypes
 from slope._base.dtypes import DType
 from slope._base.values import Value
-from slope._primitives.elementwise import bitcast, eq, ne, select, to_dtype
+from slope._primitives.elementwise import bitcast, eq, mul_add, ne, select, to_dtype
 from slope.errors import DTypeError
 
 Function = Callable[..., Value]
@@ -104,9 +104,9 @@ def exact_sum(a: Value, b: Value) -> tuple[Value, Value]:
 
 def horner(x: Value, coefficients: Sequence[float]) -> Value:
     """The polynomial with these coefficients, the constant first."""
-    result = x * coefficients[-1] + coefficients[-2]
+    result = mul_add(x, coefficients[-1], coefficients[-2])
     for coefficient in reversed(coefficients[:-2]):
-        result = result * x + coefficient
+        result = mul_add(result, x, coefficient)
     return result
 
 

@@ -283,6 +283,15 @@ neg = Elementwise("neg", NUMBERS, _negated, linear=True)
 add = Elementwise("add", NUMBERS, _same, _same, linear=True)
 sub = Elementwise("sub", NUMBERS, _same, _negated, linear=True)
 mul = Elementwise("mul", NUMBERS, lambda t, _, x, y: t * y, lambda t, _, x, y: t * x)
+# `x * y + z` for polynomials. Here alone, a backend may round once rather than twice.
+mul_add = Elementwise(
+    "mul_add",
+    "f",
+    lambda t, _, x, y, z: t * y,
+    lambda t, _, x, y, z: t * x,
+    lambda t, *_: t,
+    decompose=lambda x, y, z: x * y + z,
+)
 # On integers, div truncates, and all three give 0 for a divisor of 0.
 div = Elementwise("div", NUMBERS, lambda t, z, x, y: t / y, lambda t, z, x, y: -(t * (z / y)))
 floor_div = _function("floor_div", "arithmetic", kinds=REALS)

@@ -72,7 +72,9 @@ _BINARY = (
 _ELEMENTWISE = [
     primitive
     for primitive in PRIMITIVES.values()
-    if type(primitive) is Elementwise and primitive in vars(p).values()
+    if type(primitive) is Elementwise
+    and primitive in vars(p).values()
+    and primitive is not p.mul_add
 ]
 
 
@@ -90,6 +92,10 @@ def elementwise(dtype: slope.DType) -> Iterator[Case]:
                 zeros=primitive not in _EITHER_ZERO,
             )
     yield applied(p.select, sample(x.shape, slope.bool), x, y)
+    if dtype.kind == "f":
+        yield applied(p.mul_add, *(sample((37,), dtype, seed) for seed in range(3)))
+        # A fused multiply-add would leave the product's rounding error.
+        yield _on_tensors("x * y - z", lambda x, y, z: x * y - z, x, y, x * y)._replace(ulps=0)
 
 
 def casts(dtype: slope.DType) -> Iterator[Case]:

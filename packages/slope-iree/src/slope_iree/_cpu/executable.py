@@ -8,7 +8,7 @@ from typing import Any
 import slope
 from slope import primitives as p
 from slope.backend import Atom, Equation, Var
-from slope_iree._builder import Builder, Operand, names, types
+from slope_iree._builder import Builder, Operand, types
 from slope_iree._cpu import products
 from slope_iree._cpu.access import size_of
 from slope_iree._cpu.code import Array, Code, Index, Int
@@ -16,10 +16,12 @@ from slope_iree._cpu.kernels import Kernel, Nest, copying
 from slope_iree._cpu.nests import Task
 from slope_iree._cpu.reductions import ReductionTask
 from slope_iree._cpu.schedule import schedule
+from slope_iree._drivers import stretch
 from slope_iree._scalars import truth
 
 Arrays = Mapping[Atom, Array]
 
+_STOP = "%stop"  # the address of the flag that tells loops to end
 _ENTRY = """\
   stream.executable.export public @{name} workgroups() -> (index, index, index) {{
     %tasks = arith.constant {tasks} : index
@@ -62,8 +64,10 @@ def _side_by_side(code: Code, nests: Sequence[Nest], arrays: Arrays) -> int:
 class _Loop:
     """A `scan` or a `while` that runs within one task. Its temporaries lie in scratch arrays."""
 
-    def __init__(self, equation: Equation) -> None:
+    def __init__(self, equation: Equation, can_stop: bool) -> None:
         self._equation, self._body = equation, equation.params["body"]
+        self._stretch = stretch(equation) if equation.primitive is p.scan else 1
+        self.reads_stop = can_stop and self._stretch is not None
         self._stacked = self._body.outputs[equation.params["carries"] :]
         self._starts: dict[Var, int] = {}
         sizes: dict[slope.DType, int] = {}
@@ -96,16 +100,40 @@ class _Loop:
                 _in_turn(code, kernel.nests, arrays)
             _in_turn(code, list(map(copying, body.outputs, old)), arrays)
 
-        if self._equation.primitive is p.scan:
-            code.loop((0, params["length"]), step)
-        else:
+        if self._equation.primitive is p.while_loop:
             code.write("scf.while : () -> () {")
             with code.region("} do {"):
-                code.write(f"scf.condition({truth(code, code.element(outputs[0], 0))})")
+                go_on = truth(code, code.element(outputs[0], 0))
+                code.write(f"scf.condition({self._unless_stopped(code, go_on)})")
             with code.region():
                 step(0)
                 code.write("scf.yield")
+        elif self.reads_stop:
+            self._in_stretches(code, step)
+        else:
+            code.loop((0, params["length"]), step)
         return 1
+
+    def _in_stretches(self, code: Code, step: Callable[[Int], None]) -> None:
+        assert self._stretch is not None
+        length, done, first = self._equation.params["length"], code.fresh(), code.fresh()
+        code.let(f"scf.while ({done} = {code.name_of(0)}) : (index) -> index {{")
+        with code.region("} do {"):
+            more = code.let(f"arith.cmpi slt, {done}, {code.name_of(length)} : index")
+            code.write(f"scf.condition({self._unless_stopped(code, more)}) {done} : index")
+        code.write(f"^bb0({first}: index):")
+        with code.region():
+            end = code.least(Index(code, first) + self._stretch, length)
+            code.loop((Index(code, first), end), step)
+            code.write(f"scf.yield {code.name_of(end)} : index")
+
+    def _unless_stopped(self, code: Code, go_on: str) -> str:
+        if not self.reads_stop:
+            return go_on
+        place = code.let(f"llvm.inttoptr {_STOP} : i64 to !llvm.ptr")
+        flag = code.let(f"llvm.load volatile {place} : !llvm.ptr -> i8")
+        clear = code.let(f"arith.cmpi eq, {flag}, {code.constant(0, slope.int8)} : i8")
+        return code.let(f"arith.andi {go_on}, {clear} : i1")
 
 
 class Executable:
@@ -151,9 +179,9 @@ class Executable:
 
     def loop(self, equation: Equation, args: list[Operand]) -> list[Operand]:
         """Launch a whole loop."""
-        loop = _Loop(equation)
+        loop = _Loop(equation, can_stop=self._b.stop is not None)
         like = [*equation.outputs, *loop.scratch]
-        results = self._launch("loop", loop.write, args, like, [None] * len(like))
+        results = self._launch("loop", loop.write, args, like, [None] * len(like), loop.reads_stop)
         return results[: len(equation.outputs)]
 
     def _launch(
@@ -163,6 +191,7 @@ class Executable:
         args: list[Operand],
         like: Sequence[Any],
         ties: Sequence[int | None],
+        reads_stop: bool = False,
     ) -> list[Operand]:
         code, bindings = Code(), list[str]()
 
@@ -176,9 +205,13 @@ class Executable:
         inputs = list(map(bind, args))
         pairs = list(zip(like, ties, strict=True))
         tasks = write(code, inputs, [bind(x) if tie is None else inputs[tie] for x, tie in pairs])
-        declared = ", ".join(f"{binding}: !stream.binding" for binding in bindings)
-        text = "\n".join([f"({declared}) {{", *code.lines, "  return", "}"])
+        parameters = [f"{binding}: !stream.binding" for binding in bindings]
+        operands, kinds = [x.name for x in args], [x.type for x in args]
+        if reads_stop and self._b.stop:
+            parameters.insert(len(args), f"{_STOP}: i64")
+            operands, kinds = [*operands, self._b.stop.address], [*kinds, "i64"]
+        text = "\n".join([f"({', '.join(parameters)}) {{", *code.lines, "  return", "}"])
         self.latest = self._names.setdefault((tasks, text), f"{kind}{len(self._names)}")
         results = ", ".join(types([x]) if tie is None else args[tie].name for x, tie in pairs)
-        call = f"flow.dispatch @kernels::@{self.latest}({names(args)})"
-        return self._b.results(f"{call} : ({types(args)}) -> ({results})", like)
+        call = f"flow.dispatch @kernels::@{self.latest}({', '.join(operands)})"
+        return self._b.results(f"{call} : ({', '.join(kinds)}) -> ({results})", like)

@@ -99,8 +99,8 @@ def write_task(
                 results = []
                 for start, total in zip(starts, sums, strict=True):
                     at = start + offset(a_steps[0], outer) + offset(a_steps[1], inner)
-                    term = scalars.apply(p.mul, code.load(arrays[left], [0] * wide, at), vector)
-                    results.append(scalars.apply(p.add, total, term))
+                    factor = code.load(arrays[left], [0] * wide, at)
+                    results.append(scalars.apply(p.mul_add, factor, vector, total))
                 return results
 
             return code.fold(bounds[1], step, sums, kinds)

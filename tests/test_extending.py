@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+import torch
 
 import slope
 from slope import primitives as p
 from slope.errors import BackendError, DTypeError, TransformError
-from slope.extend import Elementwise, Linear, Primitive, apply
+from slope.extend import Bilinear, Elementwise, Linear, Primitive, apply
 from slope.testing import assert_close, check_grads
 
 # One with a lowering of its own for two backends, and a decomposition for any other.
@@ -90,3 +91,51 @@ def test_what_is_missing_or_wrong_is_named():
         apply(bare, x)
     with pytest.raises(ValueError, match="exists already"):
         SameType("add")
+
+
+class OnlyLinear(Linear):
+    pass
+
+
+class OnlyBilinear(Bilinear):
+    pass
+
+
+DECOMPOSED = {
+    Elementwise("only_elementwise", "f", decompose=lambda x: x * x): lambda x: x * x,
+    Primitive("only_primitive", lambda x: p.reduce_sum(x * x, axes=(0,))): lambda x: x @ x,
+    OnlyLinear("only_linear", lambda x: as_slices(x, 0)): lambda x: x[1:] - x[:-1],
+    OnlyBilinear("only_bilinear", lambda x, y: p.flip(x, axes=(0,)) * y): lambda x: x.flip(0) * x,
+}
+
+
+def test_a_decomposition_serves_every_family(mode):
+    def everything(lib, f, xs):
+        return lib.vmap(f)(xs), lib.jacrev(f)(xs[0]), lib.jacfwd(f)(xs[0])
+
+    def ours(primitive):
+        return lambda x: apply(primitive, *[x] * (1 + isinstance(primitive, Bilinear)))
+
+    xs = [[3.0, -1.0, 2.0], [0.5, 4.0, 1.0]]
+    got = mode(lambda xs: [everything(slope, ours(k), xs) for k in DECOMPOSED])(slope.tensor(xs))
+    expected = [everything(torch.func, f, torch.tensor(xs)) for f in DECOMPOSED.values()]
+    assert_close(got, slope.tree_map(slope.from_dlpack, expected))
+
+
+def test_a_partial_of_none_is_zero_whatever_the_decomposition():
+    fenced = Elementwise("fenced", "f", None, decompose=lambda x: x * x)
+    assert slope.grad(lambda x: apply(fenced, x) + x)(3.0) == 1
+
+
+def test_a_missing_type_rule_or_transpose_is_named():
+    class Untransposed(Linear):
+        infer = SameType.infer
+
+    with pytest.raises(NotImplementedError, match=r"untyped: .* Define `infer`"):
+        apply(Primitive("untyped"), 1.0)
+    linear = Untransposed("untransposed")
+    linear.lowerings["numpy"] = np.negative
+    with pytest.raises(TransformError, match="no transpose rule"):
+        slope.grad(lambda x: apply(linear, x))(1.0)
+    with pytest.raises(TransformError, match="no for_batch rule"):
+        slope.vmap(lambda x: apply(linear, x))(slope.ones(2))

@@ -8,6 +8,7 @@ so ops on constants are recorded rather than run. With no trace at all, the op r
 
 from __future__ import annotations
 
+import functools
 import itertools
 import threading
 from collections.abc import Callable, Sequence
@@ -146,8 +147,38 @@ class Primitive:
         )
 
     def infer(self, *args: Any, **params: Any) -> Any:
-        """Check the operands' shapes and dtypes and return the result's `(shape, dtype)`."""
-        raise NotImplementedError
+        """Check the operands' shapes and dtypes and return the result's `(shape, dtype)`.
+
+        By default it traces the decomposition.
+        """
+        from slope._program.staging import specs_of, stage  # which imports this module
+
+        decompose = self.decompose
+        if decompose is None:
+            raise NotImplementedError(
+                f"{self.name}: this primitive has no type rule. Define `infer`, or give it a "
+                "decomposition."
+            )
+
+        def results(*values: Value) -> Values:
+            out = decompose(*values, **params)
+            return list(out) if self.multiple else [out]
+
+        specs = specs_of(stage(self.name, results, specs_of(args))[0].outputs)
+        return specs if self.multiple else specs[0]
+
+    @functools.cached_property
+    def missing_rules(self) -> frozenset[str]:
+        """Those of "jvp", "vjp" and "batch" for which a transform uses the decomposition."""
+        return frozenset(rule for rule in ("jvp", "vjp", "batch") if self._lacks(rule))
+
+    def _lacks(self, rule: str) -> bool:
+        return self._inherits(Primitive, rule)
+
+    def _inherits(self, base: type, *methods: str) -> bool:
+        """Whether each of these methods is the one that `base` has."""
+        own = (getattr(getattr(self, name), "__func__", None) for name in methods)
+        return all(mine is getattr(base, name) for mine, name in zip(own, methods, strict=True))
 
     def jvp(self, args: Values, tangents: Tangents, params: Params) -> tuple[Any, Any]:
         """The result and its tangent."""

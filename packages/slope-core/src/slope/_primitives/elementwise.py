@@ -33,7 +33,10 @@ _SHAPE = operator.attrgetter("shape")
 
 
 class Elementwise(Primitive):
-    """Takes dtypes of the given `kinds`. With no `partials`, its derivative is zero."""
+    """Takes dtypes of the given `kinds`, and has one partial per operand, where None is zero.
+
+    With no `partials`, its derivative is that of its decomposition, or zero if it has none.
+    """
 
     def __init__(
         self,
@@ -45,7 +48,8 @@ class Elementwise(Primitive):
         linear: bool = False,
     ) -> None:
         super().__init__(name, decompose)
-        self.kinds, self._partials, self._result = kinds, partials, result
+        self.kinds, self._result, self._declared = kinds, result, bool(partials)
+        self._partials = partials if any(partials) else ()
         self._plain_kinds = kinds if type(self) is Elementwise and result is None else ""
         self._linear = linear  # the partials ignore the operands, so the tape need not keep them
 
@@ -56,6 +60,9 @@ class Elementwise(Primitive):
         values = [x if isinstance(x, Value) else Literal(x, like.dtype) for x in args]
         result: Value = self.bind(values, params)
         return result
+
+    def _lacks(self, rule: str) -> bool:
+        return rule != "batch" and not self._declared and self._inherits(Elementwise, rule)
 
     def _shape(self, args: Values) -> Shape:
         shape: Shape = ()
@@ -71,6 +78,7 @@ class Elementwise(Primitive):
         a, b, host = args[0], args[-1], registry.loaded_host
         if (
             host
+            and len(args) < 3
             and a.dtype is b.dtype
             and a.dtype.kind in self._plain_kinds
             and (a.shape == b.shape or not a.shape or not b.shape)
@@ -161,6 +169,8 @@ class Select(Elementwise):
         return self._shape(args), a.dtype
 
     def simplify(self, args: Values, params: Params) -> Any:
+        if args[1] is args[2]:
+            return expand_scalar(args[1], self._shape(args))
         if isinstance(args[0], Literal):
             return expand_scalar(args[1] if args[0].number else args[2], self._shape(args))
         return super().simplify(args, params)
@@ -222,7 +232,7 @@ def _predicate(name: str, kinds: str) -> Elementwise:
     return Elementwise(name, kinds, result=lambda _: dtypes.bool_)
 
 
-def _function(name: str, module: str, *partials: Partial, kinds: str = "fc") -> Elementwise:
+def _function(name: str, module: str, *partials: Partial | None, kinds: str = "fc") -> Elementwise:
     return Elementwise(name, kinds, *partials, decompose=recipe(module, name))
 
 
@@ -294,7 +304,7 @@ mul_add = Elementwise(
 )
 # On integers, div truncates, and all three give 0 for a divisor of 0.
 div = Elementwise("div", NUMBERS, lambda t, z, x, y: t / y, lambda t, z, x, y: -(t * (z / y)))
-floor_div = _function("floor_div", "arithmetic", kinds=REALS)
+floor_div = _function("floor_div", "arithmetic", None, None, kinds=REALS)
 remainder = _function(
     "remainder", "arithmetic", _same, lambda t, _, x, y: -(t * floor_div(x, y)), kinds=REALS
 )
@@ -315,10 +325,10 @@ relu = Elementwise(
     "relu", REALS, lambda t, y, x: select(y <= 0, 0, t), decompose=lambda x: maximum(x, 0)
 )
 absolute = Elementwise("abs", NUMBERS, lambda t, _, x: t * sign(x), result=dtypes.real_part)
-sign: Elementwise = _function("sign", "arithmetic", kinds=NUMBERS)
+sign: Elementwise = _function("sign", "arithmetic", None, kinds=NUMBERS)
 floor, ceil = Elementwise("floor", "f"), Elementwise("ceil", "f")
 round_even = Elementwise("round", "fc")
-trunc = Elementwise("trunc", "f", decompose=lambda x: select(x < 0, ceil(x), floor(x)))
+trunc = Elementwise("trunc", "f", None, decompose=lambda x: select(x < 0, ceil(x), floor(x)))
 
 sqrt = Elementwise("sqrt", "fc", lambda t, y, x: t * 0.5 / y)
 hypot = _function(

@@ -82,8 +82,17 @@ class Constant(Primitive):
 class Linear(Primitive):
     """A linear function of one operand. It is its own derivative, so it declares a transpose."""
 
-    transpose: Callable[..., Value]  # (cotangent, the operand's spec, **params)
-    for_batch: Callable[..., Params]  # (batch size, **params) gives the params for a batch
+    def transpose(self, *args: Any, **params: Any) -> Value:
+        """From `(cotangent, the operand's spec, **params)` to the operand's cotangent."""
+        raise self._no_rule("transpose")
+
+    def for_batch(self, *args: Any, **params: Any) -> Params:
+        """From `(batch size, **params)` to the params for a batch."""
+        raise self._no_rule("for_batch")
+
+    def _lacks(self, rule: str) -> bool:
+        needs = {"vjp": "transpose", "batch": "for_batch"}.get(rule)
+        return needs is not None and self._inherits(Linear, rule, needs)
 
     def jvp(self, args: Values, tangents: Tangents, params: Params) -> tuple[Any, Any]:
         assert tangents[0] is not None
@@ -102,7 +111,12 @@ class Bilinear(Primitive):
 
     def transpose(self, side: int, ct: Value, other: Value, x: TensorSpec, params: Params) -> Value:
         """The cotangent of operand number `side`, of type `x`, given the other operand."""
-        raise NotImplementedError
+        raise self._no_rule("transpose")
+
+    def _lacks(self, rule: str) -> bool:
+        return (
+            self._inherits(Bilinear, rule, "transpose") if rule == "vjp" else super()._lacks(rule)
+        )
 
     def jvp(self, args: Values, tangents: Tangents, params: Params) -> tuple[Any, Any]:
         (a, b), (da, db) = args, tangents

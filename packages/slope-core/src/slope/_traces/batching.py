@@ -41,7 +41,7 @@ class Batching(Trace):
         return wholes, [x.trace is self for x in values]
 
     def process(self, primitive: Primitive, args: Values, params: Params) -> Any:
-        if primitive.decompose and type(primitive).batch is Primitive.batch:
+        if primitive.decompose and "batch" in primitive.missing_rules:
             return primitive.decompose(*args, **params)
         if not primitive.multiple:
             primitive.infer(*args, **params)  # so that errors speak of one example's shapes

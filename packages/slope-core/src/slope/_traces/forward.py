@@ -58,7 +58,7 @@ class Forward(Trace):
         return primals, [None if d is None else d.tangent for d in duals]
 
     def process(self, primitive: Primitive, args: Values, params: Params) -> Any:
-        if primitive.decompose and type(primitive).jvp is Primitive.jvp:
+        if primitive.decompose and "jvp" in primitive.missing_rules:
             return primitive.decompose(*args, **params)
         out, tangent = primitive.jvp(*self.split(args), params)
         pairs = zip(out, tangent, strict=True) if primitive.multiple else [(out, tangent)]

@@ -60,7 +60,7 @@ class Tape(Trace):
         return primals, slots
 
     def process(self, primitive: Primitive, args: Values, params: Params) -> Any:
-        if primitive.decompose and type(primitive).vjp is Primitive.vjp:
+        if primitive.decompose and "vjp" in primitive.missing_rules:
             return primitive.decompose(*args, **params)
         primals, slots, wanted = [], [], []
         x: Any

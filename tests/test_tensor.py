@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import slope
+import slope.array_api
 from slope.errors import DTypeError, MutationError, ShapeError, TracedValueError
 
 GRID = np.arange(12, dtype=np.float32).reshape(3, 4)
@@ -266,3 +267,54 @@ def test_assignment_is_differentiated(mode):
 
     value, gradient = mode(slope.value_and_grad(loss))(slope.tensor([2.0, 3.0]))
     assert (value.item(), gradient.tolist()) == (41, [13, 24])
+
+
+@pytest.mark.parametrize("wrapper", [slope.tensor, slope.array_api.asarray])
+@pytest.mark.parametrize("symbol", ["+", "-", "*", "/", "//", "%", "**", "@", "&", "|", "^", "<<"])
+def test_an_in_place_operator_updates_an_array(symbol, wrapper):
+    start = np.array([[7, 2], [3, 5]], float if symbol == "/" else int)
+    names = {"array": start.copy(), "expected": start.copy(), "x": wrapper(start), "same": start}
+    original = names["array"]
+    exec(f"plain = array {symbol} x; array {symbol}= x; expected {symbol}= same", names)
+    assert names["array"] is original
+    assert original.tolist() == names["expected"].tolist() == np.asarray(names["plain"]).tolist()
+    assert type(names["plain"]) is type(names["x"])
+
+
+def test_an_array_takes_a_float_from_jit_whole_and_refuses_a_traced_tensor():
+    total = original = np.zeros(1)
+    total += slope.jit(lambda rate: rate, "numpy")(0.1)
+    assert total is original and total[0] == 0.1
+
+    def add_into(x):
+        array = np.zeros(())
+        array += x
+        return array
+
+    for transform in slope.jit, slope.grad:
+        with pytest.raises(TracedValueError, match=r"Write a = a \+ x"):
+            transform(add_into)(slope.ones(()))
+
+
+NUMPY_CALLS = """
+    sum(x); sum(x, axis=0, keepdims=True); prod(x); mean(x, 1); max(x); min(x, axis=0); std(x);
+    var(x, ddof=1); any(x); all(a=x); size(x); size(x, 1); nonzero(x); argwhere(x); imag(x);
+    moveaxis(x, 0, 1); squeeze(x[:1], axis=0); unstack(x); block([[x, x]]); result_type(x);
+    array_str(x); concatenate([x, x]); linalg.norm(x); add(x, x); multiply(ones(4), x)
+"""
+
+
+@pytest.mark.parametrize("call", [call.strip() for call in NUMPY_CALLS.split(";")])
+def test_numpys_functions_take_a_tensor_as_an_array(call):
+    got, expected = (eval(call, {**vars(np), "x": x}) for x in (slope.tensor(GRID), GRID))
+    assert type(got) is type(expected)
+    np.testing.assert_equal(got, expected)
+
+
+def test_numpys_functions_on_a_traced_tensor():
+    x = slope.tensor(GRID)
+    flipped, shape = slope.jit(lambda x: (np.flip(np.squeeze(x[None])), np.shape(x)), "numpy")(x)
+    assert (flipped.tolist(), shape) == (np.flip(GRID).tolist(), (3, 4))
+    for f in np.sum, lambda x: np.array_equal(x, x):
+        with pytest.raises(TracedValueError, match="Converting to NumPy"):
+            slope.jit(lambda x, f=f: f(x))(x)

@@ -21,6 +21,7 @@ from slope._ops import (
     windows,
 )
 from slope._ops import shape as shapes
+from slope._tensor import foreign
 from slope._tensor.arguments import as_axis
 from slope._tensor.operands import TensorLike, is_operand
 from slope.errors import ShapeError
@@ -42,6 +43,8 @@ def _operator(op: Callable[..., Tensor], swap: bool = False) -> Callable[[Any, A
             return direct(other, self) if swap else direct(self, other)
         if not is_operand(other):
             return NotImplemented
+        if swap and (updated := foreign.in_place_update(other, self)) is not None:
+            return updated
         return op(other, self) if swap else op(self, other)
 
     method.__doc__ = op.__doc__
@@ -56,6 +59,7 @@ class TensorMethods:
 
     __slots__ = ()
     __array_priority__ = 1000  # makes `array + tensor` come here
+    __array_function__ = foreign.array_function
 
     if TYPE_CHECKING:
 
@@ -74,9 +78,12 @@ class TensorMethods:
     __mod__, __rmod__ = _operator(elementwise.remainder), _operator(elementwise.remainder, True)
     __pow__, __rpow__ = _operator(elementwise.pow), _operator(elementwise.pow, True)
     __matmul__, __rmatmul__ = _operator(products.matmul), _operator(products.matmul, True)
-    __and__ = __rand__ = _operator(elementwise.bitwise_and)
-    __or__ = __ror__ = _operator(elementwise.bitwise_or)
-    __xor__ = __rxor__ = _operator(elementwise.bitwise_xor)
+    __and__ = _operator(elementwise.bitwise_and)
+    __rand__ = _operator(elementwise.bitwise_and, True)
+    __or__ = _operator(elementwise.bitwise_or)
+    __ror__ = _operator(elementwise.bitwise_or, True)
+    __xor__ = _operator(elementwise.bitwise_xor)
+    __rxor__ = _operator(elementwise.bitwise_xor, True)
     __lshift__ = _operator(elementwise.bitwise_left_shift)
     __rlshift__ = _operator(elementwise.bitwise_left_shift, True)
     __rshift__ = _operator(elementwise.bitwise_right_shift)

@@ -10,6 +10,7 @@ from slope._base.sizes import Size, surely_at_most
 from slope._base.values import Literal, Value
 from slope._ops import elementwise as ops
 from slope._primitives.elementwise import to_dtype
+from slope._tensor import foreign
 from slope._tensor import tensor as handles
 from slope._tensor.operands import is_operand, value_of, weak, wrap
 
@@ -23,6 +24,8 @@ def as_float32(exact: Value) -> Value:
 
 def _like_python(op: Callable[..., Any], swap: bool = False) -> Callable[..., Any]:
     def method(*operands: Any) -> Any:
+        if swap and (updated := foreign.in_place_update(operands[1], operands[0])) is not None:
+            return updated
         operands = operands[::-1] if swap else operands
         if not all(map(is_operand, operands)):
             return NotImplemented
@@ -70,6 +73,8 @@ class DynamicSize(Size):
     __slots__ = ()
     __add__, __radd__ = _size_or_float("__add__"), _size_or_float("__radd__")
     __mul__, __rmul__ = _size_or_float("__mul__"), _size_or_float("__rmul__")
+    __lt__, __gt__ = _size_or_float("__lt__"), _size_or_float("__gt__")
+    __le__, __ge__ = _size_or_float("__le__"), _size_or_float("__ge__")
     __truediv__, __rtruediv__ = _both_ways(ops.div)
     __rpow__ = _both_ways(ops.pow)[1]
 
@@ -79,6 +84,8 @@ class DynamicSize(Size):
         return FloatArithmetic.__pow__(self, exponent)
 
     def __eq__(self, other: object) -> bool:
+        if isinstance(other, float) and other.is_integer():
+            other = int(other)
         if not isinstance(other, int | Size):
             return NotImplemented
         difference = Size(self.terms) - other

@@ -12,7 +12,7 @@ from slope._base.dtypes import RANK, DType
 from slope._base.sizes import Shape
 from slope._ops import elementwise as ops
 from slope._ops import products
-from slope._tensor import override
+from slope._tensor import foreign, override
 from slope._tensor.operands import TensorLike, is_operand, value_of, wrap
 from slope._tensor.tensor import Tensor
 from slope.array_api import _arithmetic
@@ -34,6 +34,8 @@ def _operator(op: Callable[..., Tensor], swap: bool = False) -> Operator:
     def method(self: Array, other: Any, /) -> Any:
         if not is_operand(other := bare(other)):
             return NotImplemented
+        if swap and (updated := foreign.in_place_update(other, self)) is not None:
+            return updated
         return Array(op(other, self._tensor) if swap else op(self._tensor, other))
 
     return method

@@ -165,6 +165,13 @@ def surely_at_most(small: Extent, large: Extent) -> bool:
     return all(factor > 0 for names, factor in terms if names) and sum(f for _, f in terms) >= 0
 
 
+def may_equal(size: Extent, number: int) -> bool:
+    """Whether `size` is `number`, or is symbolic and cannot be shown to differ from it."""
+    if not isinstance(size, Size):
+        return bool(size == number)
+    return not (surely_at_most(number + 1, size) or surely_at_most(size, number - 1))
+
+
 def is_static(shape: Iterable[Extent]) -> bool:
     """Whether every size is an `int`."""
     return not any(isinstance(size, Size) for size in shape)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, overload
 from slope._base import dtypes
 from slope._base.dispatch import Values
 from slope._base.placement import following
+from slope._base.sizes import Size
 from slope._base.values import Literal, Value
 from slope._primitives import elementwise as p
 from slope._primitives import markers
@@ -65,7 +66,18 @@ def _rounding(primitive: Elementwise, x: TensorLike) -> Tensor:
     return wrap(primitive(value) if value.dtype.kind in "fc" else value)
 
 
+def _holding_sizes(op: str, x: TensorLike) -> TensorLike:
+    """An integer tensor as int64, so that it compares exactly with a symbolic size."""
+    if weak(x) or (value := value_of(op, x)).dtype.kind not in "ui":
+        return x
+    if value.dtype is dtypes.uint64:
+        value = p.minimum(value, 2**63 - 1)
+    return wrap(p.to_dtype(value, dtypes.int64))
+
+
 def _comparison(op: str, primitive: Elementwise, x: TensorLike, y: TensorLike) -> Tensor:
+    if isinstance(x, Size) or isinstance(y, Size):
+        x, y = _holding_sizes(op, x), _holding_sizes(op, y)
     try:
         return _binary(op, primitive, x, y)
     except OverflowError:

@@ -10,7 +10,7 @@ from slope._base import dtypes
 from slope._base.dispatch import Values
 from slope._base.dtypes import int64
 from slope._base.placement import following
-from slope._base.sizes import Extent, Shape, numel
+from slope._base.sizes import Extent, Shape, may_equal, numel
 from slope._base.values import Value
 from slope._primitives import indexing as p
 from slope._primitives.elementwise import clamped, eq, le, minimum, select, size_as, to_dtype
@@ -22,6 +22,7 @@ from slope._primitives.shape import (
     full,
     narrow,
     permuted,
+    place,
     positions,
     reshaped,
     restore,
@@ -183,6 +184,10 @@ def take(
     axis, x = 0 if dim is None else as_axis("take", dim, x.ndim), reshaped(x, x.shape or (1,))
     sizes = (numel(x.shape),) if dim is None else x.shape
     size = size_as(sizes[axis], int64)
+    if mode == "clip" and may_equal(sizes[axis], 0):  # an empty dim has no nearest end
+        checked("take", full(at.shape, 0, int64), sizes[axis])
+    elif mode == "fill" and may_equal(sizes[axis], 0):  # something to read, which is not chosen
+        x = place(reshaped(x, sizes), axis, 0, sizes[axis] + 1)
 
     def read(at: Value) -> Value:
         if dim is not None:
@@ -196,8 +201,6 @@ def take(
         return wrap(read(clamped(at, 0, size - 1)))
     fill = scalar_of("take", "fill_value", fill_value, x.dtype)
     shape = (*sizes[:axis], *at.shape, *sizes[axis + 1 :])
-    if sizes[axis] == 0:
-        return wrap(following(broadcast_to("take", fill, shape), x))
     inside = broadcast(
         (at >= -size) & (at < size), shape=shape, axes=tuple(range(axis, axis + at.ndim))
     )
@@ -278,6 +281,8 @@ def count_not_above(bounds: Value, values: Value, counts: Callable[..., Value] =
     """
     length, last = bounds.shape[-1], bounds.ndim - 1
     found = following(full(values.shape, 0, int64), bounds)
+    if not isinstance(length, int) and may_equal(length, 0):  # something to read, never counted
+        bounds = place(bounds, last, 0, length + 1)
     for level in reversed(range(length.bit_length() if isinstance(length, int) else 40)):
         further = found + 2**level
         fits = counts(along(bounds, further - 1, last), values)

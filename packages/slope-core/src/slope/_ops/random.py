@@ -14,7 +14,7 @@ from slope._ops.lookup import count_not_above
 from slope._primitives import elementwise as p
 from slope._primitives.elementwise import select, to_dtype
 from slope._primitives.families import check_kind
-from slope._primitives.markers import check, stop_gradient
+from slope._primitives.markers import check, refuse_outside, stop_gradient
 from slope._primitives.random import random_bits
 from slope._primitives.reductions import argsort, cumsum
 from slope._primitives.shape import full, narrow, reduce_sum, reshaped
@@ -74,8 +74,9 @@ def _check_range(op: str, low: Extent, high: Extent, dtype: DType) -> None:
     if dtype.kind in "fc":
         most = 2 ** (dtypes.fraction_bits(dtypes.real_part(dtype)) + 1)
         least = -most
-    if any(isinstance(n, int) and not least <= n <= most for n in (low, high - 1)):
-        raise ValueError(f"{op}: {dtype} cannot hold all of [{low}, {high}). Use a wider dtype.")
+    error = ValueError(f"{op}: {dtype} cannot hold all of [{low}, {high}). Use a wider dtype.")
+    for end in low, high - 1:
+        refuse_outside(end, least, most, error)
 
 
 @overridable
@@ -129,7 +130,7 @@ def randint(
 def randperm(n: int, *, dtype: Any = None, device: str | None = None) -> Tensor:
     """The integers below `n`, shuffled."""
     shape, dtype = as_shape("randperm", [n]), chosen(dtype, int64)
-    _check_range("randperm", 0, shape[0] or 1, dtype)
+    _check_range("randperm", 0, 1 if shape[0] == 0 else shape[0], dtype)
     order = argsort(_bits(shape), count=shape[0], descending=False)
     return wrap(created("randperm", to_dtype(order, dtype), device))
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import builtins
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from slope._base import dtypes
 from slope._base.dispatch import Primitive
 from slope._base.placement import following
-from slope._base.sizes import numel
+from slope._base.sizes import may_equal, numel
 from slope._base.tree import Wrapper
 from slope._base.values import Value
 from slope._ops import elementwise as ops
@@ -18,7 +17,7 @@ from slope._primitives import elementwise as p
 from slope._primitives import reductions as r
 from slope._primitives.elementwise import select, size_as, to_dtype
 from slope._primitives.families import Axes, check_kind, others
-from slope._primitives.markers import stop_gradient
+from slope._primitives.markers import refuse_equal, stop_gradient
 from slope._primitives.shape import full, move_axis, reduce_sum, reshaped, restore
 from slope._tensor import tensor as handles
 from slope._tensor.arguments import Dims, as_axes, as_axis, as_extent
@@ -152,14 +151,20 @@ def std(
     return _spread("std", input, dim, unbiased, keepdim, correction)
 
 
+def _require_elements(op: str, x: Value, axes: Axes) -> None:
+    for axis in axes:
+        if may_equal(x.shape[axis], 0):
+            message = (
+                f"{op}: shape {x.shape} has no elements to choose from in dim {axis}. Handle the "
+                "empty case before calling it."
+            )
+            refuse_equal(x.shape[axis], 0, ShapeError(message))
+
+
 def _extreme(op: str, primitive: Primitive, input: TensorLike, dim: Dims, keepdim: bool) -> Tensor:
     x = value_of(op, input)
     check_kind(op, x, "buif")
-    if builtins.any(x.shape[axis] == 0 for axis in _axes(op, dim, x)):
-        raise ShapeError(
-            f"{op}: shape {x.shape} has no elements to choose from with dim={dim}. Handle the "
-            "empty case before calling it."
-        )
+    _require_elements(op, x, _axes(op, dim, x))
     return _reduce(op, primitive, x, dim, keepdim)
 
 
@@ -198,6 +203,7 @@ def min(input: TensorLike, dim: Any = None, keepdim: bool = False) -> Tensor:
 def _position(primitive: Primitive, input: TensorLike, dim: int | None, keepdim: bool) -> Tensor:
     op, x = primitive.name, value_of(primitive.name, input)
     axes = as_axes(op, None if dim is None else [dim], x.ndim)
+    _require_elements(op, x, axes)
     if len(axes) == 1:
         return _kept(op, primitive(x, axis=axes[0]), x, axes, keepdim)
     return _kept(op, primitive(reshaped(x, (numel(x.shape),)), axis=0), x, axes, keepdim)
@@ -221,7 +227,8 @@ def _truth(op: str, primitive: Primitive, input: TensorLike, dim: Dims, keepdim:
     if 0 in x.shape:
         shape = tuple(x.shape[axis] for axis in others(axes, x.ndim))
         return _kept(op, following(full(shape, op == "all", x.dtype), x), x, axes, keepdim)
-    return _kept(op, primitive(x, axes=axes) if axes else x, x, axes, keepdim)
+    filled = r.never_empty(x, axes, greatest=op == "any")
+    return _kept(op, primitive(filled, axes=axes) if axes else x, x, axes, keepdim)
 
 
 @overridable
@@ -276,6 +283,7 @@ def _norm(x: Value, order: float, axes: Axes) -> Value:
         return _root(reduce_sum(_squares(x), axes=axes))
     size = abs(x)
     if math.isinf(order):
+        _require_elements("norm", x, axes)
         return (r.reduce_max if order > 0 else r.reduce_min)(size, axes=axes)
     if order in (0, 1):
         return reduce_sum(size if order else to_dtype(p.ne(size, 0), size.dtype), axes=axes)
@@ -286,9 +294,7 @@ def _norm(x: Value, order: float, axes: Axes) -> Value:
 
 def _peak(x: Value, axes: Axes) -> Value:
     """What to subtract so that `exp` cannot overflow. It cancels, so it needs no gradient."""
-    if builtins.any(x.shape[axis] == 0 for axis in axes):
-        return reduce_sum(stop_gradient(x), axes=axes)
-    return r.reduce_max(stop_gradient(x), axes=axes)
+    return r.reduce_max(r.never_empty(stop_gradient(x), axes, greatest=True), axes=axes)
 
 
 @overridable

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 from slope._backends import registry
 from slope._base import dtypes
 from slope._base.dispatch import Flags, Params, Primitive, Tangents, Values
-from slope._base.values import Buffer, Value
-from slope._primitives.elementwise import ANY, Elementwise, select
+from slope._base.sizes import Extent, may_equal, surely_at_most
+from slope._base.values import Buffer, Literal, Value
+from slope._primitives.elementwise import ANY, Elementwise, eq, lt, select
 from slope._primitives.reductions import reduce_max
-from slope._primitives.shape import all_batched
+from slope._primitives.shape import all_batched, size_of
+from slope._program.staging import made_by
 from slope.errors import ShapeError
 
 
@@ -75,6 +78,15 @@ class Check(Primitive):
     def batch(self, args: Values, batched: Flags, params: Params) -> Any:
         return self.bind(all_batched(args, batched), params), []
 
+    def simplify(self, args: Values, params: Params) -> Any:
+        # A check of a size is decided once the Program has been specialised.
+        for primitive, holds in (eq, operator.eq), (lt, operator.lt):
+            if made := made_by(args[0], primitive):
+                a, b = made[0]
+                if isinstance(a, Literal) and isinstance(b, Literal):
+                    return None if holds(a.number, b.number) else []
+        return None
+
     def worst(self, bad: Value, detail: Value) -> Value:
         """The detail to report."""
         lowest = dtypes.limits(dtypes.int64)[0]
@@ -90,3 +102,26 @@ copy = Identity("copy", ANY, lambda t, *_: t, linear=True)
 stop_gradient = Identity("stop_gradient", ANY)
 barrier = Barrier("barrier")
 check = Check("check")
+
+
+def _refuse(bad: Value, size: Extent, error: Exception) -> None:
+    check.bind([bad, size_of(size=size)], {"error": type(error), "message": str(error)})
+
+
+def refuse_equal(size: Extent, number: int, error: Exception) -> None:
+    """Raise `error` if `size` is `number`: at once, or for a symbolic size, when the code runs."""
+    if size == number:
+        raise error
+    if may_equal(size, number):
+        _refuse(eq(size_of(size=size), number), size, error)
+
+
+def refuse_outside(size: Extent, least: int, most: int, error: Exception) -> None:
+    """Like `refuse_equal`, for a size below `least` or above `most`."""
+    if isinstance(size, int) and not least <= size <= most:
+        raise error
+    lowest, highest = dtypes.limits(dtypes.int64)
+    if least > lowest and not surely_at_most(least, size):
+        _refuse(size_of(size=size) < least, size, error)
+    if most < highest and not surely_at_most(size, most):
+        _refuse(size_of(size=size) > most, size, error)

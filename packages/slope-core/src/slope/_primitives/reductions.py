@@ -7,7 +7,7 @@ from typing import Any
 
 from slope._base import dtypes
 from slope._base.dispatch import Flags, Params, Primitive, Tangents, Values
-from slope._base.sizes import Extent, numel
+from slope._base.sizes import Extent, is_static, may_equal, numel
 from slope._base.values import Literal, TensorSpec, Value
 from slope._primitives.elementwise import eq, ne, select, to_dtype
 from slope._primitives.families import (
@@ -43,6 +43,18 @@ def _reduced(op: Primitive, x: Value, axes: Axes, *, needs_element: bool) -> tup
     return tuple([size for axis, size in enumerate(x.shape) if axis not in axes])
 
 
+def never_empty(x: Value, axes: Axes, *, greatest: bool) -> Value:
+    """`x`, with an element at the end of each of `axes` that may be empty.
+
+    That element changes no search for the greatest value, or for the least if not `greatest`.
+    """
+    short = [axis for axis in axes if may_equal(x.shape[axis], 0)]
+    if not short:
+        return x
+    widths = [(0, int(axis in short)) for axis in range(x.ndim)]
+    return padded(x, widths, dtypes.limits(x.dtype)[0 if greatest else 1])
+
+
 class Reduction(Primitive):
     """Reduces over `axes`. `scale(t, x, result, axes)` multiplies by each element's partial."""
 
@@ -73,7 +85,13 @@ class Reduction(Primitive):
         return self(*args, axes=shifted(params["axes"]))
 
     def simplify(self, args: Values, params: Params) -> Any:
-        return reduce_sum.simplify(args, params) if args[0].dtype.kind != "b" else None
+        (x,), axes = args, params["axes"]
+        if self is not reduce_prod and not is_static(x.shape):
+            # Compiled code runs on after a failed check, so it must get through an empty axis.
+            filled = never_empty(x, axes, greatest=self is not reduce_min)
+            if filled is not x:
+                return self(filled, axes=axes)
+        return reduce_sum.simplify(args, params) if x.dtype.kind != "b" else None
 
 
 def _rows(x: Value, axes: Axes, fn: Callable[[Value], Value]) -> Value:
@@ -121,6 +139,10 @@ class ArgReduction(Constant):
 
     def batch(self, args: Values, batched: Flags, params: Params) -> Any:
         return self(*args, axis=params["axis"] + 1)
+
+    def simplify(self, args: Values, params: Params) -> Any:
+        filled = never_empty(args[0], (params["axis"],), greatest=self is argmax)  # see Reduction
+        return None if filled is args[0] else self(filled, **params)
 
 
 class Cumsum(Linear):
@@ -180,4 +202,5 @@ def any_true(flags: Value) -> Value:
     """Whether any element is true."""
     if 0 in flags.shape:
         return Literal(False, dtypes.bool_)
-    return reduce_max(flags, axes=tuple(range(flags.ndim)))
+    axes = tuple(range(flags.ndim))
+    return reduce_max(never_empty(flags, axes, greatest=True), axes=axes)

@@ -131,9 +131,9 @@ class Transpose(Linear):
         return None
 
 
-def _span(count: Extent, step: int) -> Extent:
-    """How many elements lie from the first to the last of `count` that are `step` apart."""
-    return 0 if count == 0 else (count - 1) * step + 1
+def _fits(start: Extent, count: Extent, step: int, size: Extent) -> bool:
+    """Whether `count` elements that are `step` apart lie within `size`. No elements always do."""
+    return bool(count == 0 or start + (count - 1) * step < size)
 
 
 class Slice(Linear):
@@ -141,7 +141,7 @@ class Slice(Linear):
 
     def infer(self, x: Value, *, starts: Shape, shape: Shape, steps: Axes) -> Any:
         if not len(x.shape) == len(starts) == len(shape) == len(steps) or not all(
-            step > 0 and start >= 0 and count >= 0 and start + _span(count, step) <= size
+            step > 0 and start >= 0 and count >= 0 and _fits(start, count, step, size)
             for size, start, count, step in zip(x.shape, starts, shape, steps, strict=True)
         ):
             raise ShapeError(

@@ -13,6 +13,7 @@ from slope._base.sizes import Shape, Size
 from slope._base.tree import Wrapper
 from slope._base.values import Literal, Value
 from slope._primitives.elementwise import size_as, to_dtype
+from slope._primitives.markers import refuse_outside
 from slope._primitives.shape import broadcast, concatenate, reshaped
 from slope._tensor import tensor as handles
 from slope.errors import DTypeError, ShapeError
@@ -65,6 +66,10 @@ def _scalar(op: str, x: Any, dtype: DType, wraps: bool = False) -> Value:
     if isinstance(x, Value):
         return to_dtype(x, dtype)
     if isinstance(x, Size):
+        if dtype.kind in "ui" and not wraps:
+            message = f"{op}: {{}} does not fit in {dtype}. Cast to a wider dtype first."
+            least, most = dtypes.limits(dtype)
+            refuse_outside(x, least, most, OverflowError(message))
         return size_as(x, dtype)
     if type(x) is complex and dtype.kind not in "cb":
         raise DTypeError(f"{op}: the complex number {x} cannot become {dtype}. Use its .real.")

@@ -10,6 +10,7 @@ from slope._ops.creation import arange, zeros
 from slope._ops.elementwise import where
 from slope._ops.padding import pad
 from slope._ops.shape import cat
+from slope._primitives.reductions import never_empty
 from slope._tensor.operands import TensorLike, broadcast_to, value_of, wrap
 from slope._tensor.override import overridable
 from slope._tensor.tensor import Tensor
@@ -35,9 +36,8 @@ def _weights(scores: Tensor, mask: TensorLike) -> Tensor:
         raise DTypeError(f"{_OP}: attn_mask must be bool or float, not {mask.dtype}. Use .bool().")
     added = mask.dtype.kind == "f"
     scores = scores + mask.to(scores.dtype) if added else where(mask, scores, -math.inf)
-    if scores.shape[-1] == 0:
-        return scores
-    peak = scores.detach().amax(-1, keepdim=True)
+    seen = never_empty(scores.detach()._value, (scores.ndim - 1,), greatest=True)
+    peak = wrap(seen).amax(-1, keepdim=True)
     blind = peak == -math.inf
     weights = (scores - where(blind, 0, peak)).exp()
     return weights * (1 / where(blind, 1, weights.sum(-1, keepdim=True)))

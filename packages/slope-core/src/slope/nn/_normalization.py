@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from slope._base import dtypes
+from slope._base.sizes import Extent, may_equal, numel
 from slope._ops.creation import ones, zeros
-from slope._tensor.arguments import as_shape
+from slope._ops.elementwise import gt, where
+from slope._primitives.markers import refuse_equal
+from slope._tensor.arguments import as_extent, as_shape
 from slope._tensor.operands import TensorLike, value_of, wrap
 from slope._tensor.override import overridable
 from slope._tensor.tensor import Tensor
@@ -46,27 +48,41 @@ def _channels(op: str, input: TensorLike) -> tuple[Tensor, dtypes.DType]:
     return x, dtype
 
 
+def _values_per_channel(x: Tensor) -> Extent:
+    return numel(as_extent("batch_norm", size) for size in (x.shape[0], *x.shape[2:]))
+
+
 @overridable
 def batch_statistics(input: TensorLike) -> tuple[Tensor, Tensor, Tensor]:
-    """Each channel's mean and variance, and the unbiased variance as a constant."""
+    """Each channel's mean and variance, and the unbiased variance as a constant.
+
+    Those of an empty batch are 0, since NaN would reach the gradient of the weight.
+    """
     x, _ = _channels("batch_norm", input)
-    count: Any = math.prod([x.shape[0], *x.shape[2:]])
-    if isinstance(count, int) and count < 2:
-        raise ShapeError(
+    count = _values_per_channel(x)
+    if may_equal(count, 1):
+        message = (
             f"batch_norm: training needs more than one value per channel, but the input has shape "
-            f"{x.shape}. Use a larger batch, or call .eval()."
+            f"{x.shape}, with only one. Use a larger batch, or call .eval()."
         )
+        refuse_equal(count, 1, ShapeError(message))
     mean, variance = (m.flatten() for m in _moments(x, (0, *range(2, x.ndim))))
-    return mean, variance, variance.detach() * (count / (count - 1))
+    if may_equal(count, 0):
+        mean, variance = (where(gt(count, 0), m, 0) for m in (mean, variance))
+    total: Any = numel([x.shape[0], *x.shape[2:]])  # a size of `x.shape` divides into a float
+    return mean, variance, variance.detach() * (total / (total - 1))
 
 
-def _blended(running: Tensor, new: Tensor, momentum: Any) -> Tensor:
+def _blended(running: Tensor, new: Tensor, momentum: Any, batch: Tensor) -> Tensor:
+    """A running statistic after a batch. An empty batch leaves it as it was."""
     if running.shape != new.shape:
         raise ShapeError(
             f"batch_norm: the running statistics have shape {running.shape}, but the input has "
             f"{new.shape[0]} channels in dim 1. Change num_features, or move the channels."
         )
     blend: Tensor = running.to(new.dtype) * (1 - momentum) + new.detach() * momentum
+    if may_equal(count := _values_per_channel(batch), 0):
+        blend = where(gt(count, 0), blend, running)
     return blend.to(running.dtype)
 
 
@@ -98,9 +114,9 @@ def batch_norm(
     out = (x - _per_channel(op, "the mean", mean, x)) * scale
     out = out if bias is None else out + _per_channel(op, "the bias", bias, x)
     if training and running_mean is not None:
-        running_mean[...] = _blended(running_mean, mean, momentum)
+        running_mean[...] = _blended(running_mean, mean, momentum, x)
     if training and running_var is not None:
-        running_var[...] = _blended(running_var, unbiased, momentum)
+        running_var[...] = _blended(running_var, unbiased, momentum, x)
     return out.to(dtype)
 
 
@@ -219,8 +235,8 @@ class _BatchNorm(Module):
         if self.training and self.track_running_stats:
             count = self.num_batches_tracked + 1
             momentum = 1 / count.to(mean.dtype) if self.momentum is None else self.momentum
-            self.running_mean: Any = _blended(self.running_mean, mean, momentum)
-            self.running_var: Any = _blended(self.running_var, unbiased, momentum)
+            self.running_mean: Any = _blended(self.running_mean, mean, momentum, input)
+            self.running_var: Any = _blended(self.running_var, unbiased, momentum, input)
             self.num_batches_tracked: Any = count
         return out
 

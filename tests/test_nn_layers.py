@@ -1,5 +1,6 @@
 """Every layer and loss against torch: keys, outputs, gradients and 20 steps of training."""
 
+import copy
 import math
 import zlib
 
@@ -523,3 +524,131 @@ def test_batched_over_a_named_dim(case):
     found = slope.tree_map(lambda x: x.order(b), found, is_leaf=lambda x: hasattr(x, "order"))
     for ours, *each in zip(leaves(found), *expected, strict=True):
         np.testing.assert_allclose(ours.numpy(), slope.stack(each).numpy(), rtol=1e-9, atol=1e-12)
+
+
+def elementwise_pass(ours, x):
+    return ours(x), slope.grad(lambda x: ours(x).sum())(x)
+
+
+def test_tails_keep_their_relative_accuracy(mode):
+    """Torch's own binary loss cancels here, so the oracle is its definition in float64."""
+
+    def binary(y, pos_weight=None):
+        def ours(x):
+            options = {"reduction": "none", "pos_weight": pos_weight}
+            return F.binary_cross_entropy_with_logits(x, y, **options)
+
+        log = torch.nn.functional.logsigmoid
+        return ours, lambda x: (y - 1) * log(-x) - y * (pos_weight or 1) * log(x)
+
+    pairs = [binary(0.0), binary(1.0), binary(0.25), binary(0.0, 3.0), binary(1.0, 3.0)]
+    for name in "softplus", "logsigmoid", "silu", "mish", "elu":
+        pairs.append((getattr(F, name), getattr(torch.nn.functional, name)))
+    points = [-80.0, -40, -20, -10, -1e-4, 0, 1e-4, 10, 19, 40, 80]
+    found = mode(lambda x: [elementwise_pass(ours, x) for ours, _ in pairs])(slope.tensor(points))
+    for got, (_, theirs) in zip(found, pairs, strict=True):
+        x = torch.tensor(points, dtype=torch.float64, requires_grad=True)
+        expected = theirs(x).detach(), *torch.autograd.grad(theirs(x).sum(), x)
+        for a, b in zip(got, expected, strict=True):
+            np.testing.assert_allclose(a.numpy(), b.numpy(), rtol=2e-5)
+
+
+def test_gradients_of_losses_at_their_edges(mode):
+    chances, targets = [0.0, 1, 0, 1, 0, 1e-20, 1e-10, 0.5], [0.0, 1, 1, 0, 0.5, 0, 0, 1]
+    gaps = [-math.inf, math.inf, 0.5, math.nan]
+
+    def losses(functional, make):
+        none = {"reduction": "none"}
+        return [
+            (lambda x: functional.binary_cross_entropy(x, make(targets), **none), chances),
+            (lambda x: functional.huber_loss(x, make([0.0] * 4), **none), gaps),
+            (lambda x: functional.smooth_l1_loss(x, make([0.0] * 4), **none), gaps),
+        ]
+
+    ours, theirs = losses(F, slope.tensor), losses(torch.nn.functional, torch.tensor)
+    run = mode(lambda xs: [elementwise_pass(f, x) for (f, _), x in zip(ours, xs, strict=True)])
+    for got, (f, points) in zip(run([slope.tensor(x) for _, x in ours]), theirs, strict=True):
+        x = torch.tensor(points, requires_grad=True)
+        np.testing.assert_allclose(got[0].numpy(), f(x).detach().numpy(), rtol=1e-5)
+        np.testing.assert_allclose(got[1].numpy(), torch.autograd.grad(f(x).sum(), x)[0], rtol=1e-5)
+
+
+def test_what_has_no_share_in_a_loss_may_be_infinite(mode):
+    """The oracle is torch without the ignored rows, or without the impossible class."""
+    inf, labels = math.inf, [0, -100, -100, -100]
+    odd_rows = [[1.0, 2], [-inf, -inf], [math.nan, 0], [inf, 0]]
+
+    def run(rows, logits, no_smoothing):
+        return [
+            slope.value_and_grad(f)(x)
+            for f, x in [
+                (lambda x: F.cross_entropy(x, labels), rows),
+                (lambda x: F.cross_entropy(x, labels, label_smoothing=0.1), rows),
+                (lambda x: F.cross_entropy(x, [0], label_smoothing=no_smoothing), logits),
+                (lambda x: F.cross_entropy(x, [[1.0, 0, 0]]), logits),
+                (lambda x: F.kl_div(x.log_softmax(1), [[1.0, 0, 0]], reduction="sum"), logits),
+                (lambda x: F.binary_cross_entropy_with_logits(x[0, 2], 0.0), logits),
+            ]
+        ]
+
+    def theirs(shape, **options):
+        x = torch.tensor([[1.0, 2]], requires_grad=True)
+        loss = torch.nn.functional.cross_entropy(x, torch.tensor([0]), **options)
+        gradient = torch.zeros(shape)
+        gradient[:1, :2] = torch.autograd.grad(loss, x)[0]
+        return loss, gradient
+
+    expected = [theirs((4, 2)), theirs((4, 2), label_smoothing=0.1), *[theirs((1, 3))] * 3]
+    expected.append((torch.zeros(()), torch.zeros(1, 3)))
+    close(mode(run)(slope.tensor(odd_rows), slope.tensor([[1, 2, -inf]]), 0.0), expected, 1e-6)
+
+
+def emptied(case):
+    """The layer's case with a batch of no examples, or None if it has no batch to empty."""
+    ours, theirs, (args, kwargs) = case.build("float32")
+    batch = int(case.name in ("LSTM", "GRU", "RNN", "MultiheadAttention"))
+    if (
+        kwargs
+        or case.kwargs.get("batch_first")
+        or not all(np.ndim(x) > batch for x in leaves(args))
+    ):
+        return None
+    args = slope.tree_map(lambda x: np.take(x, [], batch), args)
+    try:
+        with torch.no_grad():
+            copy.deepcopy(theirs)(*converted(args, torch.tensor))
+    except (RuntimeError, ValueError):  # the first dim is the channels
+        return None
+    return ours, theirs, args
+
+
+def check_empty_batches(cases, mode):
+    def total(out):
+        return sum(x.sum() for x in leaves(out))
+
+    def run(layers, inputs):
+        pairs = list(zip(layers, inputs, strict=True))
+        step = slope.grad(lambda layer, args: (total(out := layer(*args)), out), has_aux=True)
+        return [step(*pair) for pair in pairs]
+
+    built = [(case, *found) for case in cases if (found := emptied(case))]
+    results = mode(run)([x[1] for x in built], [converted(x[3], slope.tensor) for x in built])
+    for (case, ours, theirs, args), (grads, out) in zip(built, results, strict=True):
+        expected = theirs(*converted(args, torch.tensor))
+        weights = list(theirs.parameters())
+        wanted = torch.autograd.grad(total(expected), weights) if weights else []
+        try:
+            close((out, list(grads.parameters())), (expected, wanted))
+            close(list(ours.state_dict().values()), list(theirs.state_dict().values()))
+        except AssertionError as error:
+            raise AssertionError(f"{case}: {error}") from None
+    return len(built)
+
+
+def test_every_layer_takes_an_empty_batch():
+    with slope.use_backend("numpy"):
+        assert check_empty_batches(LAYERS, lambda fn: fn) > 60
+
+
+def test_norms_take_an_empty_batch_compiled(backend):
+    assert check_empty_batches([case for case in LAYERS if "Norm" in case.name], slope.jit) > 8

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
+
 from slope._base import dtypes
+from slope._base.sizes import Shape
 from slope._base.values import Value
 from slope._ops.elementwise import logaddexp, where
 from slope._ops.lookup import as_index, checked, rows_at
 from slope._ops.reductions import log_softmax
 from slope._primitives.elementwise import eq, ne, select
-from slope._primitives.markers import check
+from slope._primitives.markers import check, stop_gradient
 from slope._primitives.shape import broadcast, full, positions, restore
 from slope._tensor.arguments import one_of
 from slope._tensor.operands import TensorLike, common_shape, promoted, value_of, wrap
@@ -53,24 +56,34 @@ def _weighted(op: str, weight: TensorLike, scores: Value, axis: int) -> Tensor:
     return wrap(scores * broadcast(weights, shape=scores.shape, axes=(axis,)))
 
 
+def _times(share: TensorLike, term: Tensor) -> Tensor:
+    """`share * term`, in which a share of 0 discards even an infinite term."""
+    product: Tensor = where((term.abs() == math.inf) & (share == 0), 0, term) * share
+    return product
+
+
+def _labels(op: str, target: TensorLike, shape: Shape, axis: int) -> Value:
+    labels = as_index(op, target)
+    if labels.shape != shape[:axis] + shape[axis + 1 :]:
+        raise ShapeError(
+            f"{op}: an input of shape {shape} does not go with targets of shape {labels.shape}. "
+            "Use (batch, classes, ...) with (batch, ...)."
+        )
+    return labels
+
+
 def _against_indices(
     op: str,
     scores: Value,
     axis: int,
-    target: TensorLike,
+    labels: Value,
     weight: TensorLike,
     ignore_index: int,
     reduction: str,
     smoothing: float = 0.0,
 ) -> Tensor:
     """The loss of log-probabilities, whose classes lie along `axis`."""
-    shape, labels = scores.shape, as_index(op, target)
-    if labels.shape != shape[:axis] + shape[axis + 1 :]:
-        raise ShapeError(
-            f"{op}: an input of shape {shape} does not go with targets of shape {labels.shape}. "
-            "Use (batch, classes, ...) with (batch, ...)."
-        )
-    counted = ne(labels, ignore_index)
+    shape, counted = scores.shape, ne(labels, ignore_index)
     known = checked(op, select(counted, labels, 0), shape[axis])
     # Selecting, unlike gathering, fuses with the softmax in both passes.
     hot = eq(
@@ -82,10 +95,10 @@ def _against_indices(
         shares = where(
             wrap(counted), wrap(rows_at(_class_weights(op, weight, scores, axis), known, 0)), 0
         )
-        losses = losses * shares
+        losses = _times(shares, losses)
     if isinstance(smoothing, Tensor) or smoothing:
         spread = where(wrap(counted), -_weighted(op, weight, scores, axis).mean(axis), 0)
-        losses = losses * (1 - smoothing) + spread * smoothing
+        losses = _times(1 - smoothing, losses) + _times(smoothing, spread)
     return _reduced(op, losses, reduction, shares.sum())
 
 
@@ -104,8 +117,8 @@ def nll_loss(
     `ignore_index`.
     """
     x, dtype, axis = _classes("nll_loss", input)
-    options = weight, ignore_index, reduction
-    return _against_indices("nll_loss", x._value, axis, target, *options).to(dtype)
+    labels, options = _labels("nll_loss", target, x._value.shape, axis), (ignore_index, reduction)
+    return _against_indices("nll_loss", x._value, axis, labels, weight, *options).to(dtype)
 
 
 @overridable
@@ -122,14 +135,17 @@ def cross_entropy(
     op = "cross_entropy"
     x, dtype, axis = _classes(op, input)
     probability(f"{op}: label_smoothing", label_smoothing)
-    scores, given = log_softmax(x, axis)._value, wrap(value_of(op, target))
+    logits, given = x._value, wrap(value_of(op, target))
     if given.dtype.kind != "f" or given.shape != x.shape:
+        labels = _labels(op, given, logits.shape, axis)
+        # The softmax of an ignored row may be NaN, which must not reach the gradient.
+        counted = restore(ne(labels, ignore_index), logits.shape, (axis,))
+        scores = log_softmax(wrap(select(counted, logits, stop_gradient(logits))), axis)._value
         options = weight, ignore_index, reduction, label_smoothing
-        return _against_indices(op, scores, axis, given, *options).to(dtype)
+        return _against_indices(op, scores, axis, labels, *options).to(dtype)
     given = given.to(x.dtype) * (1 - label_smoothing) + label_smoothing / x.shape[axis]
-    return _reduced(op, -(_weighted(op, weight, scores, axis) * given).sum(axis), reduction).to(
-        dtype
-    )
+    shares = _weighted(op, weight, given._value, axis)
+    return _reduced(op, -_times(shares, log_softmax(x, axis)).sum(axis), reduction).to(dtype)
 
 
 def _paired(op: str, input: TensorLike, target: TensorLike) -> tuple[Tensor, Tensor, dtypes.DType]:
@@ -159,6 +175,17 @@ def l1_loss(input: TensorLike, target: TensorLike, *, reduction: str = "mean") -
     return _reduced("l1_loss", (x - y).abs(), reduction).to(dtype)
 
 
+def _gaps(x: Tensor, y: Tensor, limit: float) -> tuple[Tensor, Tensor, Tensor]:
+    """The size of each difference, whether that is within `limit`, and the difference if it is.
+
+    A square that is not chosen would still put 0 * inf into the gradient.
+    """
+    gap = x - y
+    size = gap.abs()
+    near = ~(size >= limit)  # NaN counts, so that it reaches the gradient
+    return size, near, where(near, gap, 0)
+
+
 @overridable
 def huber_loss(
     input: TensorLike, target: TensorLike, reduction: str = "mean", delta: float = 1.0
@@ -167,8 +194,8 @@ def huber_loss(
     if not isinstance(delta, Tensor) and not delta > 0:
         raise ValueError(f"huber_loss: delta must be positive, not {delta}.")
     x, y, dtype = _paired("huber_loss", input, target)
-    gap = x - y
-    losses = where(gap.abs() < delta, 0.5 * gap * gap, delta * (gap.abs() - 0.5 * delta))
+    size, near, gap = _gaps(x, y, delta)
+    losses = where(near, 0.5 * gap * gap, delta * (size - 0.5 * delta))
     return _reduced("huber_loss", losses, reduction).to(dtype)
 
 
@@ -180,15 +207,20 @@ def smooth_l1_loss(
     if not isinstance(beta, Tensor) and not beta >= 0:
         raise ValueError(f"smooth_l1_loss: beta must be 0 or more, not {beta}.")
     x, y, dtype = _paired("smooth_l1_loss", input, target)
-    gap = x - y
-    losses = where(gap.abs() < beta, 0.5 * gap * gap / (beta + (beta == 0)), gap.abs() - 0.5 * beta)
+    size, near, gap = _gaps(x, y, beta)
+    losses = where(near, 0.5 * gap * gap / (beta + (beta == 0)), size - 0.5 * beta)
     return _reduced("smooth_l1_loss", losses, reduction).to(dtype)
 
 
-def _limited_log(p: Tensor) -> Tensor:
-    """`log(p)`, but at least -100, and with the derivative `1 / max(p, 1e-12)`, as in PyTorch."""
-    tiny, fixed = p < 1e-12, p.detach()
-    return where(tiny, fixed.log().clamp(min=-100) + (p - fixed) * 1e12, where(tiny, 1, p).log())
+def _binary_losses(p: Tensor, y: Tensor) -> Tensor:
+    """As in PyTorch, the derivative for `p` is `(p - y) / max(p * (1 - p), 1e-12)`."""
+    fixed = p.detach()
+    edge = fixed * (1 - fixed) < 1e-12
+    inner = where(edge, 0.5, p)
+    log_yes = where(edge, fixed.log().clamp(min=-100), inner.log())
+    log_no = where(edge, (-fixed).log1p().clamp(min=-100), (-inner).log1p())
+    slope_at_edge = where(edge, (fixed - y) * 1e12, 0)
+    return (y - 1) * log_no - y * log_yes + (p - fixed) * slope_at_edge
 
 
 @overridable
@@ -201,7 +233,7 @@ def binary_cross_entropy(
     bad = (~((p >= 0) & (p <= 1)))._value
     message = f"{op}: the input must lie from 0 to 1. For logits, use {op}_with_logits."
     check.bind([bad, full(bad.shape, 0, dtypes.int64)], {"error": ValueError, "message": message})
-    losses = (y - 1) * _limited_log(1 - p) - y * _limited_log(p)
+    losses = _binary_losses(p, y)
     return _reduced(op, losses if weight is None else losses * weight, reduction).to(dtype)
 
 
@@ -217,8 +249,13 @@ def binary_cross_entropy_with_logits(
     """`binary_cross_entropy` of `sigmoid(input)`, stably. `pos_weight` scales the positive term."""
     op = "binary_cross_entropy_with_logits"
     x, y, dtype = _paired(op, input, target)
-    positive = logaddexp(0, -x)
-    losses = (1 - y) * x + (positive if pos_weight is None else positive * (y * pos_weight + 1 - y))
+    # A tail that both classes share, and a straight part for the class that `x` speaks against.
+    # Neither is negative, so nothing cancels, in the loss or in its gradient.
+    yes, positive = y if pos_weight is None else y * pos_weight, x > 0
+    size = where(positive, x, -x)
+    tail = logaddexp(0, -size)
+    losses = tail if pos_weight is None else tail * (yes + (1 - y))
+    losses = losses + _times(where(positive, 1 - y, yes), size)
     return _reduced(op, losses if weight is None else losses * weight, reduction).to(dtype)
 
 
@@ -229,7 +266,10 @@ def kl_div(
     """The divergence of log-probabilities from a target. "batchmean" is the mean per example."""
     one_of("kl_div", "reduction", reduction, (*_REDUCTIONS, "batchmean"))
     x, y, dtype = _paired("kl_div", input, target)
-    losses = y.exp() * (y - x) if log_target else y * (where(y == 0, 1, y).log() - x)
+    if log_target:
+        losses = y.exp() * where(y == -math.inf, 0, y - x)
+    else:
+        losses = _times(y, where(y == 0, 1, y).log() - x)
     if reduction == "batchmean":
         return (losses.sum() / (x.shape[0] if x.shape else 1)).to(dtype)
     return _reduced("kl_div", losses, reduction).to(dtype)

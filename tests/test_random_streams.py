@@ -108,3 +108,111 @@ def test_draws_that_have_no_meaning_raise():
             f(slope.ones(2))
     with pytest.raises(errors.TransformError, match="in the body"):
         slope.while_loop(lambda x: noisy(x) > 1, slope.neg, 1.0)
+
+
+def twice_the_same():
+    slope.manual_seed(0)
+    first = slope.rand(())
+    slope.manual_seed(0)
+    return first - slope.rand(())
+
+
+def rewound():
+    state, first = slope.get_rng_state(), slope.rand(2)
+    slope.set_rng_state(state)
+    return first, slope.rand(2)
+
+
+def aside():
+    before, state = slope.rand(2), slope.get_rng_state()
+    slope.rand(2)
+    slope.manual_seed(3)
+    fixed = slope.rand(2)
+    assert slope.get_rng_state() == (3, 1)
+    slope.set_rng_state(state)
+    return before, fixed
+
+
+def reseeding_noisy(x):
+    slope.manual_seed(5)
+    return noisy(x)
+
+
+def reseeding_with_a_rule(x):
+    f = slope.custom_jvp(reseeding_noisy)
+    f.defjvp(lambda primals, tangents: (f(*primals), reseeding_noisy(*tangents)))
+    return f(x)
+
+
+def test_seeding_inside_a_trace_does_what_it_does_eagerly(backend):
+    def everything(traced):
+        def run(x):
+            found = [traced(f)() for f in (rewound, aside, rewound, twice_the_same, aside)]
+            return found, slope.grad(lambda x: traced(reseeding_noisy)(x).sum())(x), slope.rand(2)
+
+        return run
+
+    def outcome(f):
+        return seeded(f, slope.ones(2)), slope.get_rng_state()
+
+    expected, state = outcome(everything(lambda f: f))
+    assert expected[0][0][3] == 0
+    for f in (
+        slope.jit(everything(lambda f: f)),
+        slope.jit(everything(slope.jit)),
+        everything(slope.checkpoint),
+    ):
+        got, end = outcome(f)
+        assert_close(slope.tree_map(slope.tensor, got), expected)
+        assert end == state
+
+
+@pytest.mark.parametrize("f", [rewound, aside, twice_the_same])
+def test_each_call_leaves_the_stream_where_eager_code_does(f):
+    def outcome(g):
+        return np.ravel(seeded(g, calls=3)).tolist(), slope.get_rng_state()
+
+    assert outcome(slope.jit(f)) == outcome(f)
+    slope.manual_seed(1)
+    slope.jit(f).lower()
+    assert slope.get_rng_state() == (1, 0)
+
+
+def test_seeding_in_a_custom_rule_and_in_a_known_branch():
+    x = slope.ones(3)
+    expected, state = seeded(reseeding_noisy, x), slope.get_rng_state()
+    total = lambda x: reseeding_with_a_rule(x).sum()
+    for f in (
+        slope.jit(slope.grad(total)),
+        slope.grad(slope.jit(total)),
+        lambda x: slope.cond(True, reseeding_noisy, noisy, x),
+        slope.jit(lambda x: slope.cond(x[0] > 0, reseeding_noisy, reseeding_noisy, x)),
+    ):
+        np.testing.assert_array_equal(seeded(f, x), expected)
+        assert slope.get_rng_state() == state
+    untaken = seeded(lambda x: slope.cond(False, reseeding_noisy, noisy, x), x)
+    np.testing.assert_array_equal(untaken, seeded(noisy, x))
+
+
+def restored_inside(x):
+    state = slope.get_rng_state()
+    return slope.checkpoint(lambda: slope.set_rng_state(state) or x)()
+
+
+@pytest.mark.parametrize(
+    ("f", "message"),
+    [
+        (lambda x: slope.cond(x[0] > 0, reseeding_noisy, noisy, x), "cond: a branch calls"),
+        (lambda x: slope.scan(lambda c, _: (reseeding_noisy(c), None), x, x), "scan: the body"),
+        (lambda x: slope.while_loop(lambda c: c[0] > 2, reseeding_noisy, x), "the body calls"),
+        (lambda x: slope.while_loop(lambda c: reseeding_noisy(c)[0] > 2, abs, x), "the condition"),
+        (slope.vmap(slope.jit(reseeding_noisy), randomness="different"), "before vmap"),
+        (lambda x: x + slope.get_rng_state()[1], "differs from call to call"),
+        (restored_inside, "holds only there"),
+    ],
+)
+def test_seeding_that_a_trace_cannot_follow_raises(f, message):
+    slope.manual_seed(1)
+    with pytest.raises(errors.SlopeError, match=message):
+        slope.jit(lambda x: f(x))(slope.ones(2))
+    assert slope.get_rng_state() == (1, 0)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from slope._backends import registry
 from slope._base import dtypes, tree
-from slope._base.dispatch import Values
+from slope._base.dispatch import Values, peek
 from slope._base.values import Literal, TensorSpec, Value
 from slope._control import calls
 from slope._control.branch import branch
@@ -68,6 +69,25 @@ def _agree(rule: str, names: list[str], first: Sequence[Any], second: Sequence[A
             )
 
 
+def _cannot_seed(where: str) -> TransformError:
+    return TransformError(
+        f"{where} calls manual_seed or set_rng_state, but only running would tell whether it does, "
+        "and how often. Set the random state outside it."
+    )
+
+
+def _stream_for(flag: Value, first: Traced, second: Traced) -> Values:
+    """The random state for both sides of a `cond`, past which the stream then moves."""
+    draws, taken = max(first.draws, second.draws), first
+    if not (first.leaves_at or second.leaves_at):
+        return reserve(draws) if draws else ()
+    if first.leaves_at != second.leaves_at:
+        if (known := peek(flag)) is None:
+            raise _cannot_seed("cond: a branch")
+        taken = first if registry.host().to_array(known) else second
+    return taken.advance(draws)
+
+
 def cond(pred: Any, if_true: Function, if_false: Function, *operands: Any) -> Any:
     """`if_true(*operands)` if the scalar `pred` holds, else `if_false(*operands)`.
 
@@ -104,7 +124,7 @@ def cond(pred: Any, if_true: Function, if_false: Function, *operands: Any) -> An
     rule = "cond: both branches must return the same types"
     names = layouts[0].paths("result") + writes[-1].layout.paths("the assigned fields")
     _agree(rule, names, first.program.outputs, second.program.outputs)
-    stream = reserve(draws) if (draws := max(first.draws, second.draws)) else None
+    stream = _stream_for(flag, first, second)
     outs = branch(
         flag,
         lambda: first.program(*first.leading(stream)),
@@ -146,6 +166,8 @@ class _Body:
             self.init, self._traced = settled, trace_function(name, fn, specs_of(settled) + rows)
         rule = f"{name}: the carry must keep its types"
         _agree(rule, self.layout.paths("carry"), self.init, self._traced.program.outputs[:n])
+        if self._traced.leaves_at:
+            raise _cannot_seed(f"{name}: the body")
         if self._traced.draws:
             self._seed = ~next_seed()
             self.init.append(Literal(0, dtypes.uint64))
@@ -172,6 +194,8 @@ def while_loop(keep_going: Function, body: Function, init: Any) -> Any:
     loop = _Body("while_loop", init, [], step)
     n = len(loop.layout.slots)
     condition = trace_function("while_loop", test, specs_of(loop.init[:n]))
+    if condition.leaves_at:
+        raise _cannot_seed("while_loop: the condition")
     if condition.draws:
         raise TransformError(
             "while_loop: the condition draws random numbers. Draw them in the body and carry them."

@@ -61,7 +61,7 @@ class _Application:
         )
         self._fn = owner.fn
         self._captured: list[Value] = []
-        self._draws = 0
+        self._draws, self._seeded = 0, False
         self._results: tuple[Layout, Any] | None = None
 
     def arguments(self, values: Values) -> list[Any]:
@@ -113,15 +113,15 @@ class _Application:
 
     def instead(self, fn: Flat, leading: Values, args: Values) -> Values:
         """`reopened`, for a rule that stands in for the function and so repeats its draws."""
-        if not self._draws:
+        if not (self._draws or self._seeded):
             return self.reopened(fn, leading, args)
-        program, captured, draws = trace_function(self.name, fn, specs_of(args), self._captured)
-        if draws > self._draws:
+        traced = trace_function(self.name, fn, specs_of(args), self._captured)
+        if traced.draws > self._draws:
             raise TransformError(
                 f"{self.name}: the rule draws more random numbers than the function. Draw them "
                 "outside and pass them as an argument."
             )
-        return program(*leading, *captured[len(leading) :], *args)
+        return traced.program(*leading, *traced.captured[len(leading) :], *args)
 
     def apply(self, rule: Any) -> Any:
         """Bind the primitive."""
@@ -135,6 +135,7 @@ class _Application:
             # The rule may use a fixed argument that the function itself ignores.
             traced = trace_function(self.name, body, specs_of(self.values), _tracers(self.fixed))
             self._captured, self._draws, leading = traced.captured, traced.draws, traced.leading()
+            self._seeded = traced.seeded
             params.update(closed=self.closed, body=traced.program)
         outs = self.primitive.bind([*leading, *self.values], params)
         assert self._results is not None

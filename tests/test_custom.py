@@ -239,3 +239,14 @@ def test_checkpoint_with_closures_keywords_and_static_arguments(mode):
     got = mode(slope.grad(lambda x, w: loss(slope.checkpoint, x, w), (0, 1)))(X, X / 2)
     oracle = torch.func.grad(lambda x, w: loss(lambda f: f, x, w), (0, 1))
     assert_close(got, oracle(torch.tensor(X), torch.tensor(X / 2)), 1e-4)
+
+
+def test_forward_mode_of_a_backward_pass_that_loops_says_what_works(mode):
+    def backward(_, ct):
+        return (slope.while_loop(lambda c: c[0] < 2, lambda c: (c[0] + 1, c[1] * 3), (0, ct))[1],)
+
+    f = slope.custom_vjp(lambda x: x * 9)
+    f.defvjp(lambda x: (f(x), None), backward)
+    with pytest.raises(slope.errors.TransformError, match=r"custom_vjp.*use grad or vjp there"):
+        mode(lambda x: slope.jvp(f, (x,), (x,)))(slope.ones(()))
+    assert mode(slope.grad(f))(slope.ones(())) == 9

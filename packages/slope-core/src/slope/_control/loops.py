@@ -215,7 +215,9 @@ class While(Loop):
 def _refuse(*_: Value, **params: Any) -> Any:
     raise TransformError(
         "while_loop: reverse mode cannot pass through a loop of unknown length. Use scan, which "
-        "has a fixed length, or forward mode (jvp, jacfwd)."
+        "has a fixed length. If the loop is in the backward pass of a custom_vjp, it is forward "
+        "mode that reverses it, so use grad or vjp there, or a custom_jvp. For any other loop, "
+        "use forward mode (jvp, jacfwd)."
     )
 
 

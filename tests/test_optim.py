@@ -1,6 +1,9 @@
 """Optimisers, schedules and clipping against torch."""
 
+import copy
 import math
+import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -218,3 +221,39 @@ def test_mistakes():
     opt = optim.Adam(model.freeze("bias"))
     with pytest.raises(TreeError, match="unfrozen"):
         opt(model.unfreeze(), model)
+
+
+COPIES = [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+
+
+@pytest.mark.parametrize("duplicate", COPIES)
+@pytest.mark.parametrize("rate", [0.01, *(pair[0] for pair in SCHEDULES.values())])
+def test_a_copy_after_a_jitted_step_is_the_same_optimiser(duplicate, rate):
+    traces = []
+
+    @slope.jit(backend="numpy")
+    def step(params, opt):
+        traces.append(1)
+        return opt(params, slope.grad(loss)(params))
+
+    params = start(slope.tensor)
+    params, opt = step(params, optim.Adam(params, rate))
+    twin = duplicate(opt)
+    assert repr(twin) == repr(opt)
+    assert (twin.lr == rate) if callable(rate) else (float(duplicate(opt.lr)) == rate)
+    assert step(params, twin)[0]["w"].tolist() == step(params, opt)[0]["w"].tolist()
+    assert len(traces) == 1
+
+
+def test_schedules_with_other_settings_differ():
+    assert optim.cosine_decay(0.1, 5) != optim.cosine_decay(0.1, 6)
+    assert optim.warmup(lambda _: 1, 5) != optim.warmup(lambda _: 2, 5)
+
+
+def test_a_pickle_of_the_first_release_loads():
+    model, opt = pickle.loads((Path(__file__).parent / "stored/adam-0.1.0.pickle").read_bytes())
+    ones, fresh = slope.tree_map(slope.ones_like, model), optim.Adam(model, 0.5)
+    assert len({slope.tree_flatten(each)[1] for each in (opt, fresh)}) == 1
+    model, opt = opt(model, ones)  # the second of two steps of 0.5 from [[1, 2]] and [3]
+    np.testing.assert_allclose([*model.weight.tolist()[0], model.bias.item()], [0, 1, 2], atol=1e-5)
+    assert opt.steps == 2

@@ -23,7 +23,8 @@ def launch(tmp_path):
         mpiexec = [Path(sys.executable).with_name("mpiexec"), *options, "-n", str(ranks)]
         command = [*(mpiexec if ranks else ()), sys.executable, "job.py"]
         env = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")}
-        env |= {"UCX_TLS": "self,sm", "PYTHONPATH": str(Path(__file__).parent)}
+        paths = filter(None, [str(Path(__file__).parent), env.get("PYTHONPATH")])
+        env |= {"UCX_TLS": "self,sm", "PYTHONPATH": os.pathsep.join(paths)}
         pipes = {
             "stdin": subprocess.DEVNULL,
             "stdout": subprocess.PIPE,

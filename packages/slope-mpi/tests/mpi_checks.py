@@ -194,3 +194,9 @@ def check_every_rank_hears_of_a_disagreement():
     with pytest.raises(DTypeError, match="Cast it to a float"):
         mpi.all_reduce(slope.tensor(RANK), "mean")
     assert mpi.all_reduce(1) == SIZE  # the job goes on
+
+
+def check_a_float_that_passed_through_jit_keeps_its_bits():
+    rate = slope.jit(lambda rate: rate, "numpy")(0.01)
+    sent = mpi.broadcast(rate)
+    assert (type(sent), sent.item()) == (type(rate), 0.01)

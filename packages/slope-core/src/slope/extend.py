@@ -13,7 +13,7 @@ from slope._primitives.transfer import unplaced
 from slope._tensor.methods import TensorMethods
 from slope._tensor.operands import TensorLike, value_of, wrap
 from slope._tensor.override import overridable
-from slope._tensor.tensor import Tensor
+from slope._tensor.tensor import PythonFloat, Tensor
 from slope._transforms.hidden import map_axes, register_axes_node
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "Linear",
     "Literal",
     "Primitive",
+    "PythonFloat",
     "TensorMethods",
     "Value",
     "alias",

@@ -13,7 +13,7 @@ import numpy as np
 import slope
 from slope.backend import Buffer, as_dtype
 from slope.errors import DTypeError
-from slope.extend import to_tensor
+from slope.extend import Literal, PythonFloat, to_tensor
 from slope_numpy import ALIGNMENT, aligned_empty
 
 Array = Any
@@ -54,6 +54,8 @@ class Leaves:
 
 
 def _as_array(name: str, leaf: Any) -> Array:
+    if isinstance(leaf, PythonFloat):  # such as an optimiser's rate after a jitted step
+        return np.asarray(float(leaf))
     if isinstance(leaf, slope.Tensor):
         return leaf.numpy()
     try:
@@ -71,6 +73,8 @@ def _like(leaf: Any, array: Array) -> Any:
     """The array as the kind of thing that the leaf is. Gathered numbers make a tensor."""
     if isinstance(leaf, np.ndarray | np.generic):
         return array if isinstance(leaf, np.ndarray) else array[()]
+    if isinstance(leaf, PythonFloat) and not array.ndim:
+        return PythonFloat(Literal(array.item(), slope.float64))
     if not isinstance(leaf, slope.Tensor) and not array.ndim:
         return array.item()
     tensor = to_tensor(Buffer(array.shape, slope_dtype(array.dtype), array))

@@ -27,6 +27,10 @@ class Static:
     def __hash__(self) -> int:
         return self._hash
 
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        # The hash of a string or of a type differs from process to process.
+        Static.__init__(self, state[1]["value"])
+
     def __repr__(self) -> str:
         return repr(self.value)
 

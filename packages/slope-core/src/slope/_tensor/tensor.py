@@ -7,10 +7,11 @@ from typing import Any
 
 from slope._backends import registry
 from slope._base.dispatch import concrete, peek, state, tick
-from slope._base.dtypes import DType
+from slope._base.dtypes import DType, float64
 from slope._base.sizes import Shape, Size, is_static, numel
-from slope._base.values import CPU, Buffer, Value
+from slope._base.values import CPU, Buffer, Literal, Value
 from slope._ops.indexing import assigned
+from slope._primitives.markers import alias
 from slope._primitives.transfer import created, device_of
 from slope._tensor import override, scalars
 from slope._tensor.methods import PLAIN, TensorMethods
@@ -173,14 +174,30 @@ class Tensor(TensorMethods):
 class PythonFloat(scalars.FloatArithmetic, Tensor):
     """A Python float that `jit` traces. It keeps behaving like one.
 
-    It holds all 64 bits in `_exact`, adopts the dtype of a tensor that it meets, and is float32
-    on its own. Arithmetic with other Python numbers gives another of its kind.
+    It holds all 64 bits of the float64 value that it is made from, adopts the dtype of a tensor
+    that it meets, and is float32 on its own. Arithmetic with other Python numbers gives another of
+    its kind.
     """
 
     __slots__ = ("_exact",)
 
     def __init__(self, exact: Value) -> None:
         self._exact, self._value, self._born = exact, scalars.as_float32(exact), ARGUMENT
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return python_float, (float(self),)
+
+    def __copy__(self) -> Tensor:
+        assert self._exact is not None
+        return PythonFloat(alias(self._exact))
+
+    def __deepcopy__(self, memo: object) -> Tensor:
+        return self.__copy__()
+
+
+def python_float(number: float) -> PythonFloat:
+    """Makes a `PythonFloat` again. Pickles name this function."""
+    return PythonFloat(Literal(number, float64))
 
 
 override.KNOWN.update((Tensor, PythonFloat))

@@ -54,8 +54,29 @@ def test_a_rank_may_work_on_after_the_others_have_left(launch):
     assert (status, output.count("rank 1 has exited"), output.count("\n")) == (0, 2, 2), output
 
 
-def test_the_launcher_of_another_mpi_is_refused(launch, monkeypatch):
-    monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "2")
+@pytest.mark.parametrize(
+    ("variable", "remedy"),
+    [
+        ("OMPI_COMM_WORLD_SIZE", "MPI4PY_LIBMPI"),
+        ("SLURM_STEP_NUM_TASKS", "--mpi"),
+        ("ROLE_WORLD_SIZE", "torchrun"),
+        ("ALPS_APP_PE", "MPI4PY_LIBMPI"),
+        *(
+            pytest.param(variable, "MPI4PY_LIBMPI", marks=pytest.mark.sweep)
+            for variable in ("MV2_COMM_WORLD_SIZE", "JSM_NAMESPACE_SIZE", "PALS_LOCAL_SIZE")
+        ),
+    ],
+)
+def test_a_launcher_whose_ranks_would_be_alone_is_refused(launch, monkeypatch, variable, remedy):
+    monkeypatch.setenv(variable, "2")
     status, output = launch(None, "")
     assert status != 0
-    assert "2 ranks were started, but they cannot find each other" in output
+    assert "ranks were started, but they cannot find each other" in output
+    assert variable in output and remedy in output
+
+
+def test_one_rank_within_a_larger_allocation_is_a_world_of_one(launch, monkeypatch):
+    monkeypatch.setenv("SLURM_NTASKS", "4")
+    assert launch(None, "print(size)") == (0, "1\n")
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
+    assert launch(1, "print(size)") == (0, "1\n")

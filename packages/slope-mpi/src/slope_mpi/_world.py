@@ -18,11 +18,9 @@ from itertools import zip_longest
 from typing import Any
 
 from slope.errors import SlopeError
-from slope_mpi import _cores
+from slope_mpi import _cores, _launchers
 from slope_mpi._witness import Witness
 
-# A launcher tells MPI about the job through variables with one of these prefixes.
-_LAUNCHERS = ("PMI_", "PMIX_", "OMPI_COMM_", "PALS_", "ALPS_", "SLURM_STEP_")
 _ANSWER = struct.Struct("<16sd")  # the digest of a call, and the rank's weight
 _LEAVING = bytes(16)
 
@@ -121,7 +119,7 @@ def _patience() -> int:
 
 
 def _join() -> World:
-    if "mpi4py.MPI" not in sys.modules and not any(n.startswith(_LAUNCHERS) for n in os.environ):
+    if "mpi4py.MPI" not in sys.modules and not _launchers.launched():
         return World()
     witness = Witness(_patience())
     try:
@@ -133,14 +131,12 @@ def _join() -> World:
         raise
     if comm.size == 1:
         witness.dismiss()
-        for variable in ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE"):
-            if (started := os.environ.get(variable) or "1") != "1":
-                raise RankError(
-                    f"{started} ranks were started, but they cannot find each other: the launcher "
-                    f"does not belong to {MPI.get_vendor()[0]}, which mpi4py loaded. Use the "
-                    "mpiexec in this Python's environment, or set MPI4PY_LIBMPI to the launcher's "
-                    "own libmpi."
-                )
+        if found := _launchers.several_started():
+            started, remedy = found
+            raise RankError(
+                f"{started}, but they cannot find each other: the launcher does not belong to "
+                f"{MPI.get_vendor()[0]}, which mpi4py loaded. {remedy}"
+            )
         return World()
     _watch(joined := World(comm), witness)
     host = comm.Split_type(MPI.COMM_TYPE_SHARED)

@@ -1,5 +1,6 @@
 """`save` and `load` against the safetensors library, bad files, and DLPack."""
 
+import ctypes
 import errno
 import json
 import math
@@ -392,3 +393,33 @@ def test_compiled_results_can_be_saved_and_shared(backend, path):
     shared = np.from_dlpack(x, copy=False)
     assert double(x).tolist() == double(slope.load(path)).tolist() == [0, 4, 8]
     assert shared.tolist() == [0, 2, 4]
+
+
+@pytest.mark.parametrize(
+    ("code", "size"),
+    [("F4", 4), ("F6_E2M3", 6), ("F6_E3M2", 6)]
+    + [(f"F8_{name}", 8) for name in ("E5M2", "E4M3", "E8M0", "E4M3FNUZ", "E5M2FNUZ")],
+)
+def test_metadata_needs_no_dtype_of_slopes(path, code, size):
+    def write(size):
+        header = {"__metadata__": {"by": "me"}, "a": entry(0, size, [8], code)}
+        path.write_bytes(raw(header, bytes(size)))
+
+    write(size)
+    assert slope.load_metadata(path) == {"by": "me"}
+    with pytest.raises(FileFormatError, match=f"'{code}', which Slope lacks"):
+        slope.load(path)
+    write(size + 1)
+    with pytest.raises(FileFormatError, match=f"needs {size} bytes"):
+        slope.load_metadata(path)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(("copy", "flags"), [(True, 2), (None, 2), (False, 1)])
+def test_a_capsule_says_whether_it_is_a_copy_or_read_only(dtype, copy, flags):
+    capsule = slope.ones(3, dtype=dtype).__dlpack__(max_version=(1, 0), copy=copy)
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    address = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+    # In dlpack.h, the flags follow a version of 8 bytes and two pointers.
+    offset = 8 + 2 * ctypes.sizeof(ctypes.c_void_p)
+    assert ctypes.c_uint64.from_address(address + offset).value == flags

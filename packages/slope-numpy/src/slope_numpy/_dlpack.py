@@ -12,6 +12,7 @@ from slope_numpy._memory import numpy_dtype
 
 _CPU = 1  # of DLDeviceType in dlpack.h
 _UINT, _BFLOAT = 1, 4  # of DLDataTypeCode
+_IS_COPIED = 1 << 1  # of the flags of a DLManagedTensorVersioned
 
 
 class _Tensor(ctypes.Structure):
@@ -46,16 +47,22 @@ _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 )
 
 
+def _versioned(capsule: Any) -> _Versioned | None:
+    """What a capsule holds, unless it is of the kind that has no version and no flags."""
+    if _name_of(capsule) == b"dltensor":
+        return None
+    return _Versioned.from_address(_pointer_of(capsule, b"dltensor_versioned"))
+
+
 def _relabel(capsule: Any, old: int, new: int) -> bool:
     """Change the type code of a capsule of 16-bit elements from `old`; return whether it was."""
-    name = _name_of(capsule)
-    if name == b"dltensor":
-        tensor = _Tensor.from_address(_pointer_of(capsule, name))
-    else:
-        managed = _Versioned.from_address(_pointer_of(capsule, b"dltensor_versioned"))
-        if managed.version[0] != 1:
-            return False
+    managed = _versioned(capsule)
+    if managed is None:
+        tensor = _Tensor.from_address(_pointer_of(capsule, b"dltensor"))
+    elif managed.version[0] == 1:
         tensor = managed.tensor
+    else:
+        return False
     if (tensor.code, tensor.bits) != (old, 16):
         return False
     tensor.code = new
@@ -74,9 +81,12 @@ def export(array: Any, copy: bool | None = None, **options: Any) -> Any:
         # PyTorch aborts the process when it meets a negative stride.
         raise BufferError("a flipped tensor cannot be shared by DLPack. Leave out copy=False.")
     if array.dtype != numpy_dtype(slope.bfloat16):
-        return array.__dlpack__(**options)
-    capsule = array.view(np.uint16).__dlpack__(**options)
-    _relabel(capsule, _UINT, _BFLOAT)
+        capsule = array.__dlpack__(**options)
+    else:
+        capsule = array.view(np.uint16).__dlpack__(**options)
+        _relabel(capsule, _UINT, _BFLOAT)
+    if copy is not False and (managed := _versioned(capsule)) is not None:
+        managed.flags |= _IS_COPIED
     return capsule
 
 

@@ -54,7 +54,7 @@ def load(path: Path, *, dtype: Any = None, into: Module | Optimizer | None = Non
     `into` is a module or an optimiser to load the file into, and is returned. Keys and shapes are
     checked first, and then a module's tensors are replaced one by one, so it is never held twice.
     """
-    from slope._files import outline, shards  # slow to import, so not at the top
+    from slope._files import outline, safetensors, shards  # slow to import, so not at the top
 
     name = _path("load", path, "path")
     target = None if dtype is None else dtypes.as_dtype(dtype)
@@ -67,6 +67,7 @@ def load(path: Path, *, dtype: Any = None, into: Module | Optimizer | None = Non
         raise TransformError(f"load: `into` cannot be used inside {state.traces[-1].name}.")
     with ExitStack() as files:
         stored, metadata = shards.open_checkpoint(name, files)
+        safetensors.require_dtypes(stored)
 
         @functools.cache
         def read(key: str) -> Tensor:

@@ -32,6 +32,13 @@ _DTYPES = {
     **{f"{k.upper()}{bits}": dtypes.of_kind(k, bits) for k in "iu" for bits in (8, 16, 32, 64)},
 }
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
+# The bits of an element, also for the dtypes that the format has and Slope lacks.
+_BITS = {
+    **{code: 8 * dtype.itemsize for code, dtype in _DTYPES.items()},
+    **dict.fromkeys(["F8_E5M2", "F8_E4M3", "F8_E8M0", "F8_E4M3FNUZ", "F8_E5M2FNUZ"], 8),
+    **dict.fromkeys(["F6_E2M3", "F6_E3M2"], 6),
+    "F4": 4,
+}
 _CONVERT = "Convert it to safetensors with the library that wrote it."
 _OTHER_FORMATS = {
     b"version https://git-lfs": "a Git LFS pointer, not the file itself. Run `git lfs pull`.",
@@ -55,9 +62,14 @@ class Stored(NamedTuple):
     """A tensor in an open file."""
 
     shape: tuple[int, ...]
-    dtype: dtypes.DType
+    code: str
     file: io.FileIO
     start: int
+
+    @property
+    def dtype(self) -> dtypes.DType:
+        """The dtype, which `require_dtypes` has shown to exist."""
+        return _DTYPES[self.code]
 
     def read(self) -> Tensor:
         """Read it straight into the memory that it will keep."""
@@ -129,24 +141,37 @@ def _counts(items: Any) -> bool:
     return type(items) is list and all(type(item) is int and 0 <= item < 2**63 for item in items)
 
 
-def _entry(path: object, name: str, entry: Any) -> tuple[tuple[int, ...], dtypes.DType, int, int]:
+def _lacking(path: object, name: str, code: str) -> FileFormatError:
+    return FileFormatError(
+        f"cannot load {path}: {name!r} has the dtype {code[:20]!r}, which Slope lacks. Convert it "
+        f"to one of {', '.join(_DTYPES)}."
+    )
+
+
+def require_dtypes(stored: Mapping[str, Stored]) -> None:
+    """Raise unless Slope has the dtype of each tensor."""
+    for name, tensor in stored.items():
+        if tensor.code not in _DTYPES:
+            raise _lacking(tensor.file.name, name, tensor.code)
+
+
+def _entry(path: object, name: str, entry: Any) -> tuple[tuple[int, ...], str, int, int]:
     if not isinstance(entry, dict) or not isinstance(code := entry.get("dtype"), str):
         raise damaged(path, f"the header gives no dtype for {name!r}")
     shape: Any = entry.get("shape")
     offsets: Any = entry.get("data_offsets")
-    if code not in _DTYPES:
-        raise FileFormatError(
-            f"cannot load {path}: {name!r} has the dtype {code[:20]!r}, which Slope lacks. Convert "
-            f"it to one of {', '.join(_DTYPES)}."
-        )
+    if code not in _BITS:
+        raise _lacking(path, name, code)
     if not _counts(shape) or len(shape) > _MOST_DIMS or math.prod(filter(None, shape)) >= 2**60:
         raise damaged(path, f"{name!r} has no valid shape")
     if not _counts(offsets) or len(offsets) != 2 or offsets[0] > offsets[1]:
         raise damaged(path, f"{name!r} has no valid offsets")
-    needed = math.prod(shape) * _DTYPES[code].itemsize
+    needed, spare_bits = divmod(math.prod(shape) * _BITS[code], 8)
+    if spare_bits:
+        raise damaged(path, f"the elements of {name!r} do not fill whole bytes")
     if offsets[1] - offsets[0] != needed:
         raise damaged(path, f"{name!r} needs {needed:,} bytes, but has the offsets {offsets}")
-    return tuple(shape), _DTYPES[code], offsets[0], offsets[1]
+    return tuple(shape), code, offsets[0], offsets[1]
 
 
 def read(file: io.FileIO) -> tuple[dict[str, Stored], dict[str, str]]:
@@ -175,7 +200,7 @@ def read(file: io.FileIO) -> tuple[dict[str, Stored], dict[str, str]]:
     if base + reached < size:
         raise damaged(path, f"{size - base - reached:,} bytes follow the last tensor")
     return {
-        n: Stored(shape, dtype, file, base + at) for n, (shape, dtype, at, _) in entries.items()
+        n: Stored(shape, code, file, base + at) for n, (shape, code, at, _) in entries.items()
     }, metadata
 
 

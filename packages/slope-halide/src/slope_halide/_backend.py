@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import slope
@@ -34,6 +36,7 @@ from slope_halide._rewrites.convolutions import WINDOWED, convolutions
 from slope_halide._rewrites.products import thin_products
 from slope_halide._rewrites.reductions import in_stages, wide_running_sums
 from slope_halide._runtime.loading import load, load_timed
+from slope_numpy import poisoned_memory
 
 if TYPE_CHECKING:
     from slope.backend import Exporter
@@ -88,6 +91,7 @@ class HalideBackend(Backend):
                 f"{', '.join(AUTOSCHEDULERS)}, or None for Slope's own rules."
             )
         self._autoscheduler = autoscheduler
+        self._threads: int | None = None  # if not the process's usual number
 
     def devices(self, kind: str) -> Sequence[Device]:
         """The CUDA device, if there is one."""
@@ -129,7 +133,8 @@ class HalideBackend(Backend):
     def emit(self, program: Program, options: Options) -> Emitted:
         """Partition, schedule and plan. Kernels are compiled when the result is loaded."""
         refuse_complex(program)
-        settings, parts = (_machine.host(), self._autoscheduler), split(program, options.donations)
+        machine = _machine.host()._replace(threads=self._threads or _machine.host().threads)
+        settings, parts = (machine, self._autoscheduler), split(program, options.donations)
         plan = make_plan(parts.rest if parts else program, options.donations, *settings)
         code, packing = listing(plan), None
         if parts:
@@ -139,6 +144,14 @@ class HalideBackend(Backend):
             code += listing(packing[0])
 
         return Emitted(code, lambda: load(plan, packing), lambda: load_timed(plan, packing))
+
+    @contextmanager
+    def under_test(self, threads: int) -> Iterator[Backend]:
+        """A copy that plans for that many threads, and starts them."""
+        twin = copy.copy(self)
+        twin._threads = threads
+        with poisoned_memory():
+            yield twin
 
     def exporter(self, target: str | None) -> Exporter:
         """Exports native code, with a C interface, for this CPU or a generic one."""

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -31,6 +32,7 @@ from slope_iree._compiler import compile_module
 from slope_iree._gpu import discovery, scalars
 from slope_iree._gpu import rewrites as gpu_rewrites
 from slope_iree._targets import HOST, Target, target_named
+from slope_numpy import poisoned_memory
 
 _NOTHING = "// Every result is empty.\n"
 
@@ -50,6 +52,7 @@ class IreeBackend(Backend):
             if find_spec("iree") is None or find_spec(f"iree.{part}") is None:
                 raise ModuleNotFoundError(f"iree-base-{part} is not installed")
         self.target, self._index = target, index
+        self._threads: int | None = None  # if it does not depend on the work
 
     def devices(self, kind: str) -> Sequence[Device]:
         """The GPUs that IREE's runtime sees."""
@@ -103,7 +106,7 @@ class IreeBackend(Backend):
             if self.target.driver is None:
                 from slope_iree._runtime import Module
 
-                return Module(bytecode, program, source)
+                return Module(bytecode, program, source, self._threads)
             from slope_iree._gpu import memory, module
 
             gpu = memory.open_gpu(self.target.driver, self._index)
@@ -118,6 +121,14 @@ class IreeBackend(Backend):
 
         on_cpu = self.target.driver is None
         return Emitted(source.text or _NOTHING, load, load_timed if on_cpu else None)
+
+    @contextmanager
+    def under_test(self, threads: int) -> Iterator[Backend]:
+        """A copy that runs even small programs on that many workers."""
+        twin = copy.copy(self)
+        twin._threads = threads
+        with poisoned_memory():
+            yield twin
 
     def exporter(self, target: str | None) -> Exporter:
         """Exports a module for this CPU, or cross-compiles one for `target`."""

@@ -52,10 +52,11 @@ def open_device(create: Callable[[], Any]) -> Any:
 
 
 @functools.cache
-def _config(driver: str) -> Any:
-    # By itself, IREE starts a worker for each physical core that the process may use.
-    if driver == "local-task" and (threads := chosen_threads()):
-        rt.flags.parse_flags(f"--task_topology_group_count={min(threads, _MOST_WORKERS)}")
+def _config(driver: str, threads: int | None) -> Any:
+    if driver == "local-task":
+        # With no count, IREE starts a worker for each physical core that the process may use.
+        count = min(threads or chosen_threads() or 0, _MOST_WORKERS)
+        rt.flags.parse_flags(f"--task_topology_group_count={count}")
     # Not IREE's cached driver, whose workers may be those of the process that this one forked from.
     create = rt._binding.create_hal_driver
     return open_device(lambda: rt.Config(device=create(driver).create_default_device()))
@@ -65,10 +66,10 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_config.cache_clear)
 
 
-def config(driver: str) -> Any:
+def config(driver: str, threads: int | None = None) -> Any:
     """The one device and VM instance for "local-sync" or "local-task". They share buffers."""
     with _lock:
-        return _config(driver)
+        return _config(driver, threads)
 
 
 def element_type(dtype: slope.DType) -> Any:

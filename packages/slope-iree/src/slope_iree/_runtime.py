@@ -36,9 +36,11 @@ class _Context(NamedTuple):
 class Module:
     """An `Executable`. Calls from several threads run side by side, each in its own context."""
 
-    def __init__(self, bytecode: bytes, program: Program, source: Source) -> None:
+    def __init__(
+        self, bytecode: bytes, program: Program, source: Source, threads: int | None = None
+    ) -> None:
         config("local-sync")  # with no VM instance, freeing a list of arguments crashes
-        self._source = source
+        self._source, self._threads = source, threads
         self._scratch_bytes: int | None = None
         self._bytecode, self._symbols, self._work = bytecode, program.symbols, work(program)
         self._inputs = [i for i, var in enumerate(program.inputs) if 0 not in var.shape]
@@ -54,7 +56,7 @@ class Module:
         self._lock = fork_safe_lock()
 
     def _load(self, driver: str) -> _Context:
-        device = config(driver)
+        device = config(driver, self._threads)
         with self._lock:
             module = rt.VmModule.copy_buffer(device.vm_instance, self._bytecode)
             vm = rt.VmContext(device.vm_instance, [*device.default_vm_modules, module])
@@ -104,7 +106,9 @@ class Module:
         if not self._bytecode:  # every result is empty
             return results
         chosen = driver(_concrete(self._work, sizes))
-        idle = self._idle[config(chosen)]
+        if self._threads:
+            chosen = "local-task" if self._threads > 1 else "local-sync"
+        idle = self._idle[config(chosen, self._threads)]
         try:
             context = idle.pop()
         except IndexError:

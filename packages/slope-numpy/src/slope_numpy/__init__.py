@@ -4,7 +4,7 @@ from slope_numpy import kernels
 from slope_numpy._backend import NumpyBackend
 from slope_numpy._foreign import array_at
 from slope_numpy._host import NumpyHost
-from slope_numpy._memory import ALIGNMENT, aligned_empty, as_array, numpy_dtype
+from slope_numpy._memory import ALIGNMENT, aligned_empty, as_array, numpy_dtype, poisoned_memory
 from slope_numpy._pool import Pool, host_pool
 from slope_numpy._threads import MOST_THREADS, chosen_threads
 
@@ -21,4 +21,5 @@ __all__ = [
     "host_pool",
     "kernels",
     "numpy_dtype",
+    "poisoned_memory",
 ]

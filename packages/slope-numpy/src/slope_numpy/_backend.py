@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from slope.backend import (
     Program,
     Values,
 )
-from slope_numpy._memory import as_array
+from slope_numpy._memory import as_array, poisoned_memory
 from slope_numpy._pool import host_pool
 from slope_numpy._source import Source
 from slope_numpy._table import FUNCTIONS, KERNELS, NAMESPACE
@@ -55,6 +56,12 @@ class NumpyBackend(Backend):
             return execute
 
         return Emitted(source.text, load, lambda: load_timed(program))
+
+    @contextmanager
+    def under_test(self, threads: int) -> Iterator[Backend]:
+        """It has no threads of its own."""
+        with poisoned_memory():
+            yield self
 
     def exporter(self, target: str | None) -> Exporter:
         """Exports the source, which needs only NumPy."""

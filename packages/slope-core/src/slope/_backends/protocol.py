@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from slope.errors import BackendError
@@ -92,6 +93,14 @@ class Backend(ABC):
     def on(self, kind: str, index: int = 0) -> Backend:
         """This backend as a compiler for one of `devices(kind)`. Only running needs the device."""
         raise NotImplementedError
+
+    @contextmanager
+    def under_test(self, threads: int) -> Iterator[Backend]:
+        """This backend for `check_random_programs`, which may ask for more threads than cores.
+
+        Within the block, memory that is yet to be written should hold NaNs, not zeros or results.
+        """
+        yield self
 
     def exporter(self, target: str | None) -> Exporter:
         """What writes this backend's part of `jit(f).export`. Without it, there are no exports."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import warnings
 import weakref
@@ -108,6 +109,12 @@ class Jitted:
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Jitted:
+        """The same function with the same traces, but for a copy of its module if it has one."""
+        twin = copy.copy(self)
+        twin._module = copy.deepcopy(self._module, memo)
+        return twin if self._module else self
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run the compiled function."""

@@ -38,7 +38,7 @@ class Executable:
     """Runs a plan. Any number of threads may call it at once."""
 
     def __init__(self, plan: Plan) -> None:
-        self._runtime = native.runtime()
+        self._runtime, self._threads = native.runtime(), plan.machine.threads
         self._kernels = [self._runtime.kernel(source) for source in plan.kernels]
         encoded = list(map(self._encoded, plan.instructions))
         starts = list(itertools.accumulate(map(len, encoded), initial=0))
@@ -65,7 +65,9 @@ class Executable:
         if isinstance(step, Jump):
             flag = step.unless  # the target is filled in once every length is known
             return [_UNLESS, 0, flag.slot, flag.offset] if flag else [_JUMP, 0]
-        words = launch_words(step.blocks, *map(self._call_words, step.calls))
+        rows, size, parallel, period = step.blocks
+        blocks = rows, size, self._threads if parallel else 1, period
+        words = launch_words(blocks, *map(self._call_words, step.calls))
         return words if sum(call.traffic for call in step.calls) < _BRIEF else [*words, _POLL, 0]
 
     def _call_words(self, call: Call) -> list[int]:
@@ -84,8 +86,8 @@ class Executable:
     ) -> list[Any]:
         """`begin` gets the slots just before the plan starts, and may add to them."""
         runtime = self._runtime
-        if not runtime.has_workers:
-            runtime.start_workers()
+        if runtime.threads < self._threads:
+            runtime.start_workers(self._threads)
         plan, constants = self._addresses
         addresses, held = [0, constants], []
         for arg in args:

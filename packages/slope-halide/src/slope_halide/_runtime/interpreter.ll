@@ -1,7 +1,7 @@
 ; The native half of the runtime: a thread pool, and an interpreter for plans.
 ;
 ; A plan is an array of int64. Its instructions are
-;   0 launch  length, rows, block size, parallel, period, calls...
+;   0 launch  length, rows, block size, threads, period, calls...
 ;             call:    function, passes per row, operand count, operands...
 ;             operand: slot, offset, bytes per row, bytes per thread
 ;   1 jump    target
@@ -21,11 +21,12 @@ declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 
 ; The next task of a thread's share and the end of that share; whether it sleeps, and on what.
 %Thread = type { i32, i32, [56 x i8], i32, ptr, [48 x i8] }
-; The task function, its closure, the first task's number and the first error.
-%Job = type { ptr, ptr, i32, i32 }
+; The task function, its closure, the first task's number, the first error, and how many may help.
+%Job = type { ptr, ptr, i32, i32, i32 }
 
 @threads = internal global [MOST_THREADS x %Thread] zeroinitializer, align 128
 @thread_count = internal global i32 1, align 128
+@usual_count = internal global i32 1 ; the threads of a parallel loop within a kernel
 @taken = internal global i32 0, align 128 ; a job is running; another caller works alone
 @epoch = internal global i32 0, align 128 ; odd while a job may be joined
 @joined = internal global i32 0, align 128 ; workers that may be looking at the job
@@ -34,19 +35,21 @@ declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 define void @slope_reset() {
   call void @llvm.memset.p0.i64(ptr @threads, i8 0, i64 THREAD_BYTES, i1 false)
   store i32 1, ptr @thread_count
+  store i32 1, ptr @usual_count
   store i32 0, ptr @taken
   store i32 0, ptr @epoch
   store i32 0, ptr @joined
   ret void
 }
 
-; Registers the next worker, before any job is posted. `lock` is held.
-define void @slope_add_worker(ptr %lock) {
+; Registers the next worker, which serves only launches unless it is `usual`. `lock` is held.
+define void @slope_add_worker(ptr %lock, i32 %usual) {
   %id = load i32, ptr @thread_count
   %slot = getelementptr %Thread, ptr @threads, i32 %id, i32 4
   store ptr %lock, ptr %slot
   %count = add i32 %id, 1
   store i32 %count, ptr @thread_count
+  atomicrmw add ptr @usual_count, i32 %usual seq_cst
   ret void
 }
 
@@ -67,13 +70,14 @@ spin:
 ; A task gets the thread's number in the place of Halide's user context.
 define internal void @take_tasks(i32 %id) {
 entry:
-  %count = load i32, ptr @thread_count
   %job = load %Job, ptr @job
+  %count = extractvalue %Job %job, 4
   %function = extractvalue %Job %job, 0
   %closure = extractvalue %Job %job, 1
   %first = extractvalue %Job %job, 2
   %context = inttoptr i32 %id to ptr
-  br label %share
+  %wanted = icmp ult i32 %id, %count
+  br i1 %wanted, label %share, label %done
 share:
   %visited = phi i32 [ 0, %entry ], [ %visited.next, %exhausted ]
   %sum = add i32 %id, %visited
@@ -167,10 +171,16 @@ done:
   ret i32 %result
 }
 
-; What Halide's parallel loops call, and launches too.
+; What Halide's parallel loops call.
 define i32 @halide_do_par_for(ptr %context, ptr %function, i32 %first, i32 %tasks, ptr %closure) {
+  %count = load atomic i32, ptr @usual_count seq_cst, align 4
+  %status = call i32 @in_parallel(i32 %count, ptr %function, i32 %first, i32 %tasks, ptr %closure)
+  ret i32 %status
+}
+
+; Shares tasks between the first `count` threads, all of which have been registered.
+define internal i32 @in_parallel(i32 %count, ptr %function, i32 %first, i32 %tasks, ptr %closure) {
 entry:
-  %count = load i32, ptr @thread_count
   %several = icmp sgt i32 %tasks, 1
   br i1 %several, label %try, label %alone
 try:
@@ -199,7 +209,8 @@ deal: ; the same rows go to the same thread in each launch, and so are in its ca
 post:
   %job.0 = insertvalue %Job zeroinitializer, ptr %function, 0
   %job.1 = insertvalue %Job %job.0, ptr %closure, 1
-  %job = insertvalue %Job %job.1, i32 %first, 2
+  %job.2 = insertvalue %Job %job.1, i32 %first, 2
+  %job = insertvalue %Job %job.2, i32 %count, 4
   store %Job %job, ptr @job
   atomicrmw add ptr @epoch, i32 1 seq_cst
   br label %rouse
@@ -409,19 +420,20 @@ launch:
   store ptr %instruction, ptr %closure
   %rows = call i64 @word(ptr %instruction, i64 2)
   %size = call i64 @word(ptr %instruction, i64 3)
-  %parallel = call i64 @word(ptr %instruction, i64 4)
+  %threads.wide = call i64 @word(ptr %instruction, i64 4)
+  %threads = trunc i64 %threads.wide to i32
   %period = call i64 @word(ptr %instruction, i64 5)
   %periods = udiv i64 %rows, %period
   %per_period = udiv i64 %period, %size
   %blocks.wide = mul i64 %periods, %per_period
   %blocks = trunc i64 %blocks.wide to i32
-  %serial = icmp eq i64 %parallel, 0
+  %serial = icmp ult i32 %threads, 2
   br i1 %serial, label %alone, label %shared
 alone:
   %status.alone = call i32 @in_turn(ptr @run_block, i32 0, i32 %blocks, ptr %closure)
   br label %launched
 shared:
-  %status.shared = call i32 @halide_do_par_for(ptr null, ptr @run_block, i32 0, i32 %blocks, ptr %closure)
+  %status.shared = call i32 @in_parallel(i32 %threads, ptr @run_block, i32 0, i32 %blocks, ptr %closure)
   br label %launched
 launched:
   %status = phi i32 [ %status.alone, %alone ], [ %status.shared, %shared ]

@@ -93,7 +93,7 @@ class Runtime:
         self.run = self._function("slope_run", word, pointer, pointer, word)
         self._kernels: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
         self._numbers = itertools.count()
-        self.has_workers = False
+        self.threads = 1  # the workers, and whichever thread calls
         os.register_at_fork(after_in_child=self._forget_workers)
 
     def address(self, name: str) -> int:
@@ -103,11 +103,9 @@ class Runtime:
     def _function(self, name: str, result: Any, *arguments: Any) -> Any:
         return ctypes.CFUNCTYPE(result, *arguments)(self._library[name])  # releases the GIL
 
-    def start_workers(self) -> None:
-        """Call this before the first launch that is parallel."""
+    def start_workers(self, threads: int) -> None:
+        """Call this before running a plan for more threads than there are."""
         with _lock:
-            if self.has_workers:
-                return
             new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(
                 ("PyThread_allocate_lock", ctypes.pythonapi)
             )
@@ -115,17 +113,18 @@ class Runtime:
                 ("PyThread_acquire_lock", ctypes.pythonapi)
             )
             work = self._function("slope_work", None, ctypes.c_int32)
-            for number in range(1, host().threads):
+            add = self._function("slope_add_worker", None, ctypes.c_void_p, ctypes.c_int32)
+            for number in range(self.threads, threads):
                 hold(lock := new_lock(), 0)
-                self._function("slope_add_worker", None, ctypes.c_void_p)(lock)
+                add(lock, number < host().threads)
+                self.threads += 1
                 threading.Thread(
                     target=work, args=[number], name="slope-halide", daemon=True
                 ).start()
-            self.has_workers = True
 
     def _forget_workers(self) -> None:
         self._function("slope_reset", None)()
-        self.has_workers = False
+        self.threads = 1
 
     def kernel(self, source: str) -> Kernel:
         """The code for a kernel's source: from this process, the disk cache or the compiler."""

@@ -1,0 +1,326 @@
+"""The straight-line ops that programs are made of.
+
+Each makes its choices from the types alone, in which a size may be a symbol, and only then hands
+the builder a function of tensors. So that function means the same at every size.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import slope
+from slope import Tensor
+from slope._base.sizes import is_static
+from slope.nn import functional as F
+from slope.testing._programs.builder import Builder, Node, Unsuitable
+from slope.testing._programs.recipes import ALL_DTYPES
+
+Op = Callable[[Builder, Node], Node]
+_MOST_WORK = 400  # multiplications in a product, for each element that an array may have
+
+
+def _along(axis: int, index: Any) -> tuple[Any, ...]:
+    return (*[slice(None)] * axis, index)
+
+
+def _window(b: Builder) -> Any:
+    plain = [slice(1, None), slice(None, -1), slice(None, None, -1), 0, -1]
+    return b.rng.choice([*plain, slice(None, None, 2), slice(1, -2, 3), slice(-9, None)])
+
+
+def view(b: Builder, x: Node) -> Node:
+    order, axis, window = b.rng.sample(range(x.ndim), x.ndim), b.axis(x), _window(b)
+    shift, copies = b.rng.randint(-9, 9), b.rng.randint(2, 3)
+    views: list[Callable[[Tensor], Tensor]] = [
+        lambda x: x.permute(order),
+        lambda x: x.permute(order).flatten(-2),
+        lambda x: x.reshape(x.shape[::-1]),
+        lambda x: x[_along(axis, window)],
+        lambda x: x[_along(axis, window)],
+        lambda x: x.roll(shift, axis),
+        lambda x: x.expand(copies, *x.shape),
+        lambda x: x.repeat_interleave(copies, axis),
+        lambda x: x.tril(shift),
+    ]
+    return b.move(b.rng.choice(views), x)
+
+
+def pad(b: Builder, x: Node) -> Node:
+    widths = [b.rng.choice([-1, 0, 1, 1, 2, 8]) for _ in range(b.rng.choice([2, 4]))]
+    mode = b.rng.choice(["constant", "constant", "reflect", "circular", "replicate"])
+    return b.move(lambda x: x.pad(widths, mode), x)
+
+
+def join(b: Builder, x: Node) -> Node:
+    axis, others = b.axis(x), [b.like(x, False) for _ in range(b.rng.choice([1, 1, 2, 5]))]
+    parts = [y if y.dtype is x.dtype else b.cast(y, x.dtype) for y in others]
+    how = b.rng.choice([slope.cat, slope.cat, slope.stack])
+    return b.move(lambda *xs: how(xs, axis), x, *parts)
+
+
+def cast(b: Builder, x: Node) -> Node:
+    return b.cast(x, b.rng.choice(ALL_DTYPES))
+
+
+def _partner(b: Builder, x: Node) -> Node:
+    y = b.like(x)
+    return y if y.dtype is x.dtype else b.cast(y, x.dtype)
+
+
+def arithmetic(b: Builder, x: Node) -> Node:
+    if b.rng.random() < 0.5:
+        return b.add(b.rng.choice([operator.add, operator.sub]), x, _partner(b, x))
+    axis = b.axis(x)
+
+    def with_positions(x: Tensor, y: Tensor) -> Tensor:
+        return (x.movedim(axis, -1) + (slope.arange(x.shape[axis]) % 3).to(x.dtype)).movedim(
+            -1, axis
+        ) * y
+
+    return b.sum(b.rng.choice([operator.mul, with_positions]), x, _partner(b, x))
+
+
+def kink(b: Builder, x: Node) -> Node:
+    kinks: list[Callable[[Tensor, Tensor], Tensor]] = [
+        lambda x, y: x.relu() + y,
+        lambda x, y: x.abs() - y.sign(),
+        lambda x, y: slope.where(x > y, x, y.clamp(0, 1)),
+        lambda x, y: (x == y) | (x < 1),
+        *(slope.maximum, slope.minimum),
+        lambda x, y: x // (y * y % 3 + 1),
+        lambda x, y: x % 3,
+        lambda x, y: (x ^ (x >> 1)) & (y | 6),
+        # A product that was fused into the subtraction would leave its rounding error.
+        lambda x, y: (x * 1.7 - y * 1.7).sign().to(x.dtype),
+    ]
+    return b.jump(b.rng.choice(kinks), x, _partner(b, x))
+
+
+def power(b: Builder, x: Node) -> Node:
+    """Long chains whose links share their operands, of constants too."""
+    links, base = b.rng.randint(8, 40), b.rng.choice([2, 3])
+
+    def squarings(x: Tensor) -> Tensor:
+        constant, y = x.flatten()[0].long(), x.long()
+        for _ in range(links):
+            constant, y = constant * constant + 1, y ^ (y * y)
+        return constant + y
+
+    return b.jump(b.rng.choice([squarings, lambda x: base ** x.long().abs()]), b.tame(x))
+
+
+def special(b: Builder, x: Node) -> Node:
+    first = b.rng.choice([slope.tanh, slope.sigmoid, slope.erf, slope.atan, slope.asinh, F.gelu])
+    second = b.rng.choice([slope.sin, slope.cos, slope.exp, slope.expm1])
+    third = b.rng.choice([slope.log, slope.sqrt, slope.rsqrt, slope.log1p])
+    functions: list[Callable[[Tensor, Tensor], Tensor]] = [
+        lambda x, y: first(x) - y,
+        lambda x, y: second(x / 4) + y,
+        lambda x, y: third(x * x + 1) * y.tanh(),
+        lambda x, y: x / (y * y + 1),
+        lambda x, y: (x.sigmoid() + 1) ** y.tanh(),
+    ]
+    return b.smooth(b.rng.choice(functions), x, _partner(b, x))
+
+
+def reduction(b: Builder, x: Node) -> Node:
+    axes, keeps = sorted({b.axis(x) for _ in range(b.rng.randint(1, 2))}), b.rng.random() < 0.5
+    which: Any = b.rng.choice([slope.amax, slope.amin, slope.any, slope.argmax])
+    if b.rng.random() < 0.5:
+        total = b.sum(lambda x: x.sum(axes, keepdim=keeps), x)
+    else:
+        total = b.jump(lambda x: which(x, axes[0] if which is slope.argmax else axes, keeps), x)
+    if keeps and total.dtype is x.dtype:  # kernels that walk the same rows
+        return b.add(operator.sub, x, total)
+    return total
+
+
+def running(b: Builder, x: Node) -> Node:
+    axis = b.axis(x)
+    if b.rng.random() < 0.3:
+        return b.jump(lambda x: slope.where(x > 0, 1, -1).to(x.dtype).cumprod(axis), x)
+    return b.sum(lambda x: x.cumsum(axis), x)
+
+
+def normalisation(b: Builder, x: Node) -> Node:
+    axis = b.rng.choice([b.axis(x), x.ndim - 1])
+    functions: list[Callable[[Tensor], Tensor]] = [
+        lambda x: x.softmax(axis),
+        lambda x: x.log_softmax(axis) / 4,
+        lambda x: x - x.mean(axis, keepdim=True),
+        lambda x: x * (x.var(axis, correction=0, keepdim=True) + 1).rsqrt(),
+        lambda x: (1 + x / (x.shape[axis] + 4)).prod(axis),
+    ]
+    return b.smooth(b.rng.choice(functions), x)
+
+
+def ordering(b: Builder, x: Node) -> Node:
+    axis, descending, part = b.axis(x), b.rng.random() < 0.5, b.rng.randrange(2)
+    if b.rng.random() < 0.5:
+        return b.jump(lambda x: x.sort(axis, descending=descending)[part], x)
+    count = b.rng.choice([1, 5, 33])
+    return b.jump(lambda x: x.topk(count, axis)[part], x)
+
+
+def gathers(b: Builder, x: Node) -> Node:
+    """One lookup or a chain of them, through the table or through the indices."""
+    axis, links = b.axis(x), b.rng.choice([1, 1, 2, 5, 20])
+    length, through_indices = x.shape[axis], b.rng.random() < 0.5
+    if b.rng.random() < 0.25:
+        places = b.indices(x.shape, length)
+        return b.move(lambda x, at: x.gather(axis, at % x.shape[axis]), x, places)
+    others = x.shape[:axis] + x.shape[axis + 1 :]
+    at = b.indices((length if links > 1 else b.extent(*others),), length)
+
+    def chain(x: Tensor, at: Tensor) -> Tensor:
+        at = first = at % x.shape[axis]
+        for _ in range(links - 1):
+            x, at = (x, first[at]) if through_indices else (x[_along(axis, at)], at)
+        return x[_along(axis, at)]
+
+    return b.move(chain, x, at)
+
+
+def scatter(b: Builder, x: Node) -> Node:
+    axis, mode = b.axis(x), b.rng.choice(["set", "set", "add", "add", "max", "min"])
+    if b.rng.random() < 0.3:
+        window = _along(axis, _window(b))
+        return b.sum(lambda x, y: x.at[window].add(y.expand(x.shape)[window]), x, _partner(b, x))
+    shape = list(x.shape)
+    shape[axis] = b.extent(
+        *shape[:axis], *shape[axis + 1 :], most=min(8 * b.count(shape[axis]), 300)
+    )
+    at, updates = b.indices((shape[axis],), x.shape[axis]), b.input(tuple(shape), x.dtype)
+
+    def update(x: Tensor, at: Tensor, updates: Tensor) -> Any:
+        return getattr(x.at[_along(axis, at % x.shape[axis])], mode)(updates)
+
+    return (b.jump if mode in ("max", "min") else b.sum)(update, x, at, updates)
+
+
+def _require_work(b: Builder, *shape: Any) -> None:
+    if b.count(*shape) > _MOST_WORK * b.limit:
+        raise Unsuitable
+
+
+def _epilogue(b: Builder, x: Node) -> Node:
+    """What follows a product: a bias, an activation, a residual."""
+    if b.rng.random() < 0.6 and is_static(x.shape[-1:]):
+        x = b.add(operator.add, x, b.input(x.shape[-1:], x.dtype))
+    choice = b.rng.random()
+    if choice < 0.4 and x.exact:
+        return b.jump(slope.relu, x)
+    if choice < 0.55 and not b.keeps_exact:
+        return b.smooth(F.gelu, x)
+    return x
+
+
+def product(b: Builder, x: Node) -> Node:
+    if not x.ndim:
+        raise Unsuitable
+    *rows, depth = x.shape
+    choice, columns = b.rng.random(), min(b.extent(*rows), max(b.limit // b.count(depth), 1))
+    if choice < 0.25 and x.ndim > 1:  # the form of a weight's gradient, or of attention's scores
+        y, side = b.like(x, False), b.rng.randrange(2)
+        y = y if y.dtype is x.dtype else b.cast(y, x.dtype)
+        _require_work(b, *x.shape, x.shape[-1 - side])
+        return _epilogue(b, b.sum(lambda x, y: x @ y.mT if side else x.mT @ y, x, y))
+    _require_work(b, *x.shape, columns)
+    if choice < 0.35:
+        return b.sum(operator.matmul, x, b.input((depth,), x.dtype))
+    stack = x.shape[:-2] if choice < 0.5 else ()
+    if b.rng.random() < 0.5:
+        weights = b.input((*stack, columns, depth), x.dtype)
+        return _epilogue(b, b.sum(lambda x, w: x @ w.mT, x, weights))
+    return _epilogue(b, b.sum(operator.matmul, x, b.input((*stack, depth, columns), x.dtype)))
+
+
+def layers(b: Builder, x: Node) -> Node:
+    """Enough products in a row that a gradient's residuals wait long, and are computed again."""
+    for _ in range(b.rng.randint(3, 5)):
+        *rows, depth = x.shape or (None,)
+        if depth is None:
+            raise Unsuitable
+        columns = max(1, min(b.limit // b.count(*rows), b.limit // b.count(depth), 320))
+        columns = b.rng.randint(-(-columns // 2), columns)
+        x = b.sum(operator.matmul, x, b.input((depth, columns), x.dtype))
+        x = b.jump(slope.relu, x) if x.exact else x
+    return x
+
+
+def attention(b: Builder, x: Node) -> Node:
+    if x.ndim < 2:
+        raise Unsuitable
+    *rows, depth = x.shape
+    width, room = b.rng.choice([4, 24, 32]), max(b.limit // b.count(*rows), 1)
+    keys = min(b.rng.randint(-(-room * 3 // 4), room), b.limit // width or 1, 4200)
+    queries = b.sum(operator.matmul, b.floating(x), b.input((depth, width), b.floating(x).dtype))
+    k, v = (b.input((keys, width), queries.dtype) for _ in "kv")
+    return b.smooth(lambda q, k, v: (q @ k.T / 8).softmax(-1) @ v, queries, k, v)
+
+
+def _image(b: Builder, x: Node) -> Node:
+    """Some of `x` as a batch of images, with the first axis as the batch if that is dynamic."""
+    if x.ndim in (3, 4) and is_static(x.shape[1:]) and b.count(x.shape[1]) <= 100:
+        return x
+    if not x.ndim or not is_static(x.shape[1:]):
+        raise Unsuitable
+    images = b.rng.choice([1, 2, 3, 8]) if is_static(x.shape) else None
+    room = b.count(*x.shape) // images if images else b.count(*x.shape[1:])
+    channels = min(b.rng.choice([1, 3, 4, 8, 12, 17, 32, 48]), room or 1)
+    height = max(1, round((room // channels) ** b.rng.uniform(0.3, 0.7)))
+    shape = [
+        channels,
+        *b.rng.choice([[room // channels], *[[height, room // channels // height]] * 4]),
+    ]
+    size = b.count(*shape)
+    return b.move(lambda x: _rows(x, images)[:, :size].reshape(images or x.shape[0], *shape), x)
+
+
+def _rows(x: Tensor, count: int | None) -> Tensor:
+    if count is None:
+        return x.flatten(1) if x.ndim > 1 else x[:, None]
+    return x.flatten()[: x.numel() // count * count].reshape(count, -1)
+
+
+def convolution(b: Builder, x: Node) -> Node:
+    x, rng = _image(b, x), b.rng
+    channels, spatial = int(x.shape[1]), x.shape[2:]
+    groups = rng.choice([1, 1, 1, channels, 2 - channels % 2])
+    outputs = groups * max(1, rng.choice([1, 2, 4, 9, 16, 24, 40]) // groups)
+    kernel = [rng.choice([1, 2, 3, 3, 3, 5]) for _ in spatial]
+    stride, dilation = ([rng.choice(n) for _ in spatial] for n in ([1, 1, 2, 3], [1, 1, 1, 2]))
+    options: Any = {"stride": stride, "dilation": dilation, "groups": groups}
+    options["padding"] = [rng.choice([0, size // 2, size // 2]) for size in kernel]
+    _require_work(b, *x.shape, outputs // groups, *kernel)
+    if rng.random() < 0.2:
+        weights = b.input((channels, outputs // groups, *kernel), x.dtype)
+        return b.sum(lambda x, w: slope.conv_transpose(x, w, **options), x, weights)
+    weights = b.input((outputs, channels // groups, *kernel), x.dtype)
+
+    def convolved(x: Tensor, w: Tensor) -> Tensor:
+        return slope.conv(x, w, **options)
+
+    y = b.sum(convolved, x, weights)
+    if rng.random() < 0.3 and x.dtype.is_floating_point:  # a gradient whose every bit is checked
+        side = rng.randrange(2)
+        return b.sum(lambda x, w, y: slope.vjp(convolved, x, w)[1](y)[side], x, weights, y)
+    y = b.add(operator.add, y, b.input((outputs, *[1] * len(spatial)), y.dtype))
+    return b.jump(slope.relu, y) if y.exact and rng.random() < 0.5 else y
+
+
+def pooling(b: Builder, x: Node) -> Node:
+    x, size, stride = _image(b, x), b.rng.randint(2, 3), b.rng.randint(1, 2)
+    if b.rng.random() < 0.3:
+        return b.smooth(lambda x: slope.avg_pool(x, size, stride), x)
+    return b.jump(lambda x: slope.max_pool(x, size, stride, size // 2), x)
+
+
+OPS: list[Op] = [
+    *(view, view, view, pad, join, cast, arithmetic, arithmetic, kink, kink, power),
+    *(special, reduction, reduction, running, normalisation, normalisation, ordering),
+    *(gathers, gathers, scatter, scatter, product, product, product, layers, attention),
+    *(convolution, convolution, convolution, pooling),
+]

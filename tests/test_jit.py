@@ -1,6 +1,7 @@
 """What jit traces, what it treats as static, and who owns which memory."""
 
 import collections
+import copy
 import dataclasses
 import enum
 
@@ -274,3 +275,13 @@ same = lambda x: x
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_deep_copy_of_a_jitted_module_has_its_own_weights():
+    model, x = slope.nn.Linear(2, 1, bias=False), slope.ones(2)
+    slope.nn.init.ones_(model.weight)
+    fn, plain = slope.jit(model), slope.jit(slope.neg)
+    twin = copy.deepcopy(fn)
+    slope.nn.init.zeros_(model.weight)
+    assert (fn(x).item(), twin(x).item()) == (0, 2)
+    assert copy.deepcopy(plain) is plain

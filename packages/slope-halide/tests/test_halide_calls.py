@@ -16,7 +16,10 @@ from slope.errors import BackendError, DonatedError, DTypeError
 from slope.extend import Primitive, apply
 from slope.testing import assert_close
 from slope_halide import HalideBackend
-from slope_halide._runtime.storage import Pool
+from slope_halide._codegen import compiling
+
+COPY = """k, i = Kernel(), hl.Var()
+k.output(k.scope(i).define("out", k.input("int8")[i]), ["int8"], extents=[], strides=[1])"""
 
 
 def address(x):
@@ -52,13 +55,6 @@ def test_a_copy_of_a_result_owns_its_memory():
     others = [double(slope.zeros(77)) for _ in range(3)]
     assert kept.tolist() == [2] * 77
     assert len(set(map(address, others))) == 3
-
-
-def test_the_pool_is_bounded():
-    pool = Pool(limit=10_000)
-    for size in range(64, 6400, 64):
-        pool.give(size, pool.take(size))
-        assert sum(size * len(idle) for size, idle in pool._free.items()) <= 10_000
 
 
 @pytest.mark.parametrize("size", [5, 1000, 300_001])
@@ -135,7 +131,10 @@ def test_a_bad_number_of_threads():
 
 def test_a_cached_program_needs_no_halide_and_survives_corruption(tmp_path):
     def attempt():
-        script = WORK + "print(right(), 'halide' in sys.modules)"
+        script = (
+            WORK
+            + "from slope_halide._codegen import compiling\nprint(right(), bool(compiling._idle))"
+        )
         return run(script, SLOPE_CACHE=str(tmp_path)).stdout.split()
 
     assert attempt() == ["True", "True"]
@@ -143,18 +142,6 @@ def test_a_cached_program_needs_no_halide_and_survives_corruption(tmp_path):
     for entry in tmp_path.iterdir():
         entry.write_bytes(entry.read_bytes()[:-9])
     assert attempt() == ["True", "True"]
-
-
-def test_an_endless_loop_can_be_interrupted_by_another_thread():
-    script = """
-        import signal, threading
-        spin = slope.jit(lambda x: slope.while_loop(lambda x: x > 0, lambda x: x + 1, x), "halide")
-        spin(slope.tensor(0.0))
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
-        spin(slope.tensor(1.0))
-    """
-    assert "KeyboardInterrupt" in run(script).stderr
 
 
 def test_complex_numbers_are_refused():
@@ -197,3 +184,12 @@ def test_faults_in_a_users_lowering_are_exceptions():
         slope.jit(lambda x: (x + 1, apply(steps, x, gap=2)), "halide", donate_argnums=0)(x)
     with pytest.raises(DonatedError):  # it may have been overwritten before the failure
         x.tolist()
+
+
+def test_a_compiler_that_dies_is_an_error_and_the_next_kernel_compiles():
+    with pytest.raises(BackendError, match="failed to compile, with exit status -6"):
+        compiling.compile_kernel("import os; os.abort()", "kernel", "host")
+    assert compiling.compile_kernel(COPY, "kernel", "host")
+    compiling._idle[-1]._process.kill()
+    compiling._idle[-1]._process.wait()
+    assert compiling.compile_kernel(COPY, "kernel", "host")

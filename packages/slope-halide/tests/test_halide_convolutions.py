@@ -9,7 +9,7 @@ import pytest
 import slope
 from slope.nn import functional as F
 from slope.testing import assert_close
-from slope_halide._runtime.storage import pool
+from slope_numpy import host_pool
 
 
 def whole(*shape):
@@ -84,9 +84,9 @@ def test_weights_are_packed_once_and_only_while_they_last():
     weights[0][3] = 7
     assert packs(weights[0])
     gc.collect()
-    idle = pool.idle
+    idle = host_pool.idle
     del weights[0]
-    assert pool.idle - idle >= 64 * 64 * 9 * 4
+    assert host_pool.idle - idle >= 64 * 64 * 9 * 4
 
 
 def test_weights_that_another_call_overwrote_are_packed_again():

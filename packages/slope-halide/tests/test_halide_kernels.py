@@ -9,6 +9,7 @@ import pytest
 import slope
 from slope.nn import functional as F
 from slope.testing import assert_close
+from slope.testing._programs.checking import _within
 from slope_halide import HalideBackend, _machine
 
 
@@ -216,3 +217,26 @@ def test_nan_in_the_last_lanes_of_a_row():
     x[[0, 5, 39], [76, 74, 73]], x[[2, 38], [75, 72]] = np.nan, np.inf
     args = list(map(slope.tensor, (x, np.abs(whole(40, 40)) + 1, np.arange(9) % 7)))
     assert_close(slope.jit(tails, "halide")(*args), tails(*args), 0, 0)
+
+
+def repeated(times, fn, x):
+    for _ in range(times):
+        x = fn(x)
+    return x
+
+
+CHAINS = {
+    "a constant base": lambda x, at: 2 ** (at % 60),
+    "squares of a constant": lambda x, at: x + repeated(40, lambda y: y * y, slope.ones(())),
+    "squares of an element": lambda x, at: at + repeated(40, lambda y: y * y - y, at[3]),
+    "lookups in lookups": lambda x, at: repeated(40, lambda y: y[at], x),
+    "lookups of indices": lambda x, at: x[repeated(40, lambda y: at[y], at)],
+    "special functions": lambda x, at: repeated(40, lambda y: (y.exp() + 1).log() - 1, x),
+}
+
+
+@pytest.mark.parametrize("fn", CHAINS.values(), ids=CHAINS)
+def test_chains_that_halide_would_expand_compile_in_bounded_time(fn):
+    x, at = slope.tensor(normal(100)), slope.tensor(np.random.default_rng(0).permutation(100))
+    with _within(120):
+        assert_close(slope.jit(fn, "halide")(x, at), fn(x, at))

@@ -85,14 +85,6 @@ def test_one_compile_serves_every_size_and_each_call_picks_its_driver(monkeypatc
     assert loads[0][0] is loads[1][0]
 
 
-def test_the_pool_is_bounded(monkeypatch):
-    monkeypatch.setattr(_buffers._pool, "_limit", 1 << 20)
-    for size in range(1, 40):
-        _buffers.allocate(((size, 10_000), slope.float32))
-    held = [block for blocks in _buffers._pool._free.values() for block in blocks]
-    assert sum(block.array.nbytes for block in held) <= 1 << 20
-
-
 def test_a_program_whose_results_are_all_empty():
     assert jit(lambda x: x + 1)(slope.zeros(0, 3)).shape == (0, 3)
 

@@ -156,5 +156,6 @@ def test_a_kernel_that_overwrites_an_input_depends_on_its_other_readers():
 def test_a_dynamic_size_of_an_empty_argument():
     both = jit(lambda x, y: x.sum(1) + y, dynamic_dims={"x": {0: "rows"}, "y": {0: "rows"}})
     assert both(slope.zeros(2, 0), slope.ones(2)).tolist() == [1, 1]
-    with pytest.raises(BackendError, match="no elements have the dynamic size 'rows'"):
-        jit(lambda x: x.sum(1), dynamic_dims={"x": {0: "rows"}})(slope.zeros(2, 0))
+    with pytest.warns(RuntimeWarning, match=r"(?s)compiled for each.*the dynamic size 'rows'"):
+        alone = jit(lambda x: x.sum(1), dynamic_dims={"x": {0: "rows"}})
+        assert [alone(slope.zeros(n, 0)).tolist() for n in (1, 2)] == [[0], [0, 0]]

@@ -12,6 +12,9 @@ from typing import NamedTuple
 from slope.backend import Atom, Equation, Program, Var
 from slope_iree._scalars import SUPPORTED
 
+# A launch takes at most 64 constants, and IREE spends two on the offset of each array.
+MOST_ARRAYS = 24
+
 
 class Loop(NamedTuple):
     """Elementwise equations of one shape, and those of their results that are needed outside."""
@@ -50,6 +53,9 @@ def _steps(program: Program) -> list[Equation | Loop]:
     members: dict[int, list[int]] = {}  # by the position of each loop
     readers: dict[int, set[int]] = {}  # of a loop's results
 
+    reads: dict[int, set[Atom]] = {}  # the arrays that a loop takes
+    writes: dict[int, set[Atom]] = {}  # and those that it stores
+
     def place(position: int) -> int:
         while position in moved_to:
             position = moved_to[position]
@@ -61,12 +67,17 @@ def _steps(program: Program) -> list[Equation | Loop]:
             continue
         (var,) = equation.outputs
         members[position], readers[position] = [position], set(users[var])
-        loop = position
+        reads[position] = {x for x in equation.inputs if type(x) is Var}
+        loop, writes[position] = position, {var}
         for later in sorted(set(map(place, users[var]))):
             readers[loop] = set(map(place, readers[loop])) - {loop}
             if later in members and equations[later].outputs[0].shape == var.shape:
-                if later > min(readers[loop]):
+                taken = reads[loop] | (reads[later] - writes[loop])
+                stored = {x for x in writes[loop] if set(map(place, users[x])) - {loop, later}}
+                stored |= writes[later]
+                if later > min(readers[loop]) or len(taken) + len(stored) > MOST_ARRAYS:
                     break
+                reads[later], writes[later] = taken, stored
                 moved_to[loop] = later
                 members[later] += members.pop(loop)
                 readers[later] |= readers.pop(loop)

@@ -22,7 +22,7 @@ from slope_iree._cpu.access import VIEWS, Access, in_order, last_stride, size_of
 from slope_iree._cpu.kernels import Kernel, Nest, Node, Read, is_indexed
 from slope_iree._cpu.primitives import dispatch
 from slope_iree._drivers import driver, work
-from slope_iree._fusion import users_of
+from slope_iree._fusion import MOST_ARRAYS, users_of
 
 _FUSIBLE = {*_scalars.SUPPORTED, *VIEWS, p.iota, p.gather}
 # Roughly, in instructions. Any other op costs 1.
@@ -30,8 +30,6 @@ _COSTS: dict[Primitive, int] = {p.div: 4, p.sqrt: 5, p.gather: 8, **dict.fromkey
 _CHEAP = 6  # the cost that is worth repeating to save a store and a load
 _MOST_REPEATS = 4
 _MOST_NODES = 1000
-# A launch takes at most 64 constants, and IREE spends two on the offset of each array.
-_MOST_ARRAYS = 24
 _MOST_VIEWERS = 64  # beyond which a long chain of slices would take quadratic time to compile
 _SMALL_CARRY = 1 << 15  # elements that take less time to copy than a launch does
 
@@ -79,7 +77,7 @@ class _Launch:
 
     def has_room(self, arrays: int = 2, nodes: int = 1) -> bool:
         nodes += sum(len(nest.values) for nest in self.kernel.nests)
-        return len(self.arrays) + arrays <= _MOST_ARRAYS and nodes <= _MOST_NODES
+        return len(self.arrays) + arrays <= MOST_ARRAYS and nodes <= _MOST_NODES
 
 
 _Reader = tuple[Nest, Access]
@@ -276,7 +274,7 @@ def _runs_as_one_kernel(equation: Equation) -> bool:
     if equation.primitive not in (p.scan, p.while_loop) or not _has_fixed_size(equation):
         return False
     body = equation.params["body"]
-    few = len(equation.inputs) + len(equation.outputs) <= _MOST_ARRAYS
+    few = len(equation.inputs) + len(equation.outputs) <= MOST_ARRAYS
     fixed = is_static([equation.params.get("length", 1)]) and all(map(is_native, body.equations))
     if not (few and fixed):
         return False

@@ -1,6 +1,6 @@
 """Divides a host's cores among its ranks.
 
-Halide's and IREE's workers are started later, one for each core of the affinity mask. BLAS has
+Halide's and IREE's workers are started later, as many as `usable_threads` then says. BLAS has
 started its threads already, so it is told the number.
 """
 
@@ -13,6 +13,8 @@ from pathlib import Path
 
 import numpy  # noqa: F401  # loads the BLAS that is to be limited
 from threadpoolctl import ThreadpoolController
+
+from slope_numpy import chosen_threads, usable_threads
 
 
 def _place(cpu: int) -> tuple[int, ...]:
@@ -39,13 +41,14 @@ def share(masks: Sequence[list[int]], me: int) -> list[int]:
     return cpus[start : max(stop, start + 1)]
 
 
-def keep_to(cpus: list[int]) -> None:
-    """Confine this process's threads, present and future, to these CPUs."""
+def keep_to(cpus: list[int], ranks: int = 1) -> None:
+    """Confine this process's threads to these CPUs, and to its part of a quota that ranks share."""
     if hasattr(os, "sched_setaffinity"):
         for thread in os.listdir("/proc/self/task"):
             with contextlib.suppress(ProcessLookupError):  # it has just ended
                 os.sched_setaffinity(int(thread), cpus)
-    else:
-        os.environ.setdefault("SLOPE_NUM_THREADS", str(len(cpus)))
+    threads = min(usable_threads(ranks), len(cpus))
+    if threads < usable_threads() and not chosen_threads():
+        os.environ["SLOPE_NUM_THREADS"] = str(threads)
     for pool in ThreadpoolController().lib_controllers:
-        pool.set_num_threads(min(pool.num_threads, len(cpus)))
+        pool.set_num_threads(min(pool.num_threads, threads))

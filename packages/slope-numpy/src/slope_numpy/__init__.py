@@ -6,7 +6,8 @@ from slope_numpy._foreign import array_at
 from slope_numpy._host import NumpyHost
 from slope_numpy._memory import ALIGNMENT, aligned_empty, as_array, numpy_dtype, poisoned_memory
 from slope_numpy._pool import Pool, host_pool
-from slope_numpy._threads import MOST_THREADS, chosen_threads
+from slope_numpy._memory import ALIGNMENT, aligned_empty, as_array, numpy_dtype
+from slope_numpy._threads import MOST_THREADS, chosen_threads, usable_threads
 
 __all__ = [
     "ALIGNMENT",
@@ -22,4 +23,5 @@ __all__ = [
     "kernels",
     "numpy_dtype",
     "poisoned_memory",
+    "usable_threads",
 ]

@@ -68,9 +68,9 @@ static long wanted_threads(void) {
     if (chosen && strtol(chosen, NULL, 10) > 0) return strtol(chosen, NULL, 10);
 #ifdef CPU_COUNT
     cpu_set_t usable;
-    if (sched_getaffinity(0, sizeof usable, &usable) == 0) return CPU_COUNT(&usable);
+    if (sched_getaffinity(0, sizeof usable, &usable) == 0) return within_quota(CPU_COUNT(&usable));
 #endif
-    return sysconf(_SC_NPROCESSORS_ONLN);
+    return within_quota(sysconf(_SC_NPROCESSORS_ONLN));
 }
 
 /* A child process has none of its parent's threads. */

@@ -15,6 +15,7 @@
 enum { WRONG_CPU = -1, WRONG_WEIGHTS = -2, NULL_POINTER = -3, NO_MEMORY = -4, KERNEL_FAILED = -5 };
 
 #include "cpu.h"
+#include "quota.h"
 #include "pool.h"
 #include "sort.h"
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import platform
 import shutil
 import sys
 import tempfile
@@ -18,39 +17,44 @@ from slope_halide._export._interface import NATIVE, Interface
 from slope_halide._export._steps import plan_in_c
 from slope_halide._export._toolchain import Toolchain
 from slope_halide._listing import listing
+from slope_halide._machine import Cpu
 from slope_halide._packing import split
 from slope_halide._plan import make_plan
 from slope_halide._runtime.native import compiler_version
 
 
 class _Processor(NamedTuple):
-    architecture: str
-    features: str  # Halide's. Each set stands for an LLVM processor of that level.
+    cpu: Cpu  # the least that the export runs on
     x86_level: int  # what native/cpu.h checks for
-    vector_bytes: int
-    registers: int
 
 
-_V3 = "-sse41-avx-avx2-f16c-fma"
+def _x86(level: int) -> _Processor:
+    """A level of the x86-64 psABI. A level, unlike a model, can be checked on another machine."""
+    added = (
+        "sse2",
+        "sse3 ssse3 sse4.1 sse4.2 crc32 popcnt cx16 sahf",
+        "avx avx2 f16c fma bmi bmi2 lzcnt movbe",
+        "avx512f avx512cd avx512vl avx512bw avx512dq",
+    )
+    return _Processor(Cpu("x86_64", frozenset(" ".join(added[:level]).split())), level)
+
+
 _PROCESSORS = {
-    "x86-64": _Processor("x86_64", "", 1, 16, 16),
-    "x86-64-v2": _Processor("x86_64", "-sse41", 2, 16, 16),
-    "x86-64-v3": _Processor("x86_64", _V3, 3, 32, 16),
-    "x86-64-v4": _Processor("x86_64", f"{_V3}-avx512-avx512_skylake", 4, 64, 32),
-    "aarch64": _Processor("aarch64", "", 0, 16, 32),
+    "x86-64": _x86(1),
+    "x86-64-v2": _x86(2),
+    "x86-64-v3": _x86(3),
+    "x86-64-v4": _x86(4),
+    "aarch64": _Processor(Cpu("aarch64", frozenset()), 0),
 }
-_SYSTEMS = {"linux": "linux", "darwin": "osx"}
 
 
 def _host() -> str:
-    """The highest level that this CPU has. A level, unlike a model, can be checked elsewhere."""
-    from llvmlite import binding
-
-    if platform.machine() in ("aarch64", "arm64"):
-        return "aarch64"
-    features = binding.get_host_cpu_features()
-    levels = {"avx512bw": "x86-64-v4", "avx2": "x86-64-v3", "sse4.2": "x86-64-v2", "sse2": "x86-64"}
-    return next((name for key, name in levels.items() if features.get(key)), platform.machine())
+    """The highest level of which this CPU has every feature."""
+    here = _machine.host_cpu()
+    for name, (cpu, _) in reversed(_PROCESSORS.items()):
+        if cpu.architecture == here.architecture and cpu.features <= here.features:
+            return name
+    return here.architecture
 
 
 class HalideExporter(Exporter):
@@ -59,15 +63,16 @@ class HalideExporter(Exporter):
     def __init__(self, backend: Backend, target: str | None, autoscheduler: str | None) -> None:
         self.backend, self._autoscheduler = backend, autoscheduler
         self.target = _host() if target in (None, "host") else str(target)
-        if self.target not in _PROCESSORS or sys.platform not in _SYSTEMS:
+        if self.target not in _PROCESSORS:
             raise BackendError(
                 f"export: the halide backend has no target {self.target!r} on {sys.platform}. It "
-                f"has host, {', '.join(_PROCESSORS)} on Linux and macOS. For a GPU, use "
+                f"has host, {', '.join(_PROCESSORS)}. For a GPU, use "
                 'jit(f, backend="iree").'
             )
-        self._processor = processor = _PROCESSORS[self.target]
-        native = processor.architecture == _PROCESSORS.get(_host(), processor).architecture
-        self._tools = Toolchain("" if native else f"{processor.architecture}-linux-gnu-")
+        self._processor = _PROCESSORS[self.target]
+        architecture = self._processor.cpu.architecture
+        native = architecture == _machine.host_cpu().architecture
+        self._tools = Toolchain("" if native else f"{architecture}-linux-gnu-")
 
     def split(self, program: Program, weights: int) -> tuple[Program, Program] | None:
         """Pack the weights of products now, so that no call has to."""
@@ -79,9 +84,7 @@ class HalideExporter(Exporter):
         program, processor = job.program, self._processor
         if odd := [x for x in (*program.inputs, *program.outputs) if x.dtype.kind == "c"]:
             raise DTypeError(f"export: halide has no {odd[0].dtype}. Use the numpy backend.")
-        machine = _machine.host()._replace(
-            vector_bytes=processor.vector_bytes, registers=processor.registers
-        )
+        machine = processor.cpu.machine(_machine.host().threads)
         plan = make_plan(program, {}, machine, self._autoscheduler)
         interface, sources = Interface(job), job.folder / "source"
         interface.write(job.folder)
@@ -105,14 +108,13 @@ class HalideExporter(Exporter):
         return {
             "binaries": [library],
             "entry": f"{job.name}_run",
-            "platform": f"{processor.architecture} {sys.platform}",
+            "platform": f"{processor.cpu.architecture} {sys.platform}",
             "threads": machine.threads,
         }
 
     def _compile(self, source: str, folder: Path) -> str:
         """Write a kernel's object file, and return the name of its function."""
-        architecture = "x86" if self._processor.x86_level else "arm"
-        target = f"{architecture}-64-{_SYSTEMS[sys.platform]}{self._processor.features}"
+        target = self._processor.cpu.target(sys.platform)
         key = [compiler_version(), target, source]
         # Exports that share a name for a kernel share its code, so one program can link them all.
         name = f"slope_{hashlib.sha256(repr(key).encode()).hexdigest()[:20]}"

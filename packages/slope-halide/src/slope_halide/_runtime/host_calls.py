@@ -10,6 +10,7 @@ import numpy as np
 from slope import primitives as p
 from slope.backend import Atom, Equation
 from slope.errors import BackendError, DTypeError
+from slope_halide._machine import host_target
 from slope_halide._partition.access import shape_of
 from slope_numpy import kernels
 
@@ -75,7 +76,7 @@ def _lowered(equation: Equation) -> HostFunction:
             f if f.type() == carried_type(x) else reinterpreted(f, carried_type(x))
             for f, x in zip(results, outputs, strict=True)
         ]
-        target = hl.get_host_target().with_feature(hl.TargetFeature.StrictFloat)
+        target = hl.Target(host_target()).with_feature(hl.TargetFeature.StrictFloat)
         compiled = hl.Pipeline(results).compile_to_callable(arrays, target)
     except hl.HalideError as error:
         raise failure(error) from error

@@ -13,6 +13,7 @@ static const struct {
 } cpu_features[] = {
     {2, "sse3", 1, ECX, 0},      {2, "ssse3", 1, ECX, 9},     {2, "cx16", 1, ECX, 13},
     {2, "sse4.1", 1, ECX, 19},   {2, "sse4.2", 1, ECX, 20},   {2, "popcnt", 1, ECX, 23},
+    {2, "sahf", 0x80000001, ECX, 0},
     {3, "avx", 1, ECX, 28},      {3, "avx2", 7, EBX, 5},      {3, "fma", 1, ECX, 12},
     {3, "f16c", 1, ECX, 29},     {3, "movbe", 1, ECX, 22},    {3, "osxsave", 1, ECX, 27},
     {3, "bmi1", 7, EBX, 3},      {3, "bmi2", 7, EBX, 8},      {3, "lzcnt", 0x80000001, ECX, 5},

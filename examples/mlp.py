@@ -95,7 +95,20 @@ def export(model: nn.Module, scale: float, folder: Path, image: np.ndarray, labe
     print(f"Exported to {folder}. The image in {sample.name} has the label {label}.")
 
 
+def note_absent_backends() -> None:
+    """Say why a backend that is installed, and might be faster, is passed over."""
+    for name in slope.backends():
+        try:
+            get_backend(name)
+        except slope.errors.PlatformError as error:
+            print(f"Note: {error}")
+        except slope.errors.BackendError:
+            pass  # the automatic choice warns of a broken one
+
+
 def main(args: argparse.Namespace) -> None:
+    if not args.backend:
+        note_absent_backends()
     data = idx.load(args.data) if args.data else digits()
     scale = max(float(data[0].max()), 1.0)
     model = train(data, scale, args.epochs, args.batch_size)

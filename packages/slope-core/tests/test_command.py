@@ -20,7 +20,9 @@ def folder(tmp_path, monkeypatch):
 def test_a_broken_backend_is_explained_and_fails_only_the_check(tmp_path, folder):
     (tmp_path / "broken.py").write_text("import its_compiler")
     (info := tmp_path / "acme-1.5.dist-info").mkdir()
-    (info / "METADATA").write_text("Name: acme\nVersion: 1.5\nRequires-Dist: its-compiler>=2\n")
+    needs = "its-compiler>=2", "pytest; os_name != ''", "far; os_name == ''", "pluggy; extra == 'a'"
+    lines = "Name: acme", "Version: 1.5", *(f"Requires-Dist: {line}" for line in needs)
+    (info / "METADATA").write_text("\n".join(lines))
     (info / "entry_points.txt").write_text("[slope.backends]\nbroken = broken:Backend\n")
     env = {**os.environ, "SLOPE_BACKEND": "broken"}
     for options, status in ([], 0), (["--check"], 1):
@@ -28,7 +30,7 @@ def test_a_broken_backend_is_explained_and_fails_only_the_check(tmp_path, folder
         done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
         assert (done.returncode, done.stderr) == (status, "")
         assert f"slope-core {slope.__version__}" in done.stdout
-        assert "acme 1.5 (its-compiler is missing)" in done.stdout
+        assert f"acme 1.5 (its-compiler is missing, pytest {pytest.__version__})" in done.stdout
         assert "No module named 'its_compiler'). Reinstall acme" in done.stdout
         assert "default   none: SLOPE_BACKEND" in done.stdout
         assert "devices   cpu" in done.stdout

@@ -3,13 +3,15 @@
 import functools
 import importlib.metadata
 import sys
+import warnings
 
 import pytest
 
 import slope
+from slope.__main__ import main
 from slope._backends import registry
 from slope.backend import PROTOCOL_VERSION, get_backend
-from slope.errors import BackendError
+from slope.errors import BackendError, PlatformError
 
 SOURCE = """
 from slope.backend import Backend, Emitted
@@ -110,3 +112,29 @@ def test_a_faulty_backend_says_what_to_install_and_spares_the_others(install, fa
     assert chosen(backend="good") == "good"
     with pytest.warns(RuntimeWarning, match=f"{message}.*Using 'good'"):
         assert chosen() == "good"
+
+
+ELSEWHERE = "from slope.errors import PlatformError; raise PlatformError('it needs an abacus')"
+
+
+def test_a_backend_for_another_platform_is_passed_over_unless_it_is_named(install, monkeypatch):
+    install("far", priority=9, prelude=ELSEWHERE)
+    with pytest.raises(BackendError, match="it needs an abacus"):
+        chosen()
+    install("near")
+    with warnings.catch_warnings(action="error"):
+        assert chosen() == "near"
+    message = r"'far' is not available on this platform: it needs an abacus\. Use another backend"
+    with pytest.raises(PlatformError, match=message):
+        chosen(backend="far")
+    monkeypatch.setenv("SLOPE_BACKEND", "far")
+    slope.set_backend(None)
+    with pytest.raises(PlatformError, match=f"SLOPE_BACKEND: .*{message}"):
+        chosen()
+
+
+def test_the_check_fails_if_only_backends_for_other_platforms_are_installed(install, capsys):
+    install("far", prelude=ELSEWHERE)
+    assert main(["--check"]) == 1
+    assert "far: the backend 'far' is not available" in (printed := capsys.readouterr().out)
+    assert "Reinstall" not in printed

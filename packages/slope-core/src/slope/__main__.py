@@ -15,18 +15,20 @@ from pathlib import Path
 import slope
 from slope._backends import cache, devices
 from slope.backend import get_backend
-from slope.errors import BackendError
+from slope.errors import BackendError, PlatformError
 
 
 def _requirements(package: metadata.Distribution) -> Iterator[str]:
-    """The installed version of each thing that a package always needs."""
+    """The installed version of each thing that a package needs."""
     for requirement in package.requires or ():
-        if ";" not in requirement and not requirement.startswith("slope-"):
+        marker = requirement.partition(";")[2]
+        if "extra" not in marker and not requirement.startswith("slope-"):
             name = re.split(r"[^\w.-]", requirement)[0]
             try:
                 yield f"{name} {metadata.version(name)}"
             except metadata.PackageNotFoundError:
-                yield f"{name} is missing"
+                if not marker:  # or it may be for other platforms, and the backend will say
+                    yield f"{name} is missing"
 
 
 def _packages() -> Iterator[str]:
@@ -41,27 +43,29 @@ def _packages() -> Iterator[str]:
         yield f"{name} {package.version}" + (f" ({needs})" if needs else "")
 
 
-def _fault(name: str, run: bool) -> str | None:
+def _fault(name: str, run: bool) -> BackendError | None:
     """Why a backend does not load or, with `run`, does not compute a small gradient."""
     try:
         backend = get_backend(name)
         if run:
             gradient = slope.jit(slope.grad(lambda x: (x * x).sum()), backend)
             if (result := gradient(slope.tensor([1.0, 2.0])).tolist()) != [2, 4]:
-                return f"it computed {result} in the place of [2.0, 4.0]."
+                return BackendError(f"it computed {result} in the place of [2.0, 4.0].")
     except BackendError as error:
-        return str(error)
+        return error
     except Exception as error:
-        return f"it loads, but failed to run a program ({type(error).__name__}: {error})."
+        cause = f"{type(error).__name__}: {error}"
+        return BackendError(f"it loads, but failed to run a program ({cause}).")
     return None
 
 
-def _default() -> str:
+def _default() -> tuple[str, bool]:
+    """The line for the default backend, and whether there is one."""
     try:
         with warnings.catch_warnings(action="ignore"):  # each fault has a line of its own
-            return get_backend().name
+            return get_backend().name, True
     except BackendError as error:
-        return f"none: {error}"
+        return f"none: {error}", False
 
 
 def _devices() -> Iterator[str]:
@@ -139,10 +143,12 @@ def main(arguments: list[str] | None = None) -> int:
     faults = {name: _fault(name, options.check) for name in slope.backends()}
     fine = "works" if options.check else "loads"
     _show("backends", *(f"{name}: {fault or fine}" for name, fault in faults.items()))
-    _show("default", _default())
+    default, usable = _default()
+    _show("default", default)
     _show("devices", "cpu", *_devices())
     _show("cache", _cache())
-    return int(options.check and (not faults or any(faults.values())))
+    broken = any(fault and not isinstance(fault, PlatformError) for fault in faults.values())
+    return int(options.check and (broken or not usable))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ __all__ = [
     "LeakedTracerError",
     "MutationError",
     "NaNError",
+    "PlatformError",
     "ProgramError",
     "ShapeError",
     "SlopeError",
@@ -61,6 +62,14 @@ class DonatedError(SlopeError, RuntimeError):
 
 class BackendError(SlopeError, RuntimeError):
     """A backend is missing, cannot be loaded, or cannot compile a Program."""
+
+
+class PlatformError(BackendError):
+    """A backend that cannot run on this system, processor or Python, however it is installed.
+
+    A backend raises it, with the reason, when it is imported or constructed. The automatic choice
+    then passes over it without a warning.
+    """
 
 
 class DeviceError(BackendError):

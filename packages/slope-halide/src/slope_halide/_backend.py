@@ -32,10 +32,10 @@ from slope_halide._packing import Packed, split
 from slope_halide._partition.access import BARRIERS, PLACEMENTS, REDUCTIONS, VIEWS
 from slope_halide._partition.fusion import UPDATES
 from slope_halide._plan import make_plan
+from slope_halide._platform import require_platform
 from slope_halide._rewrites.convolutions import WINDOWED, convolutions
 from slope_halide._rewrites.products import thin_products
 from slope_halide._rewrites.reductions import in_stages, wide_running_sums
-from slope_halide._runtime.loading import load, load_timed
 from slope_numpy import poisoned_memory
 
 if TYPE_CHECKING:
@@ -85,6 +85,7 @@ class HalideBackend(Backend):
     rewrites: Sequence[Callable[[Primitive, Values, Params], Any]] = _REWRITES
 
     def __init__(self, autoscheduler: str | None = None) -> None:
+        require_platform()
         if autoscheduler is not None and autoscheduler not in AUTOSCHEDULERS:
             raise BackendError(
                 f"halide: there is no autoscheduler {autoscheduler!r}. Choose one of "
@@ -132,6 +133,9 @@ class HalideBackend(Backend):
 
     def emit(self, program: Program, options: Options) -> Emitted:
         """Partition, schedule and plan. Kernels are compiled when the result is loaded."""
+        # Choosing a backend loads them all, so llvmlite is imported only to compile.
+        from slope_halide._runtime.loading import load, load_timed
+
         refuse_complex(program)
         machine = _machine.host()._replace(threads=self._threads or _machine.host().threads)
         settings, parts = (machine, self._autoscheduler), split(program, options.donations)

@@ -12,7 +12,7 @@ from functools import cache
 from typing import Any
 
 from slope._backends.protocol import PROTOCOL_VERSION, Backend, Host
-from slope.errors import BackendError
+from slope.errors import BackendError, PlatformError
 
 _BACKENDS, _HOSTS = "slope.backends", "slope.hosts"
 _NONE_INSTALLED = (
@@ -42,6 +42,11 @@ def _instantiate(entry: Any) -> Any:
         version = getattr(cls, "protocol", None)
         if version == PROTOCOL_VERSION:
             return cls()
+    except PlatformError as error:
+        raise PlatformError(
+            f"the backend {entry.name!r} is not available on this platform: "
+            f"{str(error).rstrip('.')}. Use another backend."
+        ) from error
     except Exception as error:
         raise BackendError(
             f"the backend {entry.name!r} is installed but failed to load "
@@ -103,19 +108,20 @@ def _choose_default() -> Backend:
         try:
             _default, _automatic = get_backend(name), False
         except BackendError as error:
-            raise BackendError(f"SLOPE_BACKEND: {error}") from error
+            raise type(error)(f"SLOPE_BACKEND: {error}") from error
         return _default
     working, failures = [], []
     for name in backends():
         try:
             working.append(get_backend(name))
         except BackendError as error:
-            failures.append(str(error))
+            failures.append(error)
     if not working:
-        raise BackendError(" ".join(failures) or _NONE_INSTALLED)
+        raise BackendError(" ".join(map(str, failures)) or _NONE_INSTALLED)
     _automatic, _default = True, max(working, key=lambda backend: backend.priority)
     for failure in failures:
-        warnings.warn(f"{failure} Using {_default.name!r}.", RuntimeWarning, stacklevel=2)
+        if not isinstance(failure, PlatformError):  # which the user could do nothing about
+            warnings.warn(f"{failure} Using {_default.name!r}.", RuntimeWarning, stacklevel=2)
     return _default
 
 

@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import nox
+from packaging.markers import Marker
 from packaging.requirements import Requirement
 
 nox.needs_version = ">=2025.10"
@@ -24,7 +25,7 @@ nox.options.error_on_missing_interpreters = False
 ROOT = Path(__file__).parent
 CALLER = Path(os.environ.get("SLOPE_CALLER", ROOT))  # where `./dev` was called from
 DIST = ROOT / "dist"
-PYTHONS = ["3.11", "3.12", "3.13"]
+PYTHONS = ["3.11", "3.12", "3.13", "3.14"]
 ORACLE_PYTHON = "3.11"  # the only one that gets torch; the others skip the tests that need it
 TORCH = "torch==2.13.0"
 PYTEST = ("pytest", "pytest-xdist")
@@ -62,7 +63,37 @@ def for_python(session: nox.Session, requirements: Iterable[str]) -> list[str]:
     return [r for r in requirements if r != TORCH or session.python == ORACLE_PYTHON]
 
 
+def applies(session: nox.Session, marker: Marker | None) -> bool:
+    """Whether an environment marker holds on this machine, with the session's Python."""
+    python = {"python_version": session.python} if isinstance(session.python, str) else {}
+    return marker is None or marker.evaluate(python)
+
+
+def requirements(name: str) -> list[Requirement]:
+    """What a package needs from outside, to be built and to run."""
+    settings = tomllib.loads((folder(name) / "pyproject.toml").read_text(encoding="utf-8"))
+    texts = *settings["build-system"]["requires"], *settings["project"]["dependencies"]
+    return [Requirement(text) for text in texts if not text.startswith("slope-")]
+
+
+def runs_here(session: nox.Session, name: str) -> bool:
+    """False for a backend whose compiler has no wheels for this machine and Python."""
+    return name not in BACKENDS or all(applies(session, r.marker) for r in requirements(name))
+
+
+def recommended(session: nox.Session) -> list[str]:
+    """The packages that the README's command installs here."""
+    text = (ROOT / "requirements.txt").read_text(encoding="utf-8")
+    lines = re.findall(r"^\./packages/slope-(\w+)(?: ; (.*))?$", text, re.M)
+    return [name for name, marker in lines if not marker or applies(session, Marker(marker))]
+
+
 def install(session: nox.Session, packages: Iterable[str], *others: str) -> None:
+    """Install those packages that run here, since tests take every backend that is installed."""
+    install_all(session, [name for name in packages if runs_here(session, name)], *others)
+
+
+def install_all(session: nox.Session, packages: Iterable[str], *others: str) -> None:
     """Install packages from this checkout, in one call so that pip looks for none on an index."""
     session.install("hatchling", "editables")
     paths = [part for name in packages for part in ("-e", str(folder(name)))]
@@ -132,6 +163,8 @@ def lint(session: nox.Session) -> None:
 @nox.parametrize("name", list(PACKAGES), ids=list(PACKAGES))
 def package(session: nox.Session, name: str) -> None:
     """Test one package, with only what it declares and what its tests need."""
+    if not runs_here(session, name):
+        session.skip(f"slope-{name} does not run on this machine with Python {session.python}.")
     needed, others = PACKAGES[name]
     install(session, [*needed, name], *PYTEST, *others)
     pytest(session, folder(name) / "tests")
@@ -151,15 +184,12 @@ def example_backend(session: nox.Session) -> None:
     pytest(session, folder("c") / "tests")
 
 
-def floors() -> list[str]:
+def floors(session: nox.Session) -> list[str]:
     """Each outside requirement of the packages, pinned to the lowest version that it admits."""
     pins = set()
     for name in PACKAGES:
-        settings = tomllib.loads((folder(name) / "pyproject.toml").read_text(encoding="utf-8"))
-        for text in (*settings["build-system"]["requires"], *settings["project"]["dependencies"]):
-            needed = Requirement(text)
-            applies = needed.marker is None or needed.marker.evaluate()
-            if applies and not needed.name.startswith("slope-"):
+        for needed in requirements(name):
+            if applies(session, needed.marker):
                 (floor,) = (part.version for part in needed.specifier if part.operator == ">=")
                 pins.add(f"{needed.name}=={floor}")
     return sorted(pins)
@@ -168,8 +198,8 @@ def floors() -> list[str]:
 @nox.session(python=ORACLE_PYTHON)
 def lowest(session: nox.Session) -> None:
     """Run the tests with the lowest versions of the dependencies that the packages declare."""
-    session.install(*floors())
-    install(session, PACKAGES, *floors(), *PYTEST, *INTEGRATION)
+    session.install(*floors(session))
+    install(session, PACKAGES, *floors(session), *PYTEST, *INTEGRATION)
     pytest_everywhere(session)
 
 
@@ -238,9 +268,9 @@ def build(session: nox.Session) -> None:
 
 @nox.session(name="install", requires=["build"])
 def install_as_a_user(session: nox.Session) -> None:
-    """Install the built wheels, and the last commit by its git URL, into new environments."""
-    install(session, ["core"], *PYTEST, "pip>=23.1")
-    pytest(session, "-n", "0", "-m", "install", "tests/test_install.py")
+    """Install Slope in each way into new environments, and resolve it for other platforms."""
+    install(session, ["core"], *PYTEST, "pip>=25.3")
+    pytest(session, "-n", "0", "-m", "install", "tests/test_install.py", "tests/test_platforms.py")
 
 
 @nox.session(python=ORACLE_PYTHON, reuse_venv=False)
@@ -277,7 +307,9 @@ def docs(session: nox.Session) -> None:
 @nox.session
 def demo(session: nox.Session) -> None:
     """Train a classifier. See `./dev demo --help`."""
-    install(session, ["core", *BACKENDS], *DEMO)
+    asked = [*session.posargs, os.environ.get("SLOPE_BACKEND", "")]
+    named = [name for name in BACKENDS if any(word.split("=")[-1] == name for word in asked)]
+    install_all(session, dict.fromkeys([*recommended(session), *named]), *DEMO)
     run_script(session, "examples/mlp.py")
 
 

@@ -2,9 +2,9 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
-import venv
 from pathlib import Path
 
 import pytest
@@ -39,8 +39,8 @@ print(get_backend().name)
 class Environment:
     """An empty virtual environment, which does not even hold pip."""
 
-    def __init__(self, folder):
-        venv.create(folder / "venv", symlinks=True)
+    def __init__(self, folder, python=sys.executable):
+        subprocess.run([python, "-m", "venv", "--without-pip", folder / "venv"], check=True)
         self.folder, self.python = folder, folder / "venv" / "bin" / "python"
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(("SLOPE_", "PYTHON"))}
         self.env["SLOPE_CACHE"] = str(folder / "cache")
@@ -125,6 +125,23 @@ def test_backends_come_and_go_with_their_wheels(new):
     new.pip("uninstall", "--yes", "slope-iree")
     assert new.backends() == ["numpy"]
     assert new.script(TRAIN) == "numpy"
+
+
+@pytest.mark.parametrize(("python", "backend"), [("3.11", "halide"), ("3.14", "iree")])
+def test_the_command_in_the_readme(tmp_path, python, backend):
+    program = shutil.which(f"python{python}")
+    if not program or subprocess.run([program, "-V"], capture_output=True).returncode:
+        pytest.skip(f"there is no Python {python}")
+    assert "\npip install -r requirements.txt\n" in (ROOT / "README.md").read_text("utf-8")
+    shutil.copy(ROOT / "requirements.txt", tmp_path)
+    (tmp_path / "packages").symlink_to(ROOT / "packages")
+    new = Environment(tmp_path, program)
+    new.env["PYTHONWARNINGS"] = "error::RuntimeWarning"
+    new.install("-r", "requirements.txt")
+    assert ("iree-base-compiler" in new.origins()) == (backend == "iree")
+    assert new.script(TRAIN) == backend
+    report = new.run(new.python, "-m", "slope", "--check")
+    assert ("Halide 21 has no wheel for Python 3.14" in report) == (backend == "iree")
 
 
 def test_dims_and_mpi_work_from_their_wheels(new):

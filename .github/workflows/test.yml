@@ -36,7 +36,26 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: |
+            3.14
             3.13
             3.12
             3.11
       - run: .ci/run ${{ matrix.session }}
+
+  # The README's install and the demo, on the machines that the tests can only resolve wheels for.
+  platforms:
+    if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
+    timeout-minutes: 20
+    strategy:
+      fail-fast: false
+      matrix:
+        machine: [ubuntu-24.04-arm, macos-15, macos-15-intel, windows-latest]
+    runs-on: ${{ matrix.machine }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: python -m pip install -r requirements.txt
+      - run: python -m slope --check
+      - run: python dev.py demo

@@ -78,7 +78,8 @@ def requirements(name: str) -> list[Requirement]:
 
 def runs_here(session: nox.Session, name: str) -> bool:
     """False for a backend whose compiler has no wheels for this machine and Python."""
-    return name not in BACKENDS or all(applies(session, r.marker) for r in requirements(name))
+    markers = [needed.marker for needed in requirements(name) if needed.marker]
+    return name not in BACKENDS or not markers or any(applies(session, m) for m in markers)
 
 
 def recommended(session: nox.Session) -> list[str]:

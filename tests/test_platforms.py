@@ -1,11 +1,14 @@
 """Other systems and Pythons: the table in docs/backends.md, pip's view of it, and Windows."""
 
+import functools
 import json
 import os
 import re
 import subprocess
 import sys
+import tempfile
 import tomllib
+import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -65,6 +68,13 @@ def markers(system, python):
     }
 
 
+def needs(package, system, python):
+    """The requirements of one of Slope's packages that hold on a platform."""
+    text = (ROOT / "packages" / f"slope-{package}" / "pyproject.toml").read_text("utf-8")
+    declared = map(Requirement, tomllib.loads(text)["project"]["dependencies"])
+    return [r for r in declared if not r.marker or r.marker.evaluate(markers(system, python))]
+
+
 def check_choice(names, backend):
     """The compiler of the best backend comes, and no other. Each better one can say why not."""
     assert names & set().union(*COMPILERS.values()) == COMPILERS.get(backend, set())
@@ -78,12 +88,9 @@ def test_the_markers_choose_what_the_manual_says():
     assert set(documented()) == {(system, python) for system in SYSTEMS for python in PYTHONS}
     for key, backend in documented().items():
         names, environment = set(), markers(*key)
-        for path, marker in re.findall(r"^(\./\S+)(?: ; (.*))?$", text, re.M):
+        for package, marker in re.findall(r"^\./packages/slope-(\w+)(?: ; (.*))?$", text, re.M):
             if not marker or Marker(marker).evaluate(environment):
-                project = tomllib.loads((ROOT / path / "pyproject.toml").read_text("utf-8"))
-                needs = map(Requirement, project["project"]["dependencies"])
-                names |= {r.name for r in needs if not r.marker or r.marker.evaluate(environment)}
-                names.add(project["project"]["name"])
+                names |= {f"slope-{package}", *(r.name for r in needs(package, *key))}
         check_choice(names, backend)
 
 
@@ -97,34 +104,61 @@ runpy.run_module("pip", run_name="__main__")
 """
 
 
-def resolve(system, python, folder, *requirements):
-    """Run pip's resolver as on another machine, with wheels only."""
-    command = [sys.executable, "-c", PIP, json.dumps(markers(system, python)), "install", "-vv"]
-    command += ["--dry-run", "--ignore-installed", "--no-build-isolation", "--only-binary=:all:"]
-    command += [f"--python-version={python}", *(f"--platform={x}" for x in SYSTEMS[system].tags)]
-    command += [f"--target={folder}", f"--report={folder / 'report.json'}", *requirements]
-    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+def pip(command, system, python, *arguments):
+    """Run pip as on another machine, with wheels only."""
+    options = ["--only-binary=:all:", f"--python-version={python}"]
+    options += [f"--platform={tag}" for tag in SYSTEMS[system].tags]
+    program = [sys.executable, "-c", PIP, json.dumps(markers(system, python)), command]
+    return subprocess.run(
+        [*program, *options, *arguments], cwd=ROOT, capture_output=True, text=True
+    )
+
+
+@functools.cache
+def resolved(system, python):
+    """The version of each package that the README's command and the demo would install."""
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, "report.json")
+        options = "-vv", "--dry-run", "--ignore-installed", "--no-build-isolation"
+        paths = f"--target={folder}", f"--report={report}"
+        wanted = "-r", "requirements.txt", "scikit-learn", "tqdm"
+        done = pip("install", system, python, *options, *paths, *wanted)
+        assert done.returncode == 0, done.stderr
+        assert "to search for versions of numpy" in done.stdout
+        assert "to search for versions of slope" not in done.stdout
+        found = [x["metadata"] for x in json.loads(report.read_text("utf-8"))["install"]]
+    return {x["name"].replace("_", "-"): x["version"] for x in found}
 
 
 @pytest.mark.install
 @pytest.mark.parametrize("python", PYTHONS)
 @pytest.mark.parametrize("system", SYSTEMS)
 def test_pip_finds_wheels_for_the_best_backend(system, python, tmp_path):
-    done = resolve(system, python, tmp_path, "-r", "requirements.txt", "scikit-learn", "tqdm")
-    assert done.returncode == 0, done.stderr
-    assert "to search for versions of numpy" in done.stdout
-    assert "to search for versions of slope" not in done.stdout
-    report = json.loads((tmp_path / "report.json").read_text("utf-8"))
-    backend = documented()[system, python]
-    check_choice({x["metadata"]["name"].replace("_", "-") for x in report["install"]}, backend)
+    versions, backend = resolved(system, python), documented()[system, python]
+    check_choice(set(versions), backend)
 
-    # The next better backend has no wheels here. halide has them for Windows, but cannot run.
-    better = {"iree": "halide", "numpy": "iree"}.get(backend)
-    if better and system != "Windows, x86-64":
-        project = tomllib.loads((ROOT / f"packages/slope-{better}/pyproject.toml").read_text())
-        needs = map(Requirement, project["project"]["dependencies"])
-        wheels = [f"{r.name}{r.specifier}" for r in needs if r.name in COMPILERS[better]]
-        assert "No matching distribution" in resolve(system, python, tmp_path, *wheels).stderr
+    # A user's pip is not kept to wheels: it would build any newer release that it is allowed.
+    ours = [*needs("halide", system, python), *needs("iree", system, python)]
+    for name, newest in resolved("Linux, x86-64", python).items():
+        if versions.get(name, newest) != newest:
+            assert any(r.name == name and newest not in r.specifier for r in ours), name
+
+    # No better backend has wheels here. halide has them for Windows on x86-64, but cannot run.
+    for better in {"halide": [], "iree": ["halide"], "numpy": ["halide", "iree"]}[backend]:
+        package = {"halide": "halide", "iree": "iree-base-runtime"}[better]
+        (wanted,) = (r for r in needs(better, "Linux, x86-64", "3.11") if r.name == package)
+        if (better, system) != ("halide", "Windows, x86-64"):
+            options = "--no-deps", f"--dest={tmp_path}", f"{package}{wanted.specifier}"
+            done = pip("download", system, python, *options)
+            assert "No matching distribution" in done.stderr or only_for_apple_silicon(tmp_path)
+
+
+def only_for_apple_silicon(folder):
+    """Whether the wheel there, whatever its tag says, has only Mach-O modules for arm64."""
+    (wheel,) = folder.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        headers = {archive.read(name)[:8] for name in archive.namelist() if name.endswith(".so")}
+    return headers == {bytes.fromhex("cffaedfe 0c000001")}
 
 
 # The libraries load first, as they are built for this system. Slope then finds none of POSIX.

@@ -159,8 +159,9 @@ def test_emulated_cpus_that_mask_features_and_share_a_cache(tmp_path):
         ("linux", "riscv64", (3, 12), "0.50.0", "this is linux on riscv64"),
         ("linux", "aarch64", (3, 12), None, "no wheel for Linux on aarch64"),
         ("linux", "x86_64", (3, 14), None, "no wheel for Python 3.14"),
-        ("darwin", "x86_64", (3, 12), "0.45.1", "no wheel for Intel Macs"),
-        ("darwin", "x86_64", (3, 12), "0.50.0", None),  # built from source
+        ("linux", "aarch64", (3, 12), "0.44.0", "no wheel for Linux on aarch64"),
+        ("linux", "aarch64", (3, 12), "0.50.0", None),  # with a Halide built from source
+        ("darwin", "x86_64", (3, 12), "0.45.1", None),
         ("darwin", "arm64", (3, 13), "0.50.0", None),
     ],
 )

@@ -17,8 +17,6 @@ def _missing_wheel() -> str | None:
         return "Halide 21 has no wheel for Python 3.14 or later"
     if (sys.platform, architecture()) == ("linux", "aarch64"):
         return "Halide 21 has no wheel for Linux on aarch64"
-    if (sys.platform, architecture()) == ("darwin", "x86_64"):
-        return "llvmlite 0.50 has no wheel for Intel Macs"
     return None
 
 
@@ -39,7 +37,7 @@ def require_platform() -> None:
         )
     # Where pip installs neither, they may have been built from source, or be other versions.
     if (reason := _missing_wheel()) and not (
-        _version("halide")[:1] == (21,) and _version("llvmlite") >= (0, 50)
+        _version("halide")[:1] == (21,) and _version("llvmlite") >= (0, 45, 1)
     ):
         raise PlatformError(reason)
     for package in "halide", "llvmlite":

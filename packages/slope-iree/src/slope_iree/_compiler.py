@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 import signal
 import subprocess
+from collections.abc import Callable
 from importlib.metadata import version
 
 from slope.backend import cached
 from slope.errors import BackendError
 from slope_iree._targets import HOST, Target
 
-_SPIRV_STAGE = "executable-targets"
+_KERNEL_STAGE = "executable-targets"
 _FLOAT_ARITHMETIC = re.compile(rb"(= spirv\.F(?:Add|Sub|Mul|Div) %[\w#]+, %[\w#]+) :")
 _OF_FILES = re.compile("No space left|File too large|File size limit|quota exceeded")
 _ALIGN = re.compile(rb"%(\w+) = util\.align (%[\w#]+), (%\w+) : index")
@@ -77,13 +78,27 @@ def _with_exact_arithmetic(source: bytes, target: Target) -> bytes:
     A driver may otherwise treat floats as real numbers, and turn `(x + c) - c` into `x`, which
     breaks `exp`. IREE has no flag for the mark, so it is added between two runs of the compiler.
     """
-    shaders = _run(source, target, f"--compile-to={_SPIRV_STAGE}")
+    shaders = _run(source, target, f"--compile-to={_KERNEL_STAGE}")
     marked = _FLOAT_ARITHMETIC.sub(rb"\1 {no_contraction} :", shaders)
-    return _run(marked, target, f"--compile-from={_SPIRV_STAGE}")
+    return _run(marked, target, f"--compile-from={_KERNEL_STAGE}")
+
+
+def _with_exact_roots(source: bytes, target: Target) -> bytes:
+    """Compile for CUDA with square roots that are correctly rounded.
+
+    IREE calls the function of NVIDIA's library that becomes `sqrt.approx`, and has no flag for it.
+    """
+    kernels = _run(source, target, f"--compile-to={_KERNEL_STAGE}")
+    exact = kernels.replace(b"@__nv_sqrtf(", b"@__nv_fsqrt_rn(")
+    return _run(exact, target, f"--compile-from={_KERNEL_STAGE}")
 
 
 def compile_module(source: str, target: Target = HOST) -> bytes:
     """The bytecode module for a target."""
-    build = _with_exact_arithmetic if target.driver in ("vulkan", "metal") else _run
+    build: Callable[[bytes, Target], bytes] = _run
+    if target.driver in ("vulkan", "metal"):
+        build = _with_exact_arithmetic
+    elif target.driver == "cuda" and "math.sqrt" in source:
+        build = _with_exact_roots
     key = ["iree", version("iree-base-compiler"), _TO_LAYOUT, build.__name__, *target.flags, source]
     return cached(key, lambda: build(source.encode(), target))

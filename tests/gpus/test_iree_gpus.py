@@ -129,6 +129,15 @@ def test_a_sort_of_one_and_a_negated_sum_compile_for_cuda():
     assert compile_module(code, backend.target)
 
 
+def test_ptx_rounds_every_result_correctly():
+    backend = get_backend("iree").on("cuda")
+    fn = slope.jit(lambda x: (x.sqrt() * x + 1, 1 / (x + 1).sqrt()), backend)
+    module = compile_module(fn.lower(slope.ones(8)).code, backend.target)
+    # With `.rn`, the driver may not fuse them either.
+    assert all(op in module for op in (b"sqrt.rn.f32", b"mul.rn.f32", b"add.rn.f32"))
+    assert not any(op in module for op in (b".approx", b"fma.", b".ftz"))
+
+
 def twice(x):
     return x * 2
 
@@ -158,7 +167,7 @@ def test_too_little_memory_is_a_memory_error(device):
     from slope_iree._gpu.memory import Storage, open_gpu
 
     gpu = open_gpu(device, 0)
-    with pytest.raises(MemoryError, match=f"not enough memory on '{device}'"), gpu.reporting():
+    with pytest.raises(MemoryError, match=f"not enough memory on '{device}'"), gpu.in_use():
         Storage(gpu, ((2**48,), slope.uint8))
 
 
@@ -181,6 +190,24 @@ def test_the_automatic_choice_is_a_backend_with_the_device_even_under_mpi(device
     code = f"import slope; y = slope.jit(slope.abs)(slope.ones(5, device='{device}'))\n"
     code += "print(y.device, type(y._value.storage).__module__, y.sum().item())"
     assert run_python(code, PMI_SIZE="2") == [device, "slope_iree._gpu.memory", "5.0"]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks")
+def test_a_forked_child_gets_an_error_rather_than_a_hang(device):
+    code = f"""
+import os, signal, slope
+fn, x = slope.jit(lambda x: x * 2, "iree"), slope.ones(5, device={device!r})
+fn(x)
+if os.fork() == 0:
+    signal.alarm(20)
+    try:
+        fn(x)
+    except slope.errors.DeviceError as error:
+        print("spawn" in str(error), flush=True)
+    os._exit(0)
+print(os.wait()[1], fn(x).sum().item())
+"""
+    assert run_python(code) == ["True", "0", "10.0"]
 
 
 def test_a_backend_that_was_named_does_not_give_way(device):

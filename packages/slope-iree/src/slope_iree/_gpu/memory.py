@@ -15,7 +15,8 @@ import numpy as np
 from slope.backend import Buffer, Value
 from slope.errors import DeviceError
 from slope_iree._buffers import Key, Pool, element_type, open_device
-from slope_iree._gpu.discovery import listed
+from slope_iree._export._engine import Access
+from slope_iree._gpu.discovery import listed, refuse_fork
 from slope_numpy import aligned_empty, as_array, numpy_dtype
 
 _ON_DEVICE = rt.MemoryType.DEVICE_LOCAL, rt.BufferUsage.DEFAULT
@@ -23,6 +24,8 @@ _ON_HOST = (
     rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE,
     rt.BufferUsage.TRANSFER | rt.BufferUsage.MAPPING_SCOPED,
 )
+# Without HOST_CACHED, CUDA gives write-combined memory, which the CPU reads very slowly.
+_TO_READ = _ON_HOST[0] | rt.MemoryType.HOST_CACHED, _ON_HOST[1]
 _POOL_BYTES = 1 << 28
 _WORD = 16  # kernels and copies move whole words, so a buffer's length is a multiple of this
 
@@ -34,30 +37,41 @@ def _padded_size(key: Key) -> int:
 class Block:
     """A buffer on the device, with the references that a call passes."""
 
-    __slots__ = ("buffer", "key", "nbytes", "view")
-
-    def __init__(self, key: Key, buffer: Any) -> None:
-        self.key, self.buffer, self.nbytes = key, buffer, _padded_size(key)
+    def __init__(self, key: Key, buffer: Any, access: Access) -> None:
+        self.key, self.buffer, self.nbytes, self._access = key, buffer, _padded_size(key), access
         self.view = rt.HalBufferView(buffer, key[0], element_type(key[1]))
+
+    def __del__(self) -> None:  # on whichever thread
+        self._access.free(self.__dict__)
 
 
 class Gpu:
-    """One open device."""
+    """One open device. Work on it goes within `in_use`."""
 
     def __init__(self, kind: str, index: int) -> None:
-        self.name = f"{kind}:{index}" if index else kind
-        driver, records = listed(kind)
-        with self.reporting():
+        self.name, self._kind = f"{kind}:{index}" if index else kind, kind
+        (driver, records), self.access = listed(kind), Access(kind)
+        with self._reporting(), self.access.opening():
             self.config = open_device(
                 lambda: rt.Config(device=driver.create_device(records[index]))
             )
         self._allocator = self.config.device.allocator
-        self.pool = Pool(
-            lambda key: Block(key, self._allocate(_ON_DEVICE, _padded_size(key))), _POOL_BYTES
-        )
+        self.pool = Pool(self._new_block, _POOL_BYTES)
+        # Or the cycle collector would free a block along with the storage that gives it back.
+        self.lent: set[Block] = set()
+
+    def _new_block(self, key: Key) -> Block:
+        return Block(key, self._allocate(_ON_DEVICE, _padded_size(key)), self.access)
 
     @contextmanager
-    def reporting(self) -> Iterator[None]:
+    def in_use(self) -> Iterator[None]:
+        """Let this thread use the device."""
+        refuse_fork(self._kind)
+        with self._reporting(), self.access:
+            yield
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
         """Turn the runtime's failures into errors that name the device."""
         try:
             yield
@@ -89,10 +103,11 @@ class Gpu:
     def download(self, block: Block) -> Any:
         """A block's elements as a new array."""
         out = aligned_empty(block.key[0], numpy_dtype(block.key[1]))
-        with self.reporting():
-            staging = self._allocate(_ON_HOST, block.nbytes)
+        with self.in_use():
+            staging = self._allocate(_TO_READ, block.nbytes)
             self.copy(block.buffer, staging)
             out[...] = _mapped(staging, block)
+            del staging  # while the device is in use
         return out
 
 
@@ -108,6 +123,7 @@ _opened = functools.cache(Gpu)
 
 def open_gpu(kind: str, index: int) -> Gpu:
     """The device, which is opened once."""
+    refuse_fork(kind)
     with _lock:
         return _opened(kind, index)
 
@@ -119,6 +135,7 @@ class Storage:
 
     def __init__(self, gpu: Gpu, key: Key) -> None:
         self.block, self.gpu, self.host = gpu.pool.take(key), gpu, None
+        gpu.lent.add(self.block)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         if self.host is None:
@@ -127,6 +144,7 @@ class Storage:
 
     def __del__(self) -> None:
         if hasattr(self, "block"):
+            self.gpu.lent.discard(self.block)
             self.gpu.pool.give(self.block)
 
 

@@ -26,10 +26,13 @@ class Module:
         self._main = None
         if bytecode:  # else every result is empty
             instance = gpu.config.vm_instance
-            with gpu.reporting():
+            with gpu.in_use():
                 module = rt.VmModule.copy_buffer(instance, bytecode)
                 self._context = rt.VmContext(instance, [*gpu.config.default_vm_modules, module])
             self._main = module.lookup_function("main")
+
+    def __del__(self) -> None:  # on whichever thread
+        self._gpu.access.free(self.__dict__)
 
     def _input(self, position: int, args: Values, reusable: Collection[int]) -> Storage:
         if position not in self._in_place:
@@ -41,21 +44,24 @@ class Module:
         return storage
 
     def __call__(self, args: Values, reusable: Collection[int]) -> list[Any]:
+        with self._gpu.in_use():
+            return self._run(args, reusable)
+
+    def _run(self, args: Values, reusable: Collection[int]) -> list[Any]:
         refs, results = rt.VmVariantList(len(args) + len(self._program.outputs)), list[Any]()
-        with self._gpu.reporting():
-            held = {i: self._input(i, args, reusable) for i, x in enumerate(args) if all(x.shape)}
-            for storage in held.values():
-                refs.push_ref(storage.block.view)
-            for i, var in enumerate(self._program.outputs):
-                shape = tuple(map(int, var.shape))
-                if 0 in shape:
-                    results.append(np.empty(shape, numpy_dtype(var.dtype)))
-                elif i in self._homes:
-                    results.append(held[self._homes[i]])
-                else:
-                    results.append(Storage(self._gpu, (shape, var.dtype)))
-                    refs.push_ref(results[-1].block.buffer)
-            if self._main is not None:
-                with self._lock:
-                    self._context.invoke(self._main, refs, rt.VmVariantList(len(results)))
+        held = {i: self._input(i, args, reusable) for i, x in enumerate(args) if all(x.shape)}
+        for storage in held.values():
+            refs.push_ref(storage.block.view)
+        for i, var in enumerate(self._program.outputs):
+            shape = tuple(map(int, var.shape))
+            if 0 in shape:
+                results.append(np.empty(shape, numpy_dtype(var.dtype)))
+            elif i in self._homes:
+                results.append(held[self._homes[i]])
+            else:
+                results.append(Storage(self._gpu, (shape, var.dtype)))
+                refs.push_ref(results[-1].block.buffer)
+        if self._main is not None:
+            with self._lock:
+                self._context.invoke(self._main, refs, rt.VmVariantList(len(results)))
         return results

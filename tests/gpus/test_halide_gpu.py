@@ -55,6 +55,33 @@ def test_train_steps_compile(training, tmp_path):
         assert ".local" not in ptx  # every accumulator is in a register
 
 
+def test_ptx_rounds_every_product_and_keeps_subnormals(tmp_path):
+    def fn(x, y):
+        return x * y + 1, x / 4 - y, x.floor(), x.ceil(), x.double() * y.double() + 1
+
+    x = slope.ones(8)
+    code = slope.jit(fn, get_backend("halide").on("cuda")).lower(x, x).code
+    ptx = "".join(assembled(code, tmp_path))
+    assert "fma" not in ptx and "ftz" not in ptx
+    # The driver would fuse a product that an addition reads.
+    products = re.findall(r"mul\.f\d\d\s+(%\w+)", ptx)
+    assert len(products) >= 2
+    for product in products:
+        assert not re.search(rf"(add|sub)\.f\d\d\s+%\w+,.*{product}\b", ptx)
+
+
+def test_one_value_is_rounded_in_one_way(gpu):
+    x = np.float32([[1e9, 2e9], [1e9, 2e9]])
+    assert slope.jit(lambda x: (x * 1.7).softmax(1), gpu)(x).tolist() == [[0, 1], [0, 1]]
+
+
+def test_floor_and_ceil(gpu):
+    x = np.float32([0, 1e-40, 0.3, 0.5, 0.7, 1, 1.5, 2.5, 2**23 - 0.5, 1e30, np.inf])
+    x = np.concatenate([x, -x])
+    got = slope.jit(lambda x: slope.stack([x.floor(), x.ceil()]), gpu)(x)
+    assert got.numpy().tobytes() == np.stack([np.floor(x), np.ceil(x)]).tobytes()
+
+
 @pytest.mark.sweep
 def test_train_steps_run(training, gpu):
     training.check(gpu, "cpu")

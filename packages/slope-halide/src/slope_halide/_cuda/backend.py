@@ -24,18 +24,26 @@ from slope.backend import (
 )
 from slope.errors import DeviceError
 from slope_halide._backend import HalideBackend, refuse_complex
+from slope_halide._cuda import forks
 from slope_halide._cuda.plan import listing, make_plan
 from slope_halide._rewrites.reductions import in_stages, wide_running_sums
 
 CUDA = "host-cuda-cuda_capability_61"  # the driver compiles this PTX for any later GPU
 
 
-def devices() -> list[Device]:
-    """The first CUDA device. Halide's runtime serves one device in a process."""
+def _driver() -> ctypes.CDLL:
+    """Halide would load libcuda.so, which containers often lack. First it tries global symbols."""
     try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        name = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+        return ctypes.CDLL(name, ctypes.RTLD_GLOBAL)
     except OSError:
         raise DeviceError("NVIDIA's driver is not installed") from None
+
+
+def devices() -> list[Device]:
+    """The first CUDA device. Halide's runtime serves one device in a process."""
+    driver = _driver()
+    forks.refuse()
     device, name = ctypes.c_int(), ctypes.create_string_buffer(256)
     if status := (
         driver.cuInit(0)
@@ -58,6 +66,16 @@ def _vector_products(primitive: Primitive, args: Values, params: Params) -> Any:
     return None
 
 
+def _roundings(primitive: Primitive, args: Values, params: Params) -> Any:
+    """In Halide's PTX, `floor` and `ceil` take a subnormal for zero. `round` does not."""
+    if primitive not in (p.floor, p.ceil) or args[0].dtype is not slope.float32:
+        return None
+    if primitive is p.ceil:
+        return -p.floor(-args[0])
+    nearest = p.round_even(args[0])
+    return p.select(args[0] < nearest, nearest - 1, nearest)
+
+
 class CudaBackend(HalideBackend):
     """Compiles the fused kernels with GPU schedules. Tests give it another of Halide's targets."""
 
@@ -65,6 +83,7 @@ class CudaBackend(HalideBackend):
         without_empty_arrays,
         halves_in_float32,
         _vector_products,
+        _roundings,
         in_stages,
         wide_running_sums,
     )
@@ -96,6 +115,8 @@ class CudaBackend(HalideBackend):
         def load() -> Executable:
             from slope_halide._cuda import executable
 
+            if self._target == CUDA:
+                _driver()
             os.environ.setdefault("HL_GPU_DEVICE", "0")  # or Halide would choose among several
             return executable.Executable(plan, kernels, self._target)
 

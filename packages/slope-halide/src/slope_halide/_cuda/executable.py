@@ -7,7 +7,8 @@ import math
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import halide as hl
@@ -18,7 +19,7 @@ from slope import primitives as p
 from slope.backend import Atom, Buffer, Literal, Value, Values
 from slope.errors import DeviceError
 from slope_halide._codegen.scalars import stored_type
-from slope_halide._cuda import schedules
+from slope_halide._cuda import forks, schedules
 from slope_halide._cuda.plan import Launch, Nested, Plan
 from slope_halide._partition.access import shape_of
 from slope_numpy import as_array, numpy_dtype
@@ -28,11 +29,30 @@ _COPY = """\
 i0 = hl.Var('i0')
 entry = k.scope(i0, point).define('entry', hl.Expr(i0), k.input({dtype!r})[i0])
 one_thread_each(k, entry, [{size}])"""
+# Reading an element on the host downloads the array. `copy_to_host` would abort if that failed.
+_DOWNLOAD = "k.out[x] = k.input({dtype!r})[0]"
 
 _lock = threading.RLock()  # Halide's buffers note which side has their contents, without one
 _compiled = functools.lru_cache(4096)(schedules.compiled)
 # Buffers that nothing uses, by target, dtype and size. Allocating one makes the device wait.
 _idle: defaultdict[tuple[str, slope.DType, int], list[Any]] = defaultdict(list)
+
+
+@contextmanager
+def _turn() -> Iterator[None]:
+    """A turn on the GPU, whose failures become errors of Slope's."""
+    forks.refuse()
+    with _lock:
+        try:
+            yield
+        except hl.HalideError as error:
+            if "OUT_OF_MEMORY" not in str(error):
+                raise DeviceError(f"halide: the GPU failed: {error}") from error
+            _idle.clear()
+            raise MemoryError(
+                "halide: there is not enough memory on the GPU. Use smaller inputs, or "
+                "slope.checkpoint for a gradient."
+            ) from error
 
 
 class Storage:
@@ -51,8 +71,10 @@ class Storage:
         return flat.view(numpy_dtype(self.dtype)).reshape(self.shape)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        with _lock:
-            self.buffer.copy_to_host()
+        with _turn():
+            if self.buffer.device_dirty():
+                download = _compiled(_DOWNLOAD.format(dtype=self.dtype.name), self.target)
+                download.launch([self.buffer], [hl.Buffer(self.buffer.type(), [1])])
             return np.array(self.on_host(), dtype)
 
     def __del__(self, idle: Any = _idle) -> None:  # globals may be gone at exit
@@ -84,15 +106,13 @@ class Executable:
 
     def __init__(self, plan: Plan, sources: Iterable[str], target: str) -> None:
         self._plan, self._target = plan, target
-        with _lock:
+        with _turn():
             self._kernels = [_compiled(source, target) for source in sources]
 
     def __call__(self, args: Values, reusable: Collection[int]) -> list[Any]:
-        with _lock:
+        with _turn():
             try:
                 return self._run(self._plan, [_uploaded(self._target, x) for x in args])
-            except hl.HalideError as error:
-                raise DeviceError(f"halide: the GPU failed: {error}") from error
             finally:
                 sizes = (key[1].itemsize * key[2] * len(idle) for key, idle in list(_idle.items()))
                 if sum(sizes) > _MOST_IDLE:
@@ -128,14 +148,17 @@ class Executable:
         for x in outputs:
             if x not in values:
                 values[x] = Storage(self._target, x)
-        self._kernels[kernel](0, *(self._value(x, values).buffer for x in (*inputs, *outputs)))
+        operands = [self._value(x, values) for x in inputs]
+        self._kernels[kernel].launch(
+            [x.buffer for x in operands], [values[x].buffer for x in outputs]
+        )
 
     def _copy(self, source: Storage, like: Atom) -> Storage:
         copy, text = (
             Storage(self._target, like),
             _COPY.format(dtype=like.dtype.name, size=source.size),
         )
-        _compiled(text, self._target)(0, source.buffer, copy.buffer)
+        _compiled(text, self._target).launch([source.buffer], [copy.buffer])
         return copy
 
     def _nested(self, step: Nested, values: dict[Atom, Storage]) -> list[Storage]:

@@ -55,6 +55,15 @@ class Kernel:
     def scope(self, *variables: Any) -> Scope:
         return Scope(hl.u32(self._zero), *variables)
 
+    def rounded(self, value: Expr) -> Expr:
+        """A float that is rounded before anything reads it.
+
+        Despite `strict_float`, both LLVM and the driver fuse a product with an addition that reads
+        it. Neither can once the product has passed through an integer op that they cannot remove.
+        """
+        raw = scalars.bits(value)
+        return scalars.as_float(raw ^ hl.cast(raw.type(), hl.u32(self._zero)))
+
     def store(self, entry: Func, at: Sequence[Expr]) -> Any:
         """Store an entry, leaving the other elements as they are. Returns the stage to schedule."""
         place, *values = (expression(entry[list(at)][i]) for i in range(entry.outputs()))
@@ -202,11 +211,33 @@ def pipeline(source: str) -> tuple[Any, list[Any]]:
     return hl.Pipeline(kernel.out), kernel.arguments
 
 
-def compiled(source: str, target: str) -> Any:
-    """A function of 0, the inputs and the outputs, which launches the kernel."""
+class Compiled:
+    """A kernel that is ready to launch, by one thread at a time.
+
+    It is not one of Halide's `Callable`s, which upload every input and download every output.
+    """
+
+    def __init__(self, source: str, target: str) -> None:
+        self._pipeline, (zero, *self._inputs) = pipeline(source)
+        self._target = hl.Target(target)
+        zero.set(0)
+        self._pipeline.compile_jit(self._target)
+
+    def launch(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        """Queue it. An input is uploaded only if it is marked as changed on the host."""
+        try:
+            for parameter, buffer in zip(self._inputs, inputs, strict=True):
+                parameter.set(buffer)
+            self._pipeline.realize(list(outputs), self._target)
+        finally:
+            for parameter in self._inputs:
+                parameter.reset()  # or it would keep the buffer's memory
+
+
+def compiled(source: str, target: str) -> Compiled:
+    """Compile a kernel's source."""
     try:
-        built, arguments = pipeline(source)
-        return built.compile_to_callable(arguments, hl.Target(target))
+        return Compiled(source, target)
     except hl.HalideError as error:
         raise BackendError(
             f"halide: a kernel failed to compile for the GPU. Use the iree backend, and report "

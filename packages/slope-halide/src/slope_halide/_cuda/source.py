@@ -9,7 +9,7 @@ from typing import NamedTuple
 from slope.backend import Var
 from slope_halide._codegen.source import Writer
 from slope_halide._partition.indices import Index, Loop
-from slope_halide._partition.kernels import Kernel, looked_up, stride
+from slope_halide._partition.kernels import Kernel, Node, looked_up, stride
 
 _WORTH_A_BLOCK = 128  # terms of a reduction; with fewer, a block's threads would mostly wait
 _ENOUGH_THREADS = 1 << 13  # to keep a GPU busy with one for each result
@@ -31,6 +31,12 @@ class _Whole(Writer):
 
     def shift(self, indices: Iterable[Index]) -> int:
         return 0
+
+    def _expression(self, node: Node, heavy: str) -> str:
+        text = super()._expression(node, heavy)
+        # A total may end in a product, and LLVM turns some divisions into one.
+        multiplies = node.op in ("mul", "div") or node.heavy
+        return f"k.rounded({text})" if multiplies and node.dtype.kind == "f" else text
 
 
 def _extents(loops: Iterable[Loop]) -> list[int]:

@@ -5,12 +5,13 @@ import json
 import os
 import shutil
 import stat
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
-from exporting import imported
+from exporting import imported, needs, output
 
 import slope
 
@@ -44,6 +45,33 @@ def test_an_export_replaces_an_empty_folder_and_its_own_kind(tmp_path, monkeypat
         (folder / "kernels.py").unlink()  # nothing is lost with a file that is not there
     assert list(folder.parent.iterdir()) == [folder]
     assert stat.S_IMODE(folder.stat().st_mode) == 0o750
+
+
+def test_an_export_of_the_first_release_runs_and_is_replaced(tmp_path):
+    """That release wrote the archive's folder with `export(folder, 7)`."""
+    shutil.unpack_archive(Path(__file__).with_name("export_of_0.1.0.zip"), tmp_path / "model")
+    assert factor_of(tmp_path / "model") == 7
+    assert factor_of(export(tmp_path / "model", 3)) == 3
+    assert "ok:" in output(sys.executable, "-m", "model", cwd=tmp_path)
+
+
+@needs("iree")
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks")
+def test_a_forked_child_runs_the_export_that_its_parent_imported(tmp_path):
+    x = np.ones((512, 512), np.float32)  # enough work for IREE's threads, which a child lacks
+    slope.jit(lambda x: x @ x, "iree").export(tmp_path / "model", x)
+    script = """
+import os, shutil, signal, numpy as np, model
+x = np.ones((512, 512), np.float32)
+model.run(x)
+shutil.rmtree("model")
+if os.fork() == 0:
+    signal.alarm(20)
+    print(model.run(x).min())
+else:
+    print(os.wait()[1], model.run(x).min())
+"""
+    assert output(sys.executable, "-c", script, cwd=tmp_path).split() == ["512.0", "0", "512.0"]
 
 
 def test_parents_are_made_and_links_followed(tmp_path):

@@ -44,11 +44,15 @@ class Function:
         self._module_paths = parts.pop().paths("") if call.has_module else []
 
         self.input_names: list[str] = []
+        self.in_dicts: list[int] = []  # the inputs in arguments that are dicts, as modules become
         self.arguments: list[tuple[str, Any]] = []
         for name, part in zip(call.names, parts, strict=False):
             tree.refuse_hidden(part.structure, f"export: {name} must be plain", _UNHIDE)
-            self.arguments.append((name, encoded(part, name, len(self.input_names))))
+            first = len(self.input_names)
+            self.arguments.append((name, node := encoded(part, name, first)))
             self.input_names += part.paths(name)
+            if isinstance(node, dict) and "dict" in node:
+                self.in_dicts += range(first, len(self.input_names))
         self.result = encoded(call.results, "the result", is_result=True)
         self.output_names = call.results.paths("output")
         self.takes_seed = call.traced.draws > 0
@@ -66,6 +70,11 @@ class Function:
         specs += [TensorSpec((), dtypes.uint64)] * self.takes_seed
         self.program, captured = stage("export", self._run, specs)
         self.weights = self._named(captured)
+        # The dynamic sizes, as the examples have them.
+        self.sizes = {
+            name: int(call.values[i - len(captured)].shape[axis])
+            for name, (i, axis) in self.program.symbols.items()
+        }
 
     def _run(self, *inputs: Value) -> Values:
         call = self._call

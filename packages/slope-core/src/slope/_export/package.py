@@ -1,4 +1,4 @@
-"""Writes an export: the weights, the backend's files, the runner and the manifest."""
+"""Writes an export: the weights, the backend's files, the runner, its figures and the manifest."""
 
 from __future__ import annotations
 
@@ -18,8 +18,10 @@ from slope._base.dispatch import Params, Primitive, Values
 from slope._base.sizes import Size
 from slope._base.values import TensorSpec, Value
 from slope._export import folder as folders
+from slope._export import samples
 from slope._export.function import Function, distinct
 from slope._export.interface import Exporter, ExportJob
+from slope._export.runner import _figures
 from slope._files import safetensors
 from slope._program.ir import Atom, Program
 from slope._program.passes import needed_for, rewrite, simplify, tidy
@@ -31,6 +33,9 @@ _WEIGHTS = "weights.safetensors"
 _RUNNER = Path(__file__).with_name("runner")
 _RUNNER_FILES = {
     "entry.py": "__init__.py",
+    "main.py": "__main__.py",
+    "_check.py": "_check.py",
+    "_figures.py": "_figures.py",
     "_function.py": "_function.py",
     "_structure.py": "_structure.py",
     "_weights.py": "_weights.py",
@@ -73,6 +78,7 @@ def write(
             checks=[check["message"] for check in checks],
         )
         engine = exporter.write(job)
+        (new / _figures.FILE).write_text(_as_json(samples.recorded(function)), encoding="ascii")
         for source, name in _RUNNER_FILES.items():
             shutil.copyfile(_RUNNER / source, new / name)
         manifest = {

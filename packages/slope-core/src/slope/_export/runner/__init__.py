@@ -1,1 +1,1 @@
-"""The files that every export gets a copy of. They need NumPy, and Slope never imports them."""
+"""The files that every export gets a copy of. All need NumPy but `_figures`, which Slope uses."""

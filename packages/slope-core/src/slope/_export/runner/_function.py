@@ -45,16 +45,22 @@ class Function:
             if not isinstance(given[i].container, MutableMapping):
                 raise TypeError(f"{self.input_names[i]} gets a new value, so pass it in a dict.")
 
+        outputs = self._outputs(inputs + seed, sizes)
+        for i, array in zip(manifest["replaces"], outputs[self._results :], strict=False):
+            given[i].container[given[i].key] = array
+        return build(manifest["result"], outputs, sizes)
+
+    def _outputs(self, inputs: list[Any], sizes: Mapping[str, int]) -> list[Any]:
+        """The manifest's outputs, for its inputs and then any seed."""
+        manifest = self.manifest
         shapes = [tuple([extent(n, sizes) for n in x["shape"]]) for x in manifest["outputs"]]
-        outputs = self._engine(inputs + seed, shapes)
+        outputs: list[Any] = self._engine(inputs, shapes)
         if len(outputs) > len(shapes) and outputs[-2]:
             check = manifest["checks"][int(outputs[-2]) - 1]
             raise getattr(builtins, check["error"])(
                 check["message"].replace("{}", str(outputs[-1]))
             )
-        for i, array in zip(manifest["replaces"], outputs[self._results :], strict=False):
-            given[i].container[given[i].key] = array
-        return build(manifest["result"], outputs, sizes)
+        return outputs
 
     def _leaves(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Iterator[Leaf]:
         names = self._arguments

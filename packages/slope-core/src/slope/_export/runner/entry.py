@@ -1,7 +1,7 @@
 """A function that was exported from Slope, and runs without it.
 
 `run` takes and returns NumPy arrays, and `print(run)` shows how. `input_names` and `output_names`
-label those arrays, and `manifest` has the contents of manifest.json.
+label those arrays, and `manifest` has the contents of manifest.json. `python -m FOLDER` checks it.
 """
 
 import sys as _sys

@@ -1,0 +1,45 @@
+"""What the stand-in for NVIDIA's driver has seen, for a process that runs on it."""
+
+import ctypes
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import numpy as np
+
+driver = ctypes.CDLL("libcuda.so.1")
+_TOTALS = [
+    "refused",
+    "uploads",
+    "downloads",
+    "uploaded",
+    "downloaded",
+    "uncached_downloads",
+    "modules",
+]
+_BY_DEVICE = ["allocations", "bytes_held", "launches"]
+
+
+def _seen():
+    counters = ctypes.c_long * (len(_TOTALS) + 2 * len(_BY_DEVICE))
+    return np.array(counters.in_dll(driver, "seen"))
+
+
+@contextmanager
+def counting():
+    """Gives how much each counter of `seen` changed in the block, once that has ended."""
+    change, before = SimpleNamespace(), _seen()
+    yield change
+    totals, by_device = np.split(_seen() - before, [len(_TOTALS)])
+    vars(change).update(zip(_TOTALS, totals.tolist(), strict=True))
+    vars(change).update(zip(_BY_DEVICE, by_device.reshape(-1, 2).tolist(), strict=True))
+
+
+def current_device():
+    """The device of this thread's context, or None."""
+    context = ctypes.POINTER(ctypes.c_int)()
+    driver.cuCtxGetCurrent(ctypes.byref(context))
+    return context[0] if context else None
+
+
+def break_the_device():
+    ctypes.c_int.in_dll(driver, "broken").value = 1

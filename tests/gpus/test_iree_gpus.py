@@ -11,7 +11,7 @@ import pytest
 import slope
 from slope import optim, testing
 from slope.backend import get_backend
-from slope.errors import DeviceError, DTypeError
+from slope.errors import DeviceError, DonatedError, DTypeError
 from slope_iree import IreeBackend
 from slope_iree._compiler import compile_module
 from slope_iree._gpu import stages
@@ -154,6 +154,22 @@ def test_results_stay_on_the_device(device, monkeypatch):
     seen = x.numpy()
     assert (x.tolist(), len(copies)) == ([16.0] * 5, 2)
     assert (fn(x).tolist(), seen.tolist()) == ([32.0] * 5, [16.0] * 5)
+
+
+def test_an_interrupted_call_does_not_leave_new_values_in_a_donated_tensor(device, monkeypatch):
+    from slope_iree._gpu.module import Module
+
+    def interrupted(*args, invoke=Module._invoke):
+        invoke(*args)
+        raise KeyboardInterrupt
+
+    fn = slope.jit(twice, "iree", donate_argnums=0)
+    x = fn(slope.ones(5, device=device))
+    monkeypatch.setattr(Module, "_invoke", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        fn(x)
+    with pytest.raises(DonatedError):
+        x.tolist()
 
 
 def test_threads_share_a_function(device):

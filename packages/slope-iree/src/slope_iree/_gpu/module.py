@@ -9,7 +9,7 @@ from typing import Any
 import iree.runtime as rt
 import numpy as np
 
-from slope.backend import Program, Values
+from slope.backend import Buffer, Program, Values
 from slope_iree._gpu.memory import Gpu, Storage, copy_of, held_by, storage_of
 from slope_numpy import numpy_dtype
 
@@ -62,6 +62,15 @@ class Module:
                 results.append(Storage(self._gpu, (shape, var.dtype)))
                 refs.push_ref(results[-1].block.buffer)
         if self._main is not None:
-            with self._lock:
-                self._context.invoke(self._main, refs, rt.VmVariantList(len(results)))
+            try:
+                self._invoke(refs)
+            except BaseException:
+                for i in self._in_place:  # what is overwritten must not pass for the old value
+                    if isinstance(arg := args[i], Buffer) and arg.storage is held.get(i):
+                        arg.storage = None
+                raise
         return results
+
+    def _invoke(self, refs: Any) -> None:
+        with self._lock:
+            self._context.invoke(self._main, refs, rt.VmVariantList(len(self._program.outputs)))

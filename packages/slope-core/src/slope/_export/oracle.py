@@ -31,7 +31,7 @@ _EXACT = frozenset(
     | {"conj", "copy", "stop_gradient", "transfer"}
 )
 # Those whose terms may be combined in any order, each with the operands that hold the terms.
-_SUMS = {
+SUMS = {
     **dict.fromkeys(["sum", "prod", "cumsum", "cumprod", "fold"], (0,)),
     **dict.fromkeys(["dot_general", "conv", "conv_input", "conv_weight"], (0, 1)),
     "scatter": (1,),
@@ -116,9 +116,9 @@ class Oracle:
             return primitive.bind(values, {**params, **watched})
         if not self._sign or primitive.multiple or equation.outputs[0].dtype.kind not in "fc":
             return primitive.bind(values, params)
-        if primitive.name in _SUMS and params.get("mode", "add") in ("add", "mul"):
+        if primitive.name in SUMS and params.get("mode", "add") in ("add", "mul"):
             # Errors in the terms show how much a sum loses when they cancel.
-            i = min(_SUMS[primitive.name], key=lambda i: int(numel(values[i].shape)))
+            i = min(SUMS[primitive.name], key=lambda i: int(numel(values[i].shape)))
             values[i] = self._nudged(values[i])
             return self._nudged(primitive.bind(values, params))
         result = primitive.bind(values, params)

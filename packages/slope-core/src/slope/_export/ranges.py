@@ -7,11 +7,13 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from slope._base import dtypes
+from slope._export.oracle import SUMS
 from slope._program.ir import Atom, Program, Var
 from slope._program.passes import needed_for
 
 _SMALL = 8  # above any integer that is not checked, which may count a loop's passes
 _LARGE = 1024  # above any that is, at first
+_FAINT = 2**-8  # the scale of an accumulator, which must not drown the gradient that is added to it
 _NEED_POSITIVE = frozenset({"sqrt", "log", "log2", "log10", "log1p", "pow"})
 _KEEP_POSITIVE = frozenset(
     {"add", "mul", "div", "cast", "copy", "stop_gradient", "maximum", "minimum", "select"}
@@ -48,6 +50,14 @@ def _under_roots(program: Program) -> set[Atom]:
     return found
 
 
+def _accumulators(program: Program, parameters: Collection[Var]) -> set[Var]:
+    """Those that are only updated element by element, as an optimiser's state is."""
+    mixing = (eq for eq in program.equations if eq.programs or eq.primitive.name in SUMS)
+    mixed = sources(program, (x for equation in mixing for x in equation.inputs))
+    returned = {x.spec for x in program.outputs}
+    return {x for x in parameters if mixed and x not in mixed and x.shape and x.spec in returned}
+
+
 def candidates(
     program: Program, inputs: Collection[Var], parameters: Collection[Var]
 ) -> Iterator[dict[Var, Range]]:
@@ -58,6 +68,7 @@ def candidates(
     guards = (equation for equation in program.equations if equation.effectful)
     checked = sources(program, (x for equation in guards for x in equation.inputs))
     positive, fractions = _under_roots(program), Range(0.125, 0.875)
+    faint = _accumulators(program, parameters)
 
     def choice(x: Var, floats: Range, least: int) -> Range:
         if x.dtype.kind == "b":
@@ -66,10 +77,12 @@ def candidates(
             if x in checked:
                 return Range(least, min(_LARGE, dtypes.limits(x.dtype)[1] + 1))
             return Range(least if x.shape else _SMALL // 2, _SMALL)
+        scale = _FAINT if x in faint else 1
         if floats.low < 0 and (x in positive or not x.shape):  # a scalar is often a rate
-            return fractions
-        fan_in = math.prod(map(int, x.shape[1:])) if x in parameters else 1
-        return Range(*(end / math.sqrt(fan_in or 1) for end in floats))
+            floats = fractions
+        elif x in parameters:
+            scale /= math.sqrt(math.prod(map(int, x.shape[1:])) or 1)
+        return Range(floats.low * scale, floats.high * scale)
 
     for floats, least in (Range(-1, 1), 0), (fractions, 0), (Range(1.125, 1.875), 1):
         yield {x: choice(x, floats, least) for x in inputs}

@@ -78,8 +78,8 @@ def _sample(run: Function, sample: Any) -> list[str]:
         last = call()
     sizes = "".join(f"{name!a} is {size}: " for name, size in sample["sizes"].items())
     print(
-        f"{sizes}{1e3 * statistics.median(times[1:]):.4g} ms a call (the median of "
-        f"{len(times) - 1}; the first took {1e3 * times[0]:.4g} ms)",
+        f"{sizes}{1e3 * statistics.median(times[1:]):.3f} ms a call (the median of "
+        f"{len(times) - 1}; the first took {1e3 * times[0]:.1f} ms)",
         flush=True,
     )
     return [sizes + fault for fault in faults or _faults(manifest, last, sample["outputs"])]

@@ -1,6 +1,7 @@
 """What the stand-in for NVIDIA's driver has seen, for a process that runs on it."""
 
 import ctypes
+import time
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -25,13 +26,20 @@ def _seen():
 
 
 @contextmanager
-def counting():
-    """Gives how much each counter of `seen` changed in the block, once that has ended."""
+def counting(until=lambda change: True):
+    """Gives how much each counter of `seen` changed in the block, once that has ended.
+
+    IREE frees some things later, on its own threads. `until` is what to wait a while for.
+    """
     change, before = SimpleNamespace(), _seen()
     yield change
-    totals, by_device = np.split(_seen() - before, [len(_TOTALS)])
-    vars(change).update(zip(_TOTALS, totals.tolist(), strict=True))
-    vars(change).update(zip(_BY_DEVICE, by_device.reshape(-1, 2).tolist(), strict=True))
+    for _ in range(500):
+        totals, by_device = np.split(_seen() - before, [len(_TOTALS)])
+        vars(change).update(zip(_TOTALS, totals.tolist(), strict=True))
+        vars(change).update(zip(_BY_DEVICE, by_device.reshape(-1, 2).tolist(), strict=True))
+        if until(change):
+            break
+        time.sleep(0.01)
 
 
 def current_device():

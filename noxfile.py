@@ -314,6 +314,13 @@ def demo(session: nox.Session) -> None:
     run_script(session, "examples/mlp.py")
 
 
+@nox.session
+def cuda_kit(session: nox.Session) -> None:
+    """Export three train steps for CUDA, with a script that times PyTorch beside them."""
+    install(session, ["core", "numpy", "iree"], *EXAMPLES)
+    run_script(session, "benchmarks/cuda_kit.py")
+
+
 @nox.session(python=ORACLE_PYTHON)
 def bench(session: nox.Session) -> None:
     """Time the backends against JAX and PyTorch, or run `overheads`, `dims`, `mpi` or `report`."""

@@ -39,9 +39,9 @@ def run(options: argparse.ArgumentParser, main: Callable[[argparse.Namespace], N
     args = options.parse_args()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a model may write what the terminal cannot show
         sys.stdout.reconfigure(errors="replace")
-    slope.set_backend(args.backend)
     slope.manual_seed(args.seed)
     try:
+        slope.set_backend(args.backend)
         main(args)
     except (OSError, ValueError, slope.errors.StateDictError, slope.errors.BackendError) as error:
         options.exit(1, f"error: {error}\n")

@@ -101,6 +101,26 @@ def test_an_interrupted_call_gives_up_what_it_has_half_overwritten(backend):
     assert run(script, backend) == "given up\n"
 
 
+def test_ctrl_c_stops_a_loop_in_an_export(backend, tmp_path):
+    script = f"""
+        def fn(x, end):
+            return slope.while_loop(lambda y: y.amax() != end, lambda y: y + 1, x)
+
+        def both(x, large, end):
+            return fn(x, end[0]), fn(large, end[1])
+
+        sys.path.append({str(tmp_path)!r})
+        args = np.zeros(3, np.int64), np.zeros(3_000_000, np.int64)
+        slope.jit(both).export(sys.path[-1] + "/loops", *args, np.array([0, 0]))
+        import loops
+
+        for end in [-1, 2], [2, -1]:
+            assert interrupted(loops.run, *args, end) < 1
+        assert [y[0] for y in loops.run(*args, [2, 3])] == [2, 3]
+    """
+    run(script, backend)
+
+
 def test_a_signal_whose_handler_returns_does_not_stop_a_loop(backend):
     script = """
         count = slope.jit(lambda n: slope.while_loop(lambda i: i < n, lambda i: i + 1, 0))

@@ -95,7 +95,7 @@ def test_any_thread_may_free():
         fn = slope.jit(lambda x: scaled(x), "iree")
         fn(slope.tensor(X, device="cuda:1"))
         with gpu.in_use():
-            held = [fn, gpu.pool.take(((1 << 20,), slope.uint8))]
+            held = [fn, gpu.take(((1 << 20,), slope.uint8))]
         del fn
         on_a_new_thread(lambda: (held.clear(), gc.collect()))
     assert seen.modules <= 0
@@ -169,11 +169,12 @@ def test_a_forked_child_is_told_to_spawn(name):
     fn(held[0]).tolist()
 
 
-def test_ctrl_c_stops_a_loop_on_halide():
+@BACKENDS
+def test_ctrl_c_stops_a_loop(name):
     # The kernels do nothing, so the loop's flag stays as it is.
     endless = slope.jit(
         lambda go, x: slope.while_loop(lambda c: c[0], lambda c: (c[0], c[1] + 1), (go, x)),
-        "halide",
+        name,
     )
     x = slope.tensor(X, device="cuda")
     endless(slope.tensor(False), x)

@@ -226,6 +226,22 @@ print(os.wait()[1], fn(x).sum().item())
     assert run_python(code) == ["True", "0", "10.0"]
 
 
+def test_ctrl_c_stops_a_loop(device):
+    code = f"""
+import signal, threading, slope
+fn = slope.jit(lambda x, end: slope.while_loop(lambda y: y != end, lambda y: y + 1, x), "iree")
+x = slope.zeros((), device={device!r})
+fn(x, 3.0)
+signal.alarm(60)
+threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+try:
+    fn(x, -1.0)
+except KeyboardInterrupt:
+    print(fn(x, 5.0).item())
+"""
+    assert run_python(code) == ["5.0"]
+
+
 def test_a_backend_that_was_named_does_not_give_way(device):
     with slope.use_backend("numpy"), pytest.raises(DeviceError, match="choose the iree backend"):
         slope.jit(twice)(slope.ones(5, device=device))

@@ -23,6 +23,7 @@ from slope._decompositions.layout import channels_at, channels_last, keep_channe
 from slope._decompositions.phases import in_phases
 from slope._decompositions.rewrites import halves_in_float32, sums_in_stages, without_empty_arrays
 from slope._export.interface import Exporter, ExportJob
+from slope._export.runner._interrupts import interruptibly
 from slope._primitives.elementwise import Elementwise
 from slope._program.checker import check_program
 from slope._program.ir import Atom, Equation, Program, Var
@@ -42,8 +43,9 @@ __all__ = [
     "ExportJob", "Exporter", "Extent", "Host", "Kernel", "Literal", "Options", "PROTOCOL_VERSION",
     "Params", "Primitive", "Program", "Record", "Shape", "Size", "TimedExecutable", "Value",
     "Values", "Var", "as_dtype", "cached", "channels_at", "channels_last", "check_program",
-    "fork_safe_lock", "get_backend", "halves_in_float32", "in_phases", "inline", "is_static",
-    "keep_channels_last", "limits", "made_by", "merge_duplicates", "numel", "remove_dead_code",
-    "rewrite", "simplify", "specialise", "sums_in_stages", "without_empty_arrays",
+    "fork_safe_lock", "get_backend", "halves_in_float32", "in_phases", "inline", "interruptibly",
+    "is_static", "keep_channels_last", "limits", "made_by", "merge_duplicates", "numel",
+    "remove_dead_code", "rewrite", "simplify", "specialise", "sums_in_stages",
+    "without_empty_arrays",
 ]
 # fmt: on

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import platform
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -26,7 +28,7 @@ from slope.backend import (
     is_static,
     numel,
 )
-from slope.errors import BackendError, DeviceError, DTypeError
+from slope.errors import BackendError, DeviceError, DTypeError, PlatformError
 from slope_iree import _emit, _rewrites
 from slope_iree._compiler import compile_module
 from slope_iree._gpu import discovery, scalars
@@ -35,6 +37,8 @@ from slope_iree._targets import HOST, Target, target_named
 from slope_numpy import poisoned_memory
 
 _NOTHING = "// Every result is empty.\n"
+# The machines that IREE has wheels for, as in pyproject.toml's markers.
+_WHEELS = {"linux": ("x86_64", "aarch64"), "darwin": ("arm64",), "win32": ("AMD64",)}
 
 
 class IreeBackend(Backend):
@@ -50,6 +54,8 @@ class IreeBackend(Backend):
         # Choosing a backend loads them all, so IREE itself is imported only to compile.
         for part in ("compiler", "runtime"):
             if find_spec("iree") is None or find_spec(f"iree.{part}") is None:
+                if (machine := platform.machine()) not in _WHEELS.get(sys.platform, ()):
+                    raise PlatformError(f"IREE has no wheels for {sys.platform} on {machine}")
                 raise ModuleNotFoundError(f"iree-base-{part} is not installed")
         self.target, self._index = target, index
         self._threads: int | None = None  # if it does not depend on the work
@@ -110,7 +116,7 @@ class IreeBackend(Backend):
             from slope_iree._gpu import memory, module
 
             gpu = memory.open_gpu(self.target.driver, self._index)
-            return parts.joined(module.Module(gpu, bytecode, program, source.in_place))
+            return parts.joined(module.Module(gpu, bytecode, program, source))
 
         def load_timed() -> TimedExecutable:
             from slope_iree._runtime import Module

@@ -6,8 +6,6 @@ import ctypes
 import functools
 import math
 import os
-import threading
-from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +22,7 @@ from slope_numpy import (
     chosen_threads,
     host_pool,
     numpy_dtype,
+    usable_threads,
 )
 
 _MEMORY = rt.MemoryType.DEVICE_LOCAL | rt.MemoryType.HOST_VISIBLE
@@ -54,9 +53,12 @@ def open_device(create: Callable[[], Any]) -> Any:
 @functools.cache
 def _config(driver: str, threads: int | None) -> Any:
     if driver == "local-task":
-        # With no count, IREE starts a worker for each physical core that the process may use.
-        count = min(threads or chosen_threads() or 0, _MOST_WORKERS)
-        rt.flags.parse_flags(f"--task_topology_group_count={count}")
+        # With no count, IREE starts a worker for each physical core, up to the second number.
+        count, most = threads or chosen_threads() or 0, usable_threads()
+        rt.flags.parse_flags(
+            f"--task_topology_group_count={min(count, _MOST_WORKERS)}",
+            f"--task_topology_max_group_count={min(max(count, most), _MOST_WORKERS)}",
+        )
     # Not IREE's cached driver, whose workers may be those of the process that this one forked from.
     create = rt._binding.create_hal_driver
     return open_device(lambda: rt.Config(device=create(driver).create_default_device()))
@@ -89,41 +91,6 @@ class _Block:
         self.key, self.array, self.buffer = key, array, buffer.ref
         self.nbytes = array.nbytes
         self.view = rt.HalBufferView(buffer, key[0], element_type(key[1])).ref
-
-
-class Pool:
-    """Blocks that no tensor uses. Reusing one saves its page faults and IREE's wrapping."""
-
-    def __init__(self, make: Callable[[Key], Any], limit: int) -> None:
-        self._make, self._limit = make, limit
-        self._free: OrderedDict[Key, list[Any]] = OrderedDict()
-        self._bytes = 0
-        self._lock = threading.Lock()
-
-    def take(self, key: Key) -> Any:
-        """An idle block, or a new one."""
-        with self._lock:
-            if blocks := self._free.get(key):
-                self._bytes -= _cost(blocks[-1])
-                return blocks.pop()
-        return self._make(key)
-
-    def give(self, block: Any) -> None:
-        """Keep a block for reuse. Those of the shapes that were used longest ago make room."""
-        # A finaliser can run inside `take`, so it must not wait.
-        if self._lock.acquire(blocking=False):
-            try:
-                self._free.setdefault(block.key, []).append(block)
-                self._free.move_to_end(block.key)
-                self._bytes += _cost(block)
-                while self._bytes > self._limit or len(self._free) > 1024:
-                    self._bytes -= sum(map(_cost, self._free.popitem(last=False)[1]))
-            finally:
-                self._lock.release()
-
-
-def _cost(block: Any) -> int:
-    return int(block.nbytes) + 1024
 
 
 def _new_block(key: Key) -> _Block:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,6 +15,8 @@ import slope
 from slope.backend import Extent, Shape, Size, is_static
 from slope.errors import BackendError, DTypeError
 from slope_numpy import numpy_dtype
+
+VIEW = "!hal.buffer_view"
 
 
 def element(dtype: slope.DType) -> str:
@@ -121,19 +124,29 @@ class Writer:
         return self.let(f"arith.constant {text} : {vector_type(dtype, lanes)}")
 
 
-class Stop(NamedTuple):
-    """The parameters through which loops read the flag that tells them to end."""
+class _Block:
+    """Straight-line code. Its `exports` are written just before the jump that ends it."""
 
-    buffer: str
-    address: str
+    def __init__(self, first_name: int) -> None:
+        self.first_name = first_name
+        self.lines: list[str] = []
+        self.exports: list[str] = []
+        self.imports: dict[str, Operand] = {}  # by the name of the buffer view
 
 
 class Builder(Writer):
-    """Writes a function of tensors."""
+    """Writes a function of tensors.
+
+    No tensor passes from one block to another. IREE's analysis of buffers across jumps loses
+    offsets and the places of results, so each block imports and exports buffer views instead.
+    """
 
     def __init__(self, cpu: bool = True) -> None:
         super().__init__(cpu)
-        self.stop: Stop | None = None
+        self.can_stop = False  # whether loops read the stop flag
+        self._blocks = [_Block(0)]
+        self._blocks[0].lines = self.lines
+        self._views: dict[str, str] = {}  # of the tensors that were exported or imported, by name
         self.symbols: dict[str, str] = {}  # the index value of each symbolic size
         self.write(f"%unknown = util.optimization_barrier {self.constant(-1, slope.int32)} : i32")
 
@@ -167,11 +180,44 @@ class Builder(Writer):
         return f"^bb{next(self._counter)}"
 
     def block(self, label: str, like: Sequence[Any] = (), extra: str = "") -> list[Operand]:
-        """Begin a block, and return its tensor arguments. `extra` declares one more at the end."""
+        """Begin a block whose arguments are views of tensors. `extra` declares one more."""
         args = [Operand(self.fresh(), x.shape, x.dtype) for x in like]
-        declared = ", ".join([*(f"{x.name}: {x.type}" for x in args), *[extra] * bool(extra)])
+        self._views.update((x.name, x.name) for x in args)
+        declared = ", ".join([*(f"{x.name}: {VIEW}" for x in args), *[extra] * bool(extra)])
+        self._blocks.append(_Block(next(self._counter)))
+        self.lines = self._blocks[-1].lines
         self.lines.append(f"{label}({declared}):" if declared else f"{label}:")
+        # A branch to an empty block would become a select, which IREE then fails to schedule.
+        self.let("util.optimization_barrier %unknown : i32")
         return args
+
+    def all_lines(self) -> list[str]:
+        """The function's body."""
+        return [x for b in self._blocks for x in (*b.lines[:-1], *b.exports, *b.lines[-1:])]
+
+    def _home(self, x: Operand) -> _Block:
+        at = bisect.bisect(self._blocks, int(x.name[1:]), key=lambda block: block.first_name)
+        return self._blocks[max(at - 1, 0)]
+
+    def view(self, x: Operand) -> str:
+        """A buffer view of a tensor, which is complete by the end of the block that made it."""
+        if x.name not in self._views:
+            current, self.lines = self.lines, self._home(x).exports
+            view = self.let(f"hal.tensor.export {x.name} : {self.sized(x)} -> {VIEW}")
+            # Or IREE would see through the import, to the tensor.
+            self._views[x.name] = self.let(f"util.optimization_barrier {view} : {VIEW}")
+            self.lines = current
+        return self._views[x.name]
+
+    def here(self, x: Operand) -> Operand:
+        """A tensor, or a block's argument, as a tensor of the current block."""
+        current = self._blocks[-1]
+        if self._home(x) is current:
+            return x
+        if (view := self.view(x)) not in current.imports:
+            name = self.let(f"hal.tensor.import {view} : {VIEW} -> {self.sized(x)}")
+            current.imports[view], self._views[name] = x._replace(name=name), view
+        return current.imports[view]
 
     def opaque(self, scalar: str, dtype: slope.DType) -> str:
         """The same scalar, by way of a choice that IREE can neither fold nor merge with another."""

@@ -14,11 +14,11 @@ from slope import primitives as p
 from slope.backend import Atom, Equation, Kernel, Literal, Program, Var
 from slope_iree import _arrays, _control, _scalars
 from slope_iree._arrays import array_op
-from slope_iree._builder import Builder, Operand, Stop, names, types
+from slope_iree._builder import Builder, Operand, names, types
 from slope_iree._cpu.executable import Executable
 from slope_iree._cpu.fusion import into_kernels
 from slope_iree._cpu.primitives import dispatch, partials, tiles
-from slope_iree._drivers import may_run_long, stretch
+from slope_iree._drivers import may_run_long
 from slope_iree._fusion import Loop, fuse
 from slope_iree._in_place import Reuse, is_one_batch, is_scatter
 from slope_iree._loops import Scope, hidden
@@ -40,7 +40,7 @@ class Source(NamedTuple):
     takes_scratch: bool = False  # whether `main` ends with a buffer for its temporaries
     clock: Var | None = None  # the last result of a timed module
     kernels: Sequence[Kernel] = ()  # that have a row each in the clock
-    takes_stop: bool = False  # whether the stop flag comes after the outputs' buffers
+    can_stop: bool = False  # whether it has the function `set_stop`
 
 
 class _Module(NamedTuple):
@@ -96,10 +96,13 @@ class _Body:
                 self._scope.define(outputs, results)
                 if module.timer:
                     module.timer.after(step, results[0], module.executable.latest)
-        self.results = self._operands(program.outputs)
+        self.results = self._passed(program.outputs)
 
     def _operands(self, atoms: Sequence[Atom]) -> list[Operand]:
         return list(map(self._scope.operand, filled(atoms)))
+
+    def _passed(self, atoms: Sequence[Atom]) -> list[Operand]:
+        return list(map(self._scope.passed, filled(atoms)))
 
     def _view(self, equation: Equation) -> None:
         if filled(equation.outputs):
@@ -120,14 +123,14 @@ class _Body:
             return self._scope.loop(Loop([equation], [*equation.outputs]), self._cautious, table)
         if primitive in _LOOPS:
             return self._loop(equation)
+        if primitive is p.cond:
+            return self._cond(equation, self._passed(equation.inputs))
         args = self._operands(equation.inputs)
         if "iree" in primitive.lowerings:
             text = primitive.lowerings["iree"](*args, result=types(equation.outputs), **params)
             return b.results(text, equation.outputs)
         if primitive is p.barrier:
             return [hidden(b, x) for x in args]
-        if primitive is p.cond:
-            return self._cond(equation, args)
         if is_scatter(equation):
             if equation.inputs[0] not in self._writable or not self._reuse.is_last_reader(equation):
                 args[0] = hidden(b, args[0])
@@ -160,7 +163,7 @@ class _Body:
         b, params, body = self._b, equation.params, equation.params["body"]
         if "one_kernel" in params:
             return self._module.executable.loop(equation, self._operands(equation.inputs))
-        consts, init, xs = map(self._operands, p.sections(equation.inputs, params))
+        consts, init, xs = map(self._passed, p.sections(equation.inputs, params))
         carry = p.sections(body.inputs, params)[1]
         writable = Reuse(body).writable_carries(carry)  # these are copied once, before the loop
         pairs = zip(init, filled(carry), strict=True)
@@ -175,9 +178,7 @@ class _Body:
             results = _control.while_loop(b, step, init + module.clock())
         else:
             stacks = filled(equation.outputs)[count:]
-            results = _control.scan(
-                b, step, init + module.clock(), xs, stacks, params, stretch(equation)
-            )
+            results = _control.scan(b, step, init + module.clock(), xs, stacks, params)
         return module.resume(results, count)
 
 
@@ -207,24 +208,23 @@ def emit(
     parameters = [f"{x.name}: {x.type}{holds.get(var, '')}" for var, x in inputs.items()]
     if not returned:
         parameters += [f"{b.fresh()}: !hal.buffer{holds[x]}" for x in outputs if x not in homes]
-    if cpu and not returned and may_run_long(program):
-        b.stop = Stop(b.fresh(), b.fresh())
-        parameters += [f"{b.stop.buffer}: !util.buffer", f"{b.stop.address}: i64"]
+    b.can_stop = may_run_long(program)
     # IREE would map fresh pages on every call for temporaries of more than 64 MiB.
     if scratch := not returned and is_one_batch(program):
         parameters.append(f"{b.fresh()}: !hal.buffer {{iree.abi.transients}}")
     b.measure(inputs.values())
     module = _Module(b, Executable(b), cpu, cautious, timer := Timer(b, clock) if clock else None)
     results = _Body(module, program, inputs.values(), set(homes.values()), homes).results
-    results += module.clock()
+    results = list(map(b.here, results + module.clock()))
     b.write(f"return {names(results)} : {types(results)}")
     lines = [
         "func.func @main(\n    " + ",\n    ".join(parameters),
         f") -> ({types(results)}) {ONE_AT_A_TIME + ' ' if timed else ''}{{",
-        *b.lines,
+        *b.all_lines(),
         "}",
         *module.executable.lines(),
         timer.definitions if timer else "",
+        *[_control.STOP_FLAG] * b.can_stop,
     ]
     kernels = timer.kernels if timer else ()
-    return Source("\n".join(lines), in_place, scratch, clock, kernels, b.stop is not None)
+    return Source("\n".join(lines), in_place, scratch, clock, kernels, b.can_stop)

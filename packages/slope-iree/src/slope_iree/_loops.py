@@ -31,7 +31,11 @@ def clamped(b: Builder, index: str, size: Extent) -> str:
 
 def hidden(b: Builder, x: Operand) -> Operand:
     """A copy that IREE cannot remove."""
-    with b.generic(x.shape, [(x, range(len(x.shape)))], [x]) as (elements, results, yielded):
+    with b.generic(x.shape, [(b.here(x), range(len(x.shape)))], [x]) as (
+        elements,
+        results,
+        yielded,
+    ):
         yielded.append(b.opaque(elements[0], x.dtype))
     return results[0]
 
@@ -68,11 +72,15 @@ class Scope:
             text = f"stablehlo.constant dense<{spelled(atom.number, atom.dtype)}> :"
             return self._b.tensor(text, (), atom.dtype)
         if atom in self._operands:
-            return self._operands[atom]
+            return self._b.here(self._operands[atom])
         source = self._views[atom].source
         if isinstance(source, Literal):
             return self._b.full(atom.shape, source.number, atom.dtype)
         return self.loop(Loop([], [atom]))[0]
+
+    def passed(self, atom: Atom) -> Operand:
+        """The atom for a jump or another block, which needs no tensor of this one."""
+        return self._operands.get(atom) or self.operand(atom)
 
     def loop(self, loop: Loop, alone: bool = False, table: Operand | None = None) -> list[Operand]:
         """Write a loop nest, with `alone` as a kernel. With `table`, it is one gather from that."""
@@ -80,7 +88,9 @@ class Scope:
         made = {equation.outputs[0] for equation in loop.equations}
         used = [atom for equation in loop.equations for atom in equation.inputs[skip:]]
         views = {atom: self._view(atom) for atom in used or loop.outputs if atom not in made}
-        arrays = {atom: (x, axes) for atom, (x, axes) in views.items() if isinstance(x, Operand)}
+        arrays = {
+            atom: (b.here(x), axes) for atom, (x, axes) in views.items() if isinstance(x, Operand)
+        }
 
         def nest(shape: Shape) -> list[Operand]:
             with b.generic(shape, list(arrays.values()), loop.outputs) as (elements, outs, yielded):

@@ -11,11 +11,20 @@ import iree.runtime as rt
 import numpy as np
 
 import slope
-from slope.backend import Buffer, Extent, Program, Record, Size, Values, fork_safe_lock
+from slope.backend import (
+    Buffer,
+    Extent,
+    Program,
+    Record,
+    Size,
+    Values,
+    fork_safe_lock,
+    interruptibly,
+)
 from slope_iree._buffers import Storage, allocate, config, copy_of, storage_of
 from slope_iree._drivers import driver, work
 from slope_iree._emit import Source
-from slope_iree._interrupts import Flag, interruptibly
+from slope_iree._export._engine import give_stop, new_stop
 from slope_iree._timing import report
 from slope_numpy import host_pool, numpy_dtype
 
@@ -30,7 +39,7 @@ class _Context(NamedTuple):
     vm: Any
     module: Any
     main: Any
-    stop: Flag
+    stop: Any
 
 
 class Module:
@@ -60,16 +69,17 @@ class Module:
         with self._lock:
             module = rt.VmModule.copy_buffer(device.vm_instance, self._bytecode)
             vm = rt.VmContext(device.vm_instance, [*device.default_vm_modules, module])
-        return _Context(vm, module, module.lookup_function("main"), Flag())
+        context = _Context(vm, module, module.lookup_function("main"), new_stop())
+        if self._source.can_stop:
+            give_stop(vm, module, context.stop)
+        return context
 
     def _scratch(self, context: _Context, refs: Any) -> Storage:
         """Memory for the temporaries of a call with these other arguments."""
         if self._scratch_bytes is None:
-            answer, question = rt.VmVariantList(1), rt.VmVariantList(len(refs) + 3)
+            answer, question = rt.VmVariantList(1), rt.VmVariantList(len(refs) + 1)
             for i in range(len(refs)):
                 question.push_ref(refs.get_as_ref(i))
-            if self._source.takes_stop:
-                context.stop.push(question)
             question.push_ref(allocate(((1,), slope.uint8)).block.buffer)
             if query := context.module.lookup_function("main_transients_size"):
                 context.vm.invoke(query, question, answer)
@@ -81,7 +91,7 @@ class Module:
     ) -> list[Any]:
         """Run it. When it began and ended is added to `span`."""
         sizes = {name: args[i].shape[axis] for name, (i, axis) in self._symbols.items()}
-        refs = rt.VmVariantList(len(args) + len(self._outputs) + 3)
+        refs = rt.VmVariantList(len(args) + len(self._outputs) + 1)
         push, held = refs.push_ref, {}
         for i in self._inputs:
             storage = getattr(args[i], "storage", None)
@@ -114,8 +124,6 @@ class Module:
         except IndexError:
             context = self._load(chosen)
         scratch = self._scratch(context, refs) if self._source.takes_scratch else None
-        if self._source.takes_stop:
-            context.stop.push(refs)
         if scratch:
             push(scratch.block.buffer)
         start = time.perf_counter()
@@ -141,7 +149,7 @@ class Module:
             context.vm.invoke(context.main, refs, rt.VmVariantList(len(self._outputs)))
 
         try:
-            interruptibly(call, context.stop) if self._source.takes_stop else call()
+            interruptibly(call, context.stop) if self._source.can_stop else call()
         except (RuntimeError, MemoryError) as error:
             if isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" not in str(error):
                 raise

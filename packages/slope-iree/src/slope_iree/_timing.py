@@ -80,7 +80,8 @@ class Timer:
         self._lap(builder.tensor("stablehlo.constant dense<0> :", (), clock.dtype))
 
     def _lap(self, after: Operand, steps: Extent = 1) -> None:
-        b, clock, row = self._b, self.clock, self._b.index(len(self.kernels))
+        b, row = self._b, self._b.index(len(self.kernels))
+        clock, after = b.here(self.clock), b.here(after)
         call = f"flow.dispatch @timer::@lap({clock.name}, {after.name}, {row}, {b.index(steps)})"
         kinds = f"({clock.type}, {b.sized(after)}, index, index) -> {clock.name}"
         self.clock = clock._replace(name=b.let(f"{call} : {kinds}"))

@@ -140,7 +140,7 @@ def _join() -> World:
         return World()
     _watch(joined := World(comm), witness)
     host = comm.Split_type(MPI.COMM_TYPE_SHARED)
-    _cores.keep_to(_cores.share(host.allgather(_cores.usable()), host.rank))
+    _cores.keep_to(_cores.share(host.allgather(_cores.usable()), host.rank), host.size)
     host.Free()
     return joined
 

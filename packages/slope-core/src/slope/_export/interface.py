@@ -60,4 +60,6 @@ class Exporter(ABC):
         leaves the status out and raises for itself. Several threads may call it at once.
 
         The files listed under the key `binaries` must have their recorded size before it loads.
+        If the key `can_stop` is true, the function also takes a flag from its own `new_stop()`, a
+        writable buffer, and returns or raises soon after the flag's first byte becomes 1.
         """

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import importlib
 import json
 import os
@@ -23,6 +24,7 @@ from slope._export.function import Function, distinct
 from slope._export.interface import Exporter, ExportJob
 from slope._export.runner import _figures
 from slope._files import safetensors
+from slope._primitives.markers import check
 from slope._program.ir import Atom, Program
 from slope._program.passes import needed_for, rewrite, simplify, tidy
 from slope.errors import BackendError, DTypeError, TransformError
@@ -37,6 +39,7 @@ _RUNNER_FILES = {
     "_check.py": "_check.py",
     "_figures.py": "_figures.py",
     "_function.py": "_function.py",
+    "_interrupts.py": "_interrupts.py",
     "_structure.py": "_structure.py",
     "_weights.py": "_weights.py",
 }
@@ -109,6 +112,13 @@ def _lowered(program: Program, exporter: Exporter) -> tuple[Program, list[Params
             )
         return primitive.decompose(*args, **params)
 
+    def with_built_in_errors(primitive: Primitive, args: Values, params: Params) -> Any:
+        if primitive is not check or params["error"].__module__ == "builtins":
+            return None
+        return check.bind(args, {**params, "error": getattr(builtins, _built_in(params["error"]))})
+
+    if program.effectful:
+        program = rewrite(program, with_built_in_errors)
     if not exporter.exports_lowerings:
         program = rewrite(tidy(simplify(program)), without_lowerings)
     prepared = prepare(program, exporter.backend)

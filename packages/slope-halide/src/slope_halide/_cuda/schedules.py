@@ -15,6 +15,7 @@ import halide as hl
 from slope.errors import BackendError
 from slope_halide._codegen import scalars
 from slope_halide._codegen.scalars import Expr, Scope, combine, expression, identity, stored_type
+from slope_halide._machine import host_target
 
 Func = Any
 
@@ -219,7 +220,7 @@ class Compiled:
 
     def __init__(self, source: str, target: str) -> None:
         self._pipeline, (zero, *self._inputs) = pipeline(source)
-        self._target = hl.Target(target)
+        self._target = hl.Target(target.replace("host", host_target()))
         zero.set(0)
         self._pipeline.compile_jit(self._target)
 

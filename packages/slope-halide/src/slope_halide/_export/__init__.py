@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from slope import primitives as p
 from slope.backend import Backend, Exporter, ExportJob, Program, cached
 from slope.errors import BackendError, DTypeError
 from slope_halide import _machine
@@ -107,6 +108,7 @@ class HalideExporter(Exporter):
         shutil.copyfile(Path(__file__).with_name("_engine.py"), job.folder / "_engine.py")
         return {
             "binaries": [library],
+            "can_stop": p.while_loop in program.primitives,
             "entry": f"{job.name}_run",
             "platform": f"{processor.cpu.architecture} {sys.platform}",
             "threads": machine.threads,

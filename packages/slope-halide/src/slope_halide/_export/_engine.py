@@ -27,17 +27,19 @@ def load(folder: Path, manifest: Any, weights: Sequence[Any]) -> Callable[..., l
             "for this machine."
         )
     try:
-        entry = ctypes.CDLL(str(folder / engine["binaries"][0]))[engine["entry"]]
+        entry = ctypes.CDLL(str(folder / engine["binaries"][0]))[f"{engine['entry']}_until"]
     except OSError as error:
         raise ImportError(f"{error}. Export it again on a system like this one.") from None
     pointer, size = ctypes.c_void_p, ctypes.c_size_t
-    entry.argtypes = [pointer, size, pointer, pointer, pointer, size]
+    entry.argtypes = [pointer, size, pointer, pointer, pointer, size, pointer]
     file = np.memmap(folder / "weights.safetensors", mode="r")  # the library finds each weight
     address, dtypes = file.ctypes.data, [np.dtype(x["dtype"]) for x in manifest["outputs"]]
 
-    def invoke(inputs: Any, outputs: Any) -> tuple[int, str]:
+    never = _new_stop()
+
+    def invoke(inputs: Any, outputs: Any, stop: Any = never) -> tuple[int, str]:
         message = ctypes.create_string_buffer(_MESSAGE_BYTES)
-        code = entry(address, file.size, inputs, outputs, message, _MESSAGE_BYTES)
+        code = entry(address, file.size, inputs, outputs, message, _MESSAGE_BYTES, stop)
         return code, message.value.decode(errors="replace")
 
     # A call with no arrays gets as far as the checks of the CPU and the weights.
@@ -45,16 +47,23 @@ def load(folder: Path, manifest: Any, weights: Sequence[Any]) -> Callable[..., l
     if code != _NULL_POINTER:
         raise ImportError(f"{folder}: {message}")
 
-    def call(inputs: Sequence[Any], shapes: Sequence[tuple[int, ...]]) -> list[Any]:
+    def call(
+        inputs: Sequence[Any], shapes: Sequence[tuple[int, ...]], stop: Any = never
+    ) -> list[Any]:
         outputs = list(map(np.empty, shapes, dtypes))
-        code, message = invoke(_addresses(inputs), _addresses(outputs))
+        code, message = invoke(_addresses(inputs), _addresses(outputs), stop)
         if code > 0:
             raise getattr(builtins, manifest["checks"][code - 1]["error"])(message)
         if code:
             raise (MemoryError if code == _NO_MEMORY else RuntimeError)(message)
         return outputs
 
+    call.new_stop = _new_stop  # type: ignore[attr-defined]
     return call
+
+
+def _new_stop() -> Any:
+    return (ctypes.c_uint8 * 1)()
 
 
 def _addresses(arrays: Sequence[Any]) -> Any:

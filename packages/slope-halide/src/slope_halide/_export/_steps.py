@@ -69,6 +69,11 @@ def _stage(number: int, launch: Launch) -> Iterator[str]:
     yield "}"
 
 
+def _slot_count(plan: Plan) -> int:
+    """The arena, the constants, the arrays, and the flag at which loops stop."""
+    return 2 + len(plan.program.inputs) + len(plan.program.outputs) + 1
+
+
 def _steps(plan: Plan) -> Iterator[str]:
     targets = {step.target for step in plan.instructions if isinstance(step, Jump)}
     yield ""
@@ -81,6 +86,8 @@ def _steps(plan: Plan) -> Iterator[str]:
             yield "    return 0;"
         elif isinstance(step, Jump):
             condition = f"if (!*({_address(step.unless)})) " if step.unless else ""
+            if step.target < number:
+                yield f"    if (*(volatile char *)slots[{_slot_count(plan) - 1}]) return STOPPED;"
             yield f"    {condition}goto step{step.target};"
         elif isinstance(step, HostCall):
             yield f"    TRY({_sort(step)});"
@@ -125,7 +132,7 @@ def _settings(plan: Plan, job: ExportJob) -> Iterator[str]:
     yield ""
     yield "static const plan_settings plan = {"
     yield "    .steps = run_steps,"
-    yield f"    .slots = {2 + len(job.program.inputs) + len(job.program.outputs)},"
+    yield f"    .slots = {_slot_count(plan)},"
     yield f"    .arena_bytes = {plan.arena.size},"
     pieces = (header[at : at + _LINE_BYTES] for at in range(0, len(header), _LINE_BYTES))
     yield "    .weights_header =" + "".join(f"\n        {literal(x)}" for x in pieces) + ","
@@ -148,9 +155,19 @@ def _entry_point(job: ExportJob, interface: Interface) -> Iterator[str]:
             pointer = f"{struct}->{identifier}" if bytes_of(atom) else "constants"
             slots.append((f"(char *){pointer}", ""))
     slots += [("(char *)&status[0]", ""), ("(char *)&status[1]", "")] if job.checks else []
+    slots += [("(char *)stop", "")]
+    parameters = (
+        f"const void *weights, size_t weights_size, const {name}_inputs *inputs,\n"
+        f"    const {name}_outputs *outputs, char *error, size_t error_size"
+    )
     yield ""
-    yield f"int {name}_run(const void *weights, size_t weights_size, const {name}_inputs *inputs,"
-    yield f"    const {name}_outputs *outputs, char *error, size_t error_size) {{"
+    yield f"int {name}_run({parameters}) {{"
+    yield "    static const char never = 0;"
+    yield f"    return {name}_run_until("
+    yield "        weights, weights_size, inputs, outputs, error, error_size, &never);"
+    yield "}"
+    yield ""
+    yield f"int {name}_run_until({parameters}, const volatile char *stop) {{"
     yield "    TRY(admit(&plan, weights, weights_size, inputs && outputs, error, error_size));"
     yield "    int64_t status[2] = {0, 0};"
     yield "    char *slots[] = {"

@@ -7,7 +7,6 @@ import functools
 import hashlib
 import itertools
 import os
-import platform
 import threading
 import time
 import weakref
@@ -20,7 +19,7 @@ from llvmlite import binding as llvm
 
 from slope.backend import cached, fork_safe_lock
 from slope_halide._codegen.compiling import compile_kernel
-from slope_halide._machine import host
+from slope_halide._machine import architecture, host, host_target
 from slope_numpy import MOST_THREADS
 
 _HERE = Path(__file__).parent
@@ -70,7 +69,7 @@ class Runtime:
         )
         text = "".join((_HERE / name).read_text() for name in ("interpreter.ll", "stopwatch.ll"))
         text = text.replace("MONOTONIC", str(time.CLOCK_MONOTONIC))
-        text = text.replace("PAUSE", _PAUSES.get(platform.machine(), ""))
+        text = text.replace("PAUSE", _PAUSES.get(architecture(), ""))
         text = text.replace("MOST_THREADS", str(MOST_THREADS))
         text = text.replace("THREAD_BYTES", str(128 * MOST_THREADS))
         code = cached(
@@ -133,10 +132,10 @@ class Runtime:
                 name = f"kernel_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
 
                 def build() -> bytes:
-                    return compile_kernel(source, name, "host")
+                    return compile_kernel(source, name, host_target())
 
                 builder = llvm.JITLibraryBuilder()
-                builder.add_object_img(cached([compiler_version(), source], build))
+                builder.add_object_img(cached([compiler_version(), host_target(), source], build))
                 builder.add_jit_library("runtime").add_current_process().export_symbol(
                     f"{name}_argv"
                 )

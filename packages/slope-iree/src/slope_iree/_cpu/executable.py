@@ -130,10 +130,16 @@ class _Loop:
     def _unless_stopped(self, code: Code, go_on: str) -> str:
         if not self.reads_stop:
             return go_on
-        place = code.let(f"llvm.inttoptr {_STOP} : i64 to !llvm.ptr")
-        flag = code.let(f"llvm.load volatile {place} : !llvm.ptr -> i8")
-        clear = code.let(f"arith.cmpi eq, {flag}, {code.constant(0, slope.int8)} : i8")
-        return code.let(f"arith.andi {go_on}, {clear} : i1")
+        is_set = code.let(f"arith.cmpi ne, {_STOP}, {code.constant(0, slope.int64)} : i64")
+        result = code.let(f"scf.if {is_set} -> i1 {{")
+        with code.region("} else {"):
+            place = code.let(f"llvm.inttoptr {_STOP} : i64 to !llvm.ptr")
+            flag = code.let(f"llvm.load volatile {place} : !llvm.ptr -> i8")
+            clear = code.let(f"arith.cmpi eq, {flag}, {code.constant(0, slope.int8)} : i8")
+            code.write(f"scf.yield {code.let(f'arith.andi {go_on}, {clear} : i1')} : i1")
+        with code.region():
+            code.write(f"scf.yield {go_on} : i1")
+        return result
 
 
 class Executable:
@@ -179,7 +185,7 @@ class Executable:
 
     def loop(self, equation: Equation, args: list[Operand]) -> list[Operand]:
         """Launch a whole loop."""
-        loop = _Loop(equation, can_stop=self._b.stop is not None)
+        loop = _Loop(equation, self._b.can_stop)
         like = [*equation.outputs, *loop.scratch]
         results = self._launch("loop", loop.write, args, like, [None] * len(like), loop.reads_stop)
         return results[: len(equation.outputs)]
@@ -207,9 +213,10 @@ class Executable:
         tasks = write(code, inputs, [bind(x) if tie is None else inputs[tie] for x, tie in pairs])
         parameters = [f"{binding}: !stream.binding" for binding in bindings]
         operands, kinds = [x.name for x in args], [x.type for x in args]
-        if reads_stop and self._b.stop:
+        if reads_stop:
             parameters.insert(len(args), f"{_STOP}: i64")
-            operands, kinds = [*operands, self._b.stop.address], [*kinds, "i64"]
+            address = self._b.let("util.global.load @stop_address : i64")
+            operands, kinds = [*operands, address], [*kinds, "i64"]
         text = "\n".join([f"({', '.join(parameters)}) {{", *code.lines, "  return", "}"])
         self.latest = self._names.setdefault((tasks, text), f"{kind}{len(self._names)}")
         results = ", ".join(types([x]) if tie is None else args[tie].name for x, tie in pairs)

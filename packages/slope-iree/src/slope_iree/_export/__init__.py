@@ -78,6 +78,7 @@ class IreeExporter(Exporter):
         driver = "local-task" if isinstance(work, Size) else _drivers.driver(work)
         return {
             "binaries": ["module.vmfb"],
+            "can_stop": "@set_stop" in text,
             "driver": target.driver or driver,
             "architecture": None if target.driver else target.name,
             "cpu_features": features,

@@ -1,6 +1,6 @@
 """Runs module.vmfb on IREE's runtime. Each export of the iree backend has a copy of this file.
 
-`jit` reaches a GPU through `cuda_driver` and `Access` too. They are here since exports need them.
+`jit` uses `cuda_driver`, `Access` and the stop flags too. They are here since exports need them.
 """
 
 from __future__ import annotations
@@ -138,6 +138,21 @@ class Access:
                 owned.clear()
 
 
+def new_stop() -> Any:
+    """A flag for loops to read, which is not set."""
+    flag = rt.VmBuffer(1)
+    ctypes.c_uint8.from_buffer(flag).value = 0
+    return flag
+
+
+def give_stop(context: Any, module: Any, flag: Any) -> None:
+    """Make the loops of a loaded module read a flag."""
+    arguments = rt.VmVariantList(2)
+    arguments.push_ref(flag.ref)
+    arguments.push_int(ctypes.addressof(ctypes.c_uint8.from_buffer(flag)))
+    context.invoke(module.lookup_function("set_stop"), arguments, rt.VmVariantList(0))
+
+
 @contextlib.contextmanager
 def _outside_mpi() -> Iterator[None]:
     """Hide an MPI launcher from IREE, which would load MPI for collectives that are never used."""
@@ -222,11 +237,13 @@ class _Module:
     def _new_context(self) -> Any:
         return rt.VmContext(self._config.vm_instance, self._modules)
 
-    def __call__(self, inputs: Sequence[Any], shapes: Sequence[tuple[int, ...]]) -> list[Any]:
+    def __call__(
+        self, inputs: Sequence[Any], shapes: Sequence[tuple[int, ...]], stop: Any = None
+    ) -> list[Any]:
         outputs = list(map(np.empty, [*shapes, *self._status], self._dtypes))
         with self._turn, self.access:
             try:
-                self._fill(outputs, self.invoke([self.upload(x) for x in inputs if x.size]))
+                self._fill(outputs, self.invoke([self.upload(x) for x in inputs if x.size], stop))
             except RuntimeError as error:
                 if "RESOURCE_EXHAUSTED" in str(error):
                     raise MemoryError("there is not enough memory. Use smaller inputs.") from error
@@ -237,7 +254,7 @@ class _Module:
         for position, view in zip(self._returned, views, strict=True):
             self.download(view, outputs[position])
 
-    def invoke(self, views: Sequence[Any]) -> list[Any]:
+    def invoke(self, views: Sequence[Any], stop: Any = None) -> list[Any]:
         """The module's results, which are on the device, once it has finished."""
         count = len(self._returned)
         arguments, results = rt.VmVariantList(len(views)), rt.VmVariantList(count)
@@ -247,6 +264,8 @@ class _Module:
             context = self._idle.pop()
         except IndexError:
             context = self._new_context()
+        if stop is not None:
+            give_stop(context, self._modules[-1], stop)
         context.invoke(self._main, arguments, results)
         self._idle.append(context)
         return [results.get_as_object(i, rt.HalBufferView) for i in range(count)]
@@ -288,7 +307,11 @@ class _Engine:
     def __init__(self, load_module: Callable[[], _Module]) -> None:
         self._load_module, self.module = load_module, load_module()
 
-    def __call__(self, inputs: Sequence[Any], shapes: Sequence[tuple[int, ...]]) -> list[Any]:
+    new_stop = staticmethod(new_stop)
+
+    def __call__(
+        self, inputs: Sequence[Any], shapes: Sequence[tuple[int, ...]], stop: Any = None
+    ) -> list[Any]:
         if self.module.access.inherited:
             if not self.module.on_cpu:
                 raise RuntimeError(
@@ -296,7 +319,7 @@ class _Engine:
                     "does not survive a fork. Start the process with multiprocessing's 'spawn'."
                 )
             self.module = self._load_module()
-        return self.module(inputs, shapes)
+        return self.module(inputs, shapes, stop)
 
 
 def load(folder: Path, manifest: Any, weights: Sequence[Any]) -> _Engine:

@@ -14,10 +14,10 @@ import numpy as np
 
 from slope.backend import Buffer, Value
 from slope.errors import DeviceError
-from slope_iree._buffers import Key, Pool, element_type, open_device
+from slope_iree._buffers import Key, element_type, open_device
 from slope_iree._export._engine import Access
 from slope_iree._gpu.discovery import listed, refuse_fork
-from slope_numpy import aligned_empty, as_array, numpy_dtype
+from slope_numpy import Pool, aligned_empty, as_array, numpy_dtype
 
 _ON_DEVICE = rt.MemoryType.DEVICE_LOCAL, rt.BufferUsage.DEFAULT
 _ON_HOST = (
@@ -56,12 +56,17 @@ class Gpu:
                 lambda: rt.Config(device=driver.create_device(records[index]))
             )
         self._allocator = self.config.device.allocator
-        self.pool = Pool(self._new_block, _POOL_BYTES)
+        self.pool = Pool(_POOL_BYTES)
         # Or the cycle collector would free a block along with the storage that gives it back.
         self.lent: set[Block] = set()
 
+    def take(self, key: Key) -> Block:
+        """A block from the pool, or a new one."""
+        return self.pool.take(key, _padded_size(key), self._new_block)
+
     def _new_block(self, key: Key) -> Block:
-        return Block(key, self._allocate(_ON_DEVICE, _padded_size(key)), self.access)
+        with self._reporting():  # so that the pool hears of a lack of memory
+            return Block(key, self._allocate(_ON_DEVICE, _padded_size(key)), self.access)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -134,7 +139,7 @@ class Storage:
     __slots__ = ("block", "gpu", "host")
 
     def __init__(self, gpu: Gpu, key: Key) -> None:
-        self.block, self.gpu, self.host = gpu.pool.take(key), gpu, None
+        self.block, self.gpu, self.host = gpu.take(key), gpu, None
         gpu.lent.add(self.block)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
@@ -145,7 +150,7 @@ class Storage:
     def __del__(self) -> None:
         if hasattr(self, "block"):
             self.gpu.lent.discard(self.block)
-            self.gpu.pool.give(self.block)
+            self.gpu.pool.give(self.block.key, self.block.nbytes, self.block)
 
 
 def held_by(gpu: Gpu, value: Value) -> Storage | None:

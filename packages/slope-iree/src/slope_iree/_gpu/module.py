@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Any
 
 import iree.runtime as rt
 import numpy as np
 
-from slope.backend import Buffer, Program, Values
+from slope.backend import Buffer, Program, Values, interruptibly
+from slope_iree._emit import Source
+from slope_iree._export._engine import give_stop, new_stop
 from slope_iree._gpu.memory import Gpu, Storage, copy_of, held_by, storage_of
 from slope_numpy import numpy_dtype
 
@@ -17,11 +19,10 @@ from slope_numpy import numpy_dtype
 class Module:
     """An `Executable`. A call returns when the device is done, and calls take turns."""
 
-    def __init__(
-        self, gpu: Gpu, bytecode: bytes, program: Program, in_place: Mapping[int, int]
-    ) -> None:
-        self._gpu, self._program, self._in_place = gpu, program, in_place
-        self._homes = {output: position for position, output in in_place.items()}
+    def __init__(self, gpu: Gpu, bytecode: bytes, program: Program, source: Source) -> None:
+        self._gpu, self._program, self._in_place = gpu, program, source.in_place
+        self._can_stop = source.can_stop
+        self._homes = {output: position for position, output in source.in_place.items()}
         self._lock = threading.Lock()
         self._main = None
         if bytecode:  # else every result is empty
@@ -29,7 +30,7 @@ class Module:
             with gpu.in_use():
                 module = rt.VmModule.copy_buffer(instance, bytecode)
                 self._context = rt.VmContext(instance, [*gpu.config.default_vm_modules, module])
-            self._main = module.lookup_function("main")
+            self._module, self._main = module, module.lookup_function("main")
 
     def __del__(self) -> None:  # on whichever thread
         self._gpu.access.free(self.__dict__)
@@ -72,5 +73,12 @@ class Module:
         return results
 
     def _invoke(self, refs: Any) -> None:
-        with self._lock:
-            self._context.invoke(self._main, refs, rt.VmVariantList(len(self._program.outputs)))
+        def call() -> None:
+            with self._lock, self._gpu.access:  # it may be on another thread
+                if self._can_stop:
+                    give_stop(self._context, self._module, stop)
+                self._context.invoke(self._main, refs, rt.VmVariantList(len(self._program.outputs)))
+
+        if not self._can_stop:
+            return call()
+        return interruptibly(call, stop := new_stop())

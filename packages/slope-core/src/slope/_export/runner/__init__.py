@@ -1,1 +1,1 @@
-"""The files that every export gets a copy of. All need NumPy but `_figures`, which Slope uses."""
+"""The files that every export gets a copy of. Slope itself uses those that need no NumPy."""

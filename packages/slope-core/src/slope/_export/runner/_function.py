@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ._interrupts import interruptibly
 from ._structure import Leaf, build, extent, holds_arrays, leaves, sketch
 from ._weights import load_weights
 
@@ -54,7 +55,12 @@ class Function:
         """The manifest's outputs, for its inputs and then any seed."""
         manifest = self.manifest
         shapes = [tuple([extent(n, sizes) for n in x["shape"]]) for x in manifest["outputs"]]
-        outputs: list[Any] = self._engine(inputs, shapes)
+        outputs: list[Any] = []
+        if manifest["engine"].get("can_stop"):
+            stop = self._engine.new_stop()
+            interruptibly(lambda: outputs.extend(self._engine(inputs, shapes, stop)), stop)
+        else:
+            outputs = self._engine(inputs, shapes)
         if len(outputs) > len(shapes) and outputs[-2]:
             check = manifest["checks"][int(outputs[-2]) - 1]
             raise getattr(builtins, check["error"])(

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 enum { WRONG_CPU = -1, WRONG_WEIGHTS = -2, NULL_POINTER = -3, NO_MEMORY = -4, KERNEL_FAILED = -5 };
+enum { STOPPED = -6 };
 
 #include "cpu.h"
 #include "quota.h"
@@ -151,6 +152,7 @@ static int execute(const plan_settings *plan, char **slots, const int64_t *statu
     int code = slots[0] ? plan->steps(slots) : NO_MEMORY;
     free(atomic_exchange(&spare_arena, slots[0]));
     if (code == NO_MEMORY) return fail(code, "there is not enough memory.", "", error, size);
+    if (code == STOPPED) return fail(code, "the call was stopped.", "", error, size);
     if (code) return fail(code, "a kernel failed.", "", error, size);
     if (!status[0]) return fail(0, "", "", error, size);
     char detail[24];

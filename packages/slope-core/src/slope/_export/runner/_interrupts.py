@@ -1,4 +1,4 @@
-"""Lets Ctrl-C stop a loop.
+"""Lets Ctrl-C stop a loop in native code.
 
 Python handles a signal only on the main thread, between two of its own instructions. So a call that
 may run for long is made on another thread while the main one waits. If a handler raises, the main
@@ -8,33 +8,13 @@ thread sets a flag at which every loop ends, and waits for the call to return.
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import os
 import queue
 import threading
 from collections.abc import Callable
-
-import iree.runtime as rt
+from typing import Any
 
 _PATIENCE = 0.1  # seconds; on Windows a signal does not end a wait
-
-
-class Flag:
-    """A byte that a module's loops read: `main` as a buffer, and kernels by its address."""
-
-    def __init__(self) -> None:
-        self._buffer = rt.VmBuffer(1)
-        self._byte = ctypes.c_uint8.from_buffer(self._buffer)
-        self._byte.value = 0
-
-    def push(self, arguments: rt.VmVariantList) -> None:
-        """Add it to the arguments of a call."""
-        arguments.push_ref(self._buffer.ref)
-        arguments.push_int(ctypes.addressof(self._byte))
-
-    def set(self) -> None:
-        """Make the loops end. It cannot be used again."""
-        self._byte.value = 1
 
 
 class _Job:
@@ -73,12 +53,15 @@ if hasattr(os, "register_at_fork"):
 
 def _new_thread() -> queue.SimpleQueue[_Job]:
     jobs = queue.SimpleQueue[_Job]()
-    threading.Thread(target=_serve, args=[jobs], name="slope-iree", daemon=True).start()
+    threading.Thread(target=_serve, args=[jobs], name="slope-loop", daemon=True).start()
     return jobs
 
 
-def interruptibly(call: Callable[[], None], flag: Flag) -> None:
-    """Make a call whose loops read `flag`. It has ended by the time that this returns or raises."""
+def interruptibly(call: Callable[[], None], flag: Any) -> None:
+    """Make a call whose loops end once the first byte of the buffer `flag` is not 0.
+
+    The call has ended by the time that this returns or raises.
+    """
     if threading.current_thread() is not threading.main_thread():
         return call()
     job, jobs = _Job(call), _idle.pop() if _idle else _new_thread()
@@ -86,7 +69,7 @@ def interruptibly(call: Callable[[], None], flag: Flag) -> None:
         jobs.put(job)
         job.wait()
     except BaseException:
-        flag.set()
+        memoryview(flag).cast("B")[0] = 1
         has_begun = not job.claim.acquire(blocking=False)
         while has_begun and not job.has_ended:
             with contextlib.suppress(KeyboardInterrupt):  # it still writes to the caller's memory

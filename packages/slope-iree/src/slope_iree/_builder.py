@@ -125,10 +125,11 @@ class Writer:
 
 
 class _Block:
-    """Straight-line code. Its `exports` are written just before the jump that ends it."""
+    """Straight-line code between its imports and its exports, which would cut a batch in two."""
 
     def __init__(self, first_name: int) -> None:
         self.first_name = first_name
+        self.head: list[str] = []  # the label, and the imports
         self.lines: list[str] = []
         self.exports: list[str] = []
         self.imports: dict[str, Operand] = {}  # by the name of the buffer view
@@ -186,14 +187,24 @@ class Builder(Writer):
         declared = ", ".join([*(f"{x.name}: {VIEW}" for x in args), *[extra] * bool(extra)])
         self._blocks.append(_Block(next(self._counter)))
         self.lines = self._blocks[-1].lines
-        self.lines.append(f"{label}({declared}):" if declared else f"{label}:")
+        self._blocks[-1].head.append(f"{label}({declared}):" if declared else f"{label}:")
         # A branch to an empty block would become a select, which IREE then fails to schedule.
         self.let("util.optimization_barrier %unknown : i32")
         return args
 
     def all_lines(self) -> list[str]:
         """The function's body."""
-        return [x for b in self._blocks for x in (*b.lines[:-1], *b.exports, *b.lines[-1:])]
+        return [
+            line
+            for block in self._blocks
+            for line in (*block.head, *block.lines[:-1], *block.exports, *block.lines[-1:])
+        ]
+
+    @contextmanager
+    def _writing_to(self, lines: list[str]) -> Iterator[None]:
+        current, self.lines = self.lines, lines
+        yield
+        self.lines = current
 
     def _home(self, x: Operand) -> _Block:
         at = bisect.bisect(self._blocks, int(x.name[1:]), key=lambda block: block.first_name)
@@ -202,11 +213,10 @@ class Builder(Writer):
     def view(self, x: Operand) -> str:
         """A buffer view of a tensor, which is complete by the end of the block that made it."""
         if x.name not in self._views:
-            current, self.lines = self.lines, self._home(x).exports
-            view = self.let(f"hal.tensor.export {x.name} : {self.sized(x)} -> {VIEW}")
-            # Or IREE would see through the import, to the tensor.
-            self._views[x.name] = self.let(f"util.optimization_barrier {view} : {VIEW}")
-            self.lines = current
+            with self._writing_to(self._home(x).exports):
+                view = self.let(f"hal.tensor.export {x.name} : {self.sized(x)} -> {VIEW}")
+                # Or IREE would see through the import, to the tensor.
+                self._views[x.name] = self.let(f"util.optimization_barrier {view} : {VIEW}")
         return self._views[x.name]
 
     def here(self, x: Operand) -> Operand:
@@ -215,7 +225,8 @@ class Builder(Writer):
         if self._home(x) is current:
             return x
         if (view := self.view(x)) not in current.imports:
-            name = self.let(f"hal.tensor.import {view} : {VIEW} -> {self.sized(x)}")
+            with self._writing_to(current.head):
+                name = self.let(f"hal.tensor.import {view} : {VIEW} -> {self.sized(x)}")
             current.imports[view], self._views[name] = x._replace(name=name), view
         return current.imports[view]
 

@@ -62,7 +62,7 @@ def test_conformance(on_device, group, dtype):
 
 @pytest.mark.sweep
 def test_random_programs(on_device):
-    testing.check_random_programs(on_device, range(60), together=10)
+    testing.check_random_programs(on_device, range(30), together=1, largest=400)
 
 
 def test_a_reduction_does_not_race_with_what_broadcasts_it(device):

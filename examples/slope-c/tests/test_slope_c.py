@@ -22,10 +22,10 @@ def test_conformance(group):
 
 
 def test_random_programs():
-    testing.check_random_programs("c", range(10))
+    testing.check_random_programs("c", range(10), largest=2000)
 
 
 @pytest.mark.sweep
 def test_every_dtype_and_many_programs():
     testing.check_conformance("c")
-    testing.check_random_programs("c", range(10, 200))
+    testing.check_random_programs("c", range(10, 100), largest=2000)

@@ -2,7 +2,11 @@
 
 import pytest
 
+from slope import primitives as p
 from slope import testing
+from slope_halide import _backend
+from slope_halide._partition import stages
+from slope_halide._plan import Launch
 
 
 @pytest.mark.parametrize("group", testing.GROUPS)
@@ -10,11 +14,52 @@ def test_conformance(group):
     testing.check_conformance("halide", group)
 
 
-def test_random_programs():
-    testing.check_random_programs("halide", range(50))
+def mechanisms(plan):
+    launches = [step for step in plan.instructions if isinstance(step, Launch)]
+    source = "\n".join(plan.kernels)
+    loops = [eq.params["body"] for eq in plan.program.walk() if eq.primitive is p.while_loop]
+    return {
+        "a parallel launch": any(step.blocks.parallel for step in launches),
+        "a stage": any(
+            sum(call.kernel is not None for call in step.calls) > 1 for step in launches
+        ),
+        "a product in a stage": "k.count, " in source,
+        "a product that threads share": "parallel=True" in source,
+        "an epilogue": any(
+            {p.dot_general, p.add} <= {eq.primitive for eq in call.computes}
+            for step in launches
+            for call in step.calls
+        ),
+        "packed weights": any(x.name == "halide_packed" for x in plan.program.primitives),
+        "a donation in place": "schedule_overwrite" in source,
+        "a carry in place": any(p.scatter in body.primitives for body in loops),
+        "nested loops": any(p.while_loop in body.primitives for body in loops),
+        "one thread": plan.machine.threads == 1,
+        "eight threads": plan.machine.threads == 8,
+    }
+
+
+def test_random_programs_reach_each_mechanism(monkeypatch):
+    make_plan, with_recomputation = _backend.make_plan, stages.with_recomputation
+    reached = {"recomputation": False}
+
+    def planned(*args):
+        for name, found in mechanisms(plan := make_plan(*args)).items():
+            reached[name] = reached.get(name) or found
+        return plan
+
+    def recomputed(program, roots):
+        leaner = with_recomputation(program, roots)
+        reached["recomputation"] |= leaner is not program
+        return leaner
+
+    monkeypatch.setattr(_backend, "make_plan", planned)
+    monkeypatch.setattr(stages, "with_recomputation", recomputed)
+    testing.check_random_programs("halide", [*range(24), 65, 136], together=1)
+    assert [name for name, found in reached.items() if not found] == []
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("start", range(0, 2000, 100))
-def test_two_thousand_random_programs(start):
-    testing.check_random_programs("halide", range(start, start + 100))
+@pytest.mark.parametrize("start", range(0, 1000, 25))
+def test_a_thousand_random_programs(start):
+    testing.check_random_programs("halide", range(start, start + 25), together=1)

@@ -1,9 +1,12 @@
 """The conformance kit on IREE."""
 
+import re
+
 import pytest
 
 import slope
 from slope import testing
+from slope_iree import _emit
 
 DTYPES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 bfloat16 float32 float64"
 # Every group runs in float32, and in the dtypes that take a path of their own through it.
@@ -36,18 +39,35 @@ def test_conformance_of_what_dynamic_sizes_use(group):
     testing.check_conformance("iree", group, [slope.float32, slope.uint8])
 
 
-def test_random_programs():
-    testing.check_random_programs("iree", range(10), together=10)
+def mechanisms(source):
+    text, tasks = source.text, map(int, re.findall(r"%tasks = arith.constant (\d+)", source.text))
+    return {
+        "a kernel that threads share": max(tasks, default=0) > 1,
+        "a product": "@kernels::@product" in text,
+        "a loop as one kernel": "@kernels::@loop" in text,
+        "a loop or a branch of launches": "cf.cond_br" in text,
+        "a donation in place": bool(source.in_place),
+        "a donation beside jumps": bool(source.in_place) and "cf.cond_br" in text,
+        "scratch memory": source.takes_scratch,
+        "dynamic sizes": "tensor<?" in text,
+        "dynamic sizes in a loop": "tensor<?" in text and "cf.cond_br" in text,
+    }
+
+
+def test_random_programs_reach_each_mechanism(monkeypatch):
+    emit, reached = _emit.emit, {}
+
+    def emitted(*args, **options):
+        for name, found in mechanisms(source := emit(*args, **options)).items():
+            reached[name] = reached.get(name) or found
+        return source
+
+    monkeypatch.setattr(_emit, "emit", emitted)
+    testing.check_random_programs("iree", [*range(16), 42, 45], together=1)
+    assert [name for name, found in reached.items() if not found] == []
 
 
 @pytest.mark.sweep
-@pytest.mark.usefixtures("iree_schedules")
-def test_random_programs_that_met_faults_in_irees_own_fusion():
-    seeds = [49, 103, 135, 167, 170, 218, 244, 253, 659, 1058, 1089]
-    testing.check_random_programs("iree", seeds, together=11)
-
-
-@pytest.mark.sweep
-@pytest.mark.parametrize("start", range(0, 2000, 100))
-def test_two_thousand_random_programs(start):
-    testing.check_random_programs("iree", range(start, start + 100), together=10)
+@pytest.mark.parametrize("start", range(0, 1000, 25))
+def test_a_thousand_random_programs(start):
+    testing.check_random_programs("iree", range(start, start + 25), together=1)

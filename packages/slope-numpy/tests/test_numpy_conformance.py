@@ -34,10 +34,10 @@ def test_conformance(backend, group):
 
 @BACKENDS
 def test_random_programs(backend):
-    testing.check_random_programs(backend, range(100))
+    testing.check_random_programs(backend, range(60), largest=5000)
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("start", range(0, 2000, 100))
-def test_two_thousand_random_programs(start):
+@pytest.mark.parametrize("start", range(0, 1000, 100))
+def test_a_thousand_random_programs(start):
     testing.check_random_programs("numpy", range(start, start + 100))

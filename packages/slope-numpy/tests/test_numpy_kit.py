@@ -1,5 +1,8 @@
 """`slope.testing` covers every primitive, and finds the faults that are planted for it."""
 
+import re
+import threading
+
 import pytest
 
 import slope
@@ -7,7 +10,9 @@ from slope import primitives as p
 from slope import testing
 from slope.extend import Primitive
 from slope.testing import _conformance
-from slope_numpy import NumpyBackend
+from slope.testing._cases import DTYPES
+from slope.testing._programs.recipes import recipe_of
+from slope_numpy import NumpyBackend, aligned_empty
 
 
 class Faulty(NumpyBackend):
@@ -45,9 +50,44 @@ def test_conformance_finds_a_fault(group, primitive, replacement, message):
         testing.check_conformance(Faulty(primitive, replacement), group, [slope.float32])
 
 
-def test_random_programs_find_a_fault():
-    with pytest.raises(AssertionError, match=r"seed \d+"):
-        testing.check_random_programs(Faulty(p.tanh, lambda x: p.sin(x)), range(30))
+def test_random_programs_find_a_fault_and_shrink_it():
+    with pytest.raises(AssertionError, match=r"seed \d+: result") as failure:
+        testing.check_random_programs(Faulty(p.cumsum, lambda x, axis: x), range(30), largest=5000)
+    shrunk = re.search(
+        r"It shrinks to .*steps=\(\d+,\), transforms=\(\).*\n.*\n(.*)", str(failure.value)
+    )
+    assert shrunk[1].strip() == "running"
+
+
+def test_random_programs_find_a_small_error_in_a_special_function():
+    faulty = Faulty(p.erf, lambda x: p.tanh(x * 1.128 + x * x * x * 0.1))
+    with pytest.raises(AssertionError, match="elements differ"):
+        testing.check_random_programs(faulty, range(60), largest=400)
+
+
+def test_random_programs_find_a_read_of_memory_that_was_never_written():
+    unwritten = Primitive("unwritten", decompose=lambda x: x)
+    unwritten.lowerings["numpy"] = lambda x: aligned_empty(x.shape, x.dtype) * 0
+    faulty = Faulty(p.relu, lambda x: p.maximum(x, 0) + unwritten(x))
+    with pytest.raises(AssertionError, match="got nan"):
+        testing.check_random_programs(faulty, range(30), largest=400)
+
+
+def test_random_programs_bound_the_time_of_a_compile():
+    class Stuck(NumpyBackend):
+        def emit(self, program, options):
+            threading.Event().wait()
+
+    with pytest.raises(AssertionError, match=r"seed 0: .*took more than 0\.1 s"):
+        testing.check_random_programs(Stuck(), [0], seconds=0.1)
+
+
+def test_a_third_of_the_random_programs_are_dynamic_and_all_dtypes_occur():
+    recipes = [recipe_of(seed, 400_000) for seed in range(300)]
+    assert sum(recipe.is_dynamic for recipe in recipes) == 100
+    assert {recipe.dtype for recipe in recipes} == set(DTYPES)
+    assert {recipe.threads for recipe in recipes} == set(range(1, 9))
+    assert max(max(recipe.shape) for recipe in recipes) > 3000
 
 
 def test_check_grads_finds_a_fault_of_the_second_order():

@@ -20,7 +20,7 @@ from slope_iree._cpu.fusion import into_kernels
 from slope_iree._cpu.primitives import dispatch, partials, tiles
 from slope_iree._drivers import may_run_long
 from slope_iree._fusion import Loop, fuse
-from slope_iree._in_place import Reuse, is_one_batch, is_scatter
+from slope_iree._in_place import Reuse, has_jumps, is_one_batch, is_scatter
 from slope_iree._loops import Scope, hidden
 from slope_iree._timing import ONE_AT_A_TIME, Timer, clock_of
 
@@ -199,12 +199,16 @@ def emit(
     if not outputs:
         return Source("", {})
     program = into_kernels(program) if cpu else program
+    donations = {} if has_jumps(program) and not cpu else donations  # see `Module._fetch_strays`
     in_place, clock = Reuse(program).safe_donations(donations), clock_of(program) if timed else None
     inputs = {var: Operand(b.fresh(), var.shape, var.dtype) for var in filled(program.inputs)}
     outputs += [clock] if clock else []
     homes: dict[Atom, Atom] = {program.outputs[o]: program.inputs[i] for i, o in in_place.items()}
     holds = {var: f" {{iree.abi.output = {i} : index}}" for i, var in enumerate(outputs)}
-    holds |= {old: holds[new] for new, old in homes.items()}
+    if not has_jumps(
+        program
+    ):  # else the scatters that are left find their operand's memory unaided
+        holds |= {old: holds[new] for new, old in homes.items()}
     parameters = [f"{x.name}: {x.type}{holds.get(var, '')}" for var, x in inputs.items()]
     if not returned:
         parameters += [f"{b.fresh()}: !hal.buffer{holds[x]}" for x in outputs if x not in homes]

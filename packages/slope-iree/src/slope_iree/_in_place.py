@@ -31,12 +31,18 @@ def is_one_batch(program: Program) -> bool:
     return all(eq.primitive is dispatch or "one_kernel" in eq.params for eq in program.equations)
 
 
+def has_jumps(program: Program) -> bool:
+    """Whether it has a branch, or a loop that is not one kernel."""
+    return any(eq.programs and "one_kernel" not in eq.params for eq in program.equations)
+
+
 class Reuse:
     """What may be overwritten in one Program."""
 
     def __init__(self, program: Program) -> None:
         self._program, self._equations = program, program.equations
         self._users, self._one_batch = users_of(program), is_one_batch(program)
+        self._has_jumps = has_jumps(program)
         self._positions: dict[Atom, int] = {
             var: i for i, equation in enumerate(program.equations) for var in equation.outputs
         }
@@ -111,6 +117,8 @@ class Reuse:
         maker = self._maker(self._unshaped(new))
         if maker and is_scatter(maker):
             return self._origin(new) is old
+        if self._has_jumps:  # IREE would copy `old` first, and that costs more than a new buffer
+            return False
         if new in self._loops:
             return self._loop_can_replace(old, new)
         maker = self._maker(new)

@@ -55,6 +55,9 @@ class Module:
         self._inputs = [i for i, var in enumerate(program.inputs) if 0 not in var.shape]
         self._donors = set(source.in_place)
         homes = {output: position for position, output in source.in_place.items()}
+        # The results that take over donated inputs, each by its number and with that input's.
+        returned = [i for i, var in enumerate(program.outputs) if 0 not in var.shape]
+        self._strays = [(returned.index(output), position) for output, position in homes.items()]
         self._outputs = [
             ((var.shape, var.dtype), homes.get(i), 0 in var.shape)
             for i, var in enumerate([*program.outputs, *filter(None, [source.clock])])
@@ -129,7 +132,7 @@ class Module:
         start = time.perf_counter()
         try:
             if self._donors:  # a second try would read what the first overwrote
-                self._invoke(context, refs)
+                self._fetch_strays(self._invoke(context, refs), held)
             else:
                 host_pool.making_room(self._invoke, context, refs)
         except BaseException as error:
@@ -144,9 +147,11 @@ class Module:
         idle.append(context)
         return results
 
-    def _invoke(self, context: _Context, refs: Any) -> None:
+    def _invoke(self, context: _Context, refs: Any) -> Any:
+        views = rt.VmVariantList(len(self._outputs))
+
         def call() -> None:
-            context.vm.invoke(context.main, refs, rt.VmVariantList(len(self._outputs)))
+            context.vm.invoke(context.main, refs, views)
 
         try:
             interruptibly(call, context.stop) if self._source.can_stop else call()
@@ -157,6 +162,25 @@ class Module:
                 "iree: there is not enough memory for this program's intermediate values. Use "
                 "smaller inputs, or slope.checkpoint for a gradient."
             ) from error
+        return views
+
+    def _fetch_strays(self, views: Any, held: Mapping[int, Storage]) -> None:
+        """Copy the results that IREE has put into buffers of its own, and not where it was told.
+
+        It does that if it cannot prove that an input is done with. Which results those are is
+        settled when it compiles, so the others need only be looked at once.
+        """
+        strays = []
+        for result, position in self._strays:
+            home = held[position].block.array
+            if home.size:
+                view = views.get_as_object(result, rt.HalBufferView)
+                found = view.map().asarray([home.nbytes], np.dtype(np.uint8))
+                if found.ctypes.data == home.ctypes.data:
+                    continue
+                home.reshape(-1).view(np.uint8)[:] = found
+            strays.append((result, position))
+        self._strays = strays
 
     def timed(self, args: Values, reusable: Collection[int], record: Record) -> list[Any]:
         """For a module with a clock, a `TimedExecutable`."""

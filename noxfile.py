@@ -206,7 +206,7 @@ def lowest(session: nox.Session) -> None:
 
 @nox.session(python=ORACLE_PYTHON)
 def sweep(session: nox.Session) -> None:
-    """Run the long sweeps: every dtype, every op compiled, and 2,000 random programs a backend."""
+    """Run the long sweeps: every dtype, every op compiled, and 1,000 random programs a backend."""
     install(session, PACKAGES, *PYTEST, *INTEGRATION)
     pytest_everywhere(session, "-m", "sweep")
     session.notify("example_backend", posargs=["-m", "sweep"])

@@ -49,7 +49,7 @@ def test_an_export_replaces_an_empty_folder_and_its_own_kind(tmp_path, monkeypat
 
 def test_an_export_of_the_first_release_runs_and_is_replaced(tmp_path):
     """That release wrote the archive's folder with `export(folder, 7)`."""
-    shutil.unpack_archive(Path(__file__).with_name("export_of_0.1.0.zip"), tmp_path / "model")
+    shutil.unpack_archive(Path(__file__).parent / "stored/export-0.1.0.zip", tmp_path / "model")
     assert factor_of(tmp_path / "model") == 7
     assert factor_of(export(tmp_path / "model", 3)) == 3
     assert "ok:" in output(sys.executable, "-m", "model", cwd=tmp_path)

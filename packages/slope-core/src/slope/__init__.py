@@ -221,7 +221,7 @@ else:
         return _importlib.import_module(f"slope.{name}")
 
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Other spellings of the same ops.
 subtract = sub

@@ -87,3 +87,9 @@ def test_the_gradient_of_an_assignment_into_wide_rows(backend):
 def test_a_value_is_rounded_in_only_one_way(backend, options):
     fn = slope.jit(lambda x: (x * 1.7).softmax(1), **options)
     assert fn(slope.tensor([[1e9, 2e9]] * 2)).tolist() == [[0, 1]] * 2
+
+
+def test_a_long_running_sum_is_as_accurate_as_a_static_one(backend):
+    x = np.full(100_003, 0.1, np.float32)
+    got = slope.jit(lambda x: x.cumsum(0), dynamic_dims=ROWS)(x)
+    np.testing.assert_allclose(got, x.astype(np.float64).cumsum(), rtol=1e-6)

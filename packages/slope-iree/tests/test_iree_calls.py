@@ -65,6 +65,20 @@ def test_donated_buffers_are_updated_in_place_where_that_is_safe():
     assert [address(x) for x in state[:3]] == before[:3]
 
 
+@pytest.mark.usefixtures("either_path")
+def test_a_donated_cache_beside_a_branch():
+    def update(cache, other, at):
+        first = cache[0] + other[0]
+        row = slope.cond(at > 0, lambda: first * 2, lambda: first + 1)
+        return cache.at[at].set(row), other.at[at].add(1.0), row.sum()
+
+    compiled = jit(update, donate_argnums=(0, 1))
+    state, expected = ([slope.ones(9, 4), slope.zeros(9, 4)] for _ in "ab")
+    for at in map(slope.tensor, (0, 4, 8)):
+        state, expected = compiled(*state[:2], at), update(*expected[:2], at)
+        assert_close(state, expected, 0, 0)
+
+
 def test_one_compile_serves_every_size_and_each_call_picks_its_driver(monkeypatch):
     loads, load = [], _runtime.Module._load
 

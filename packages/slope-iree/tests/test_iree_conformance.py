@@ -47,7 +47,6 @@ def mechanisms(source):
         "a loop as one kernel": "@kernels::@loop" in text,
         "a loop or a branch of launches": "cf.cond_br" in text,
         "a donation in place": bool(source.in_place),
-        "a donation beside jumps": bool(source.in_place) and "cf.cond_br" in text,
         "scratch memory": source.takes_scratch,
         "dynamic sizes": "tensor<?" in text,
         "dynamic sizes in a loop": "tensor<?" in text and "cf.cond_br" in text,
@@ -68,6 +67,7 @@ def test_random_programs_reach_each_mechanism(monkeypatch):
 
 
 @pytest.mark.sweep
+@pytest.mark.filterwarnings("default:.*so it is compiled for each:RuntimeWarning")
 @pytest.mark.parametrize("start", range(0, 1000, 25))
 def test_a_thousand_random_programs(start):
     testing.check_random_programs("iree", range(start, start + 25), together=1)

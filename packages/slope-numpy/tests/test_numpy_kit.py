@@ -83,8 +83,8 @@ def test_random_programs_bound_the_time_of_a_compile():
 
 
 def test_a_third_of_the_random_programs_are_dynamic_and_all_dtypes_occur():
-    recipes = [recipe_of(seed, 400_000) for seed in range(300)]
-    assert sum(recipe.is_dynamic for recipe in recipes) == 100
+    recipes = [recipe_of(seed, 400_000) for seed in range(900)]
+    assert sum(recipe.is_dynamic for recipe in recipes) == 300
     assert {recipe.dtype for recipe in recipes} == set(DTYPES)
     assert {recipe.threads for recipe in recipes} == set(range(1, 9))
     assert max(max(recipe.shape) for recipe in recipes) > 3000

@@ -28,6 +28,11 @@ from slope_iree._export._engine import give_stop, new_stop
 from slope_iree._timing import report
 from slope_numpy import host_pool, numpy_dtype
 
+_NO_MEMORY = (
+    "iree: there is not enough memory for this program's intermediate values. Use smaller inputs, "
+    "or slope.checkpoint for a gradient."
+)
+
 
 def _concrete(size: Extent, sizes: Mapping[str, int]) -> Any:
     return size.substitute(sizes) if isinstance(size, Size) else size
@@ -87,7 +92,10 @@ class Module:
             if query := context.module.lookup_function("main_transients_size"):
                 context.vm.invoke(query, question, answer)
             self._scratch_bytes = max(answer.get_variant(0), 1) if query else 1
-        return allocate(((self._scratch_bytes,), slope.uint8))
+        try:
+            return allocate(((self._scratch_bytes,), slope.uint8))
+        except MemoryError as error:
+            raise MemoryError(_NO_MEMORY) from error
 
     def __call__(
         self, args: Values, reusable: Collection[int], span: list[float] | None = None
@@ -158,10 +166,7 @@ class Module:
         except (RuntimeError, MemoryError) as error:
             if isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" not in str(error):
                 raise
-            raise MemoryError(
-                "iree: there is not enough memory for this program's intermediate values. Use "
-                "smaller inputs, or slope.checkpoint for a gradient."
-            ) from error
+            raise MemoryError(_NO_MEMORY) from error
         return views
 
     def _fetch_strays(self, views: Any, held: Mapping[int, Storage]) -> None:

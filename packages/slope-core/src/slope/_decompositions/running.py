@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from slope._base.dispatch import Values
+from slope._base.dtypes import float64
 from slope._base.values import Value
 from slope._control.loops import scan_over
 from slope._decompositions.floats import widened
-from slope._primitives.elementwise import Elementwise, add, mul
+from slope._primitives.elementwise import Elementwise, add, mul, to_dtype
 from slope._primitives.shape import full, move_axis, narrow, place
 
 
@@ -23,9 +24,10 @@ def _running(op: Elementwise, identity: int, x: Value, axis: int) -> Value:
         result = [op(carry[0], rows[0])]
         return result, result
 
-    rows = move_axis(x, axis, 0)
-    (stacked,) = scan_over(step, [full(rows.shape[1:], identity, x.dtype)], [rows], length)[1]
-    return move_axis(stacked, 0, axis)
+    # Terms are taken one after another here, so a float total needs more precision than they have.
+    rows = to_dtype(move_axis(x, axis, 0), float64 if x.dtype.kind == "f" else x.dtype)
+    (stacked,) = scan_over(step, [full(rows.shape[1:], identity, rows.dtype)], [rows], length)[1]
+    return to_dtype(move_axis(stacked, 0, axis), x.dtype)
 
 
 @widened

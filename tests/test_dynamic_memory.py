@@ -31,7 +31,7 @@ def test_ops_that_become_loops(backend):
 def test_ops_that_become_loops_in_an_export(tmp_path):
     folder = slope.jit(ops, "iree", dynamic_dims=ROWS).export(tmp_path / "ops", data(2, 1000))
     run = imported(folder).run
-    assert_close(run(data(4, 1000)), ops(torch.tensor(data(4, 1000))))
+    assert_close(tuple(map(slope.tensor, run(data(4, 1000)))), ops(torch.tensor(data(4, 1000))))
 
 
 def test_a_vmapped_loop_and_the_gradient_of_a_scan_that_scatters(backend):

@@ -178,6 +178,7 @@ def test_ctrl_c_stops_a_loop(name):
     )
     x = slope.tensor(X, device="cuda")
     endless(slope.tensor(False), x)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
     with counting() as seen, pytest.raises(KeyboardInterrupt):
         endless(slope.tensor(True), x)

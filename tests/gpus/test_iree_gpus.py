@@ -233,6 +233,7 @@ fn = slope.jit(lambda x, end: slope.while_loop(lambda y: y != end, lambda y: y +
 x = slope.zeros((), device={device!r})
 fn(x, 3.0)
 signal.alarm(60)
+signal.signal(signal.SIGINT, signal.default_int_handler)
 threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
 try:
     fn(x, -1.0)

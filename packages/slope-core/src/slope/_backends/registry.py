@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from functools import cache
 from typing import Any
 
 from slope._backends.protocol import PROTOCOL_VERSION, Backend, Host
+from slope._base.forks import fork_safe_lock
 from slope.errors import BackendError, PlatformError
 
 _BACKENDS, _HOSTS = "slope.backends", "slope.hosts"
@@ -20,7 +20,7 @@ _NONE_INSTALLED = (
     "backend packages, which the README lists, into this environment."
 )
 
-_lock = threading.RLock()
+_lock = fork_safe_lock()
 _loaded: dict[str, Backend] = {}
 _scoped: ContextVar[Backend | None] = ContextVar("slope_backend", default=None)
 _default: Backend | None = None

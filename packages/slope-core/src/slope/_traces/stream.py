@@ -10,12 +10,12 @@ the function did.
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from slope._base.dispatch import Values, state
 from slope._base.dtypes import uint64
+from slope._base.forks import fork_safe_lock
 from slope._base.values import Literal, TensorSpec, Value
 from slope._primitives.random import random_bits, term
 from slope._program.ir import Program
@@ -23,7 +23,7 @@ from slope._program.staging import Function, Staging
 from slope._traces.batching import Batched, Batching
 from slope.errors import TracedValueError, TransformError
 
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 _seed = int.from_bytes(os.urandom(8), "little")
 _count = 0
 

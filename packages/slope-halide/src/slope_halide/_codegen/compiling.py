@@ -13,6 +13,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from multiprocessing import spawn
 from pathlib import Path
 
 from slope.errors import BackendError
@@ -31,7 +32,7 @@ class _Compiler:
 
     def __init__(self) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _START, json.dumps(list(map(str, sys.path)))],
+            [spawn.get_executable(), "-P", "-c", _START, json.dumps(list(map(str, sys.path)))],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

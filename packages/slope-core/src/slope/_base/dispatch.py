@@ -8,7 +8,6 @@ so ops on constants are recorded rather than run. With no trace at all, the op r
 
 from __future__ import annotations
 
-import functools
 import itertools
 import threading
 from collections.abc import Callable, Sequence
@@ -16,6 +15,7 @@ from typing import Any, Self, TypeAlias
 
 from slope._backends import registry
 from slope._base import placement
+from slope._base.forks import lazy
 from slope._base.source import Source, user_line
 from slope._base.values import PRIMITIVES, Buffer, Tracer, Value
 from slope.errors import BackendError, LeakedTracerError, TracedValueError, TransformError
@@ -167,7 +167,7 @@ class Primitive:
         specs = specs_of(stage(self.name, results, specs_of(args))[0].outputs)
         return specs if self.multiple else specs[0]
 
-    @functools.cached_property
+    @lazy
     def missing_rules(self) -> frozenset[str]:
         """Those of "jvp", "vjp" and "batch" for which a transform uses the decomposition."""
         return frozenset(rule for rule in ("jvp", "vjp", "batch") if self._lacks(rule))

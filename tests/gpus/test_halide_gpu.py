@@ -75,6 +75,20 @@ def test_one_value_is_rounded_in_one_way(gpu):
     assert slope.jit(lambda x: (x * 1.7).softmax(1), gpu)(x).tolist() == [[0, 1], [0, 1]]
 
 
+def test_totals_that_a_flag_on_the_device_chooses(gpu):
+    """The host's copy of the flag is stale, and often holds that of the call before."""
+
+    def fn(x, y):
+        flag, wide = x.sum() > 0, y.repeat(1, 50)
+        totals = y.sum(0), wide.amax(1), y @ y.T, (y > 4).any(0), y.long().sum(1), y.double().sum(1)
+        return [slope.where(flag, t, slope.zeros_like(t)) for t in totals], y[flag.long()], flag
+
+    compiled = slope.jit(fn, gpu)
+    for n, sign in enumerate([1, -1, 1, 1, -1, -1, 1]):
+        x, y = slope.ones(2) * sign, slope.arange(12.0).reshape(4, 3) + n
+        testing.assert_close(compiled(x, y), fn(x, y))
+
+
 def test_floor_and_ceil(gpu):
     x = np.float32([0, 1e-40, 0.3, 0.5, 0.7, 1, 1.5, 2.5, 2**23 - 0.5, 1e30, np.inf])
     x = np.concatenate([x, -x])

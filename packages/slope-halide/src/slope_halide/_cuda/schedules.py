@@ -65,6 +65,15 @@ class Kernel:
         raw = scalars.bits(value)
         return scalars.as_float(raw ^ hl.cast(raw.type(), hl.u32(self._zero)))
 
+    def needing(self, total: Expr, value: Expr) -> Expr:
+        """`value`, made to depend on `total`, so that Halide sees no case in which to skip that.
+
+        It would test for the case on the host, in its copy of an input, without downloading it.
+        """
+        raw = scalars.bits(value)
+        nothing = hl.cast(raw.type(), hl.u32(scalars.bits(total)) & hl.u32(self._zero))
+        return hl.reinterpret(value.type(), raw ^ nothing)
+
     def store(self, entry: Func, at: Sequence[Expr]) -> Any:
         """Store an entry, leaving the other elements as they are. Returns the stage to schedule."""
         place, *values = (expression(entry[list(at)][i]) for i in range(entry.outputs()))

@@ -32,6 +32,10 @@ class _Whole(Writer):
     def shift(self, indices: Iterable[Index]) -> int:
         return 0
 
+    def name_of(self, node: Node) -> str:
+        """The variable that holds a node of the latest body."""
+        return self._names[node]
+
     def _expression(self, node: Node, heavy: str) -> str:
         text = super()._expression(node, heavy)
         # A total may end in a product, and LLVM turns some divisions into one.
@@ -95,9 +99,11 @@ def write(kernel: Kernel) -> Code:
         schedule = "total.one_block_each" if blocks else "one_thread_each"
         total = "total.in_lanes()" if blocks else "total.in_order()"
     loops = [Loop(name, 1) for name in numbers] + kernel.loops
-    values = ", ".join(writer.body(loops, kernel.results.values(), total))
+    values = writer.body(loops, kernel.results.values(), total)
+    if heavy is not None:
+        values[0] = f"k.needing({writer.name_of(heavy)}, {values[0]})"
     writer.lines += [
-        f"entry = at.define('entry', {writer.index(kernel.destination)}, {values})",
+        f"entry = at.define('entry', {writer.index(kernel.destination)}, {', '.join(values)})",
         f"{schedule}(k, entry, {extents})",
     ]
     return Code("\n".join(writer.lines), list(writer.shifts))

@@ -50,7 +50,8 @@ def cases():
     yield "calls", "float32"
     for group in sorted(set(testing.GROUPS) - {"calls"}):
         for name in sorted(map(str, REAL_DTYPES)):
-            yield pytest.param(group, name, marks=pytest.mark.sweep)
+            always = (group, name) == ("control", "uint8")
+            yield pytest.param(group, name, marks=[] if always else pytest.mark.sweep)
 
 
 @pytest.mark.parametrize(("group", "dtype"), list(cases()))

@@ -11,6 +11,7 @@ import slope
 from slope.errors import BackendError, DTypeError
 from slope.testing import assert_close
 from slope_iree import _backend, _compiler
+from slope_iree._targets import HOST
 
 
 def jit(fn, **options):
@@ -159,3 +160,22 @@ def test_a_dynamic_size_of_an_empty_argument():
     with pytest.warns(RuntimeWarning, match=r"(?s)compiled for each.*the dynamic size 'rows'"):
         alone = jit(lambda x: x.sum(1), dynamic_dims={"x": {0: "rows"}})
         assert [alone(slope.zeros(n, 0)).tolist() for n in (1, 2)] == [[0], [0, 0]]
+
+
+def test_no_jump_passes_integers_of_two_widths():
+    # IREE's register allocator does not see that the two kinds share registers.
+    def fn(i, x, xs):
+        y = slope.cond(i < 3, lambda: x.flip(0), lambda: x)
+
+        def step(i, row):
+            return i + 1, slope.cond(i < 3, lambda: row.flip(0), lambda: y)
+
+        return slope.scan(step, i, xs)
+
+    code = jit(fn).lower(slope.tensor(0), slope.ones(70_000), slope.ones(5, 70_000)).code
+    machine = _compiler._run(code.encode(), HOST, "--compile-to=vm").decode()
+    (main,) = (text for text in machine.split("vm.func ") if "@main(" in text.split("\n")[0])
+    blocks = re.findall(r"^ *\^bb\d+\((.*)\):", main, re.M)
+    widths = [set(re.findall(r": (i\d+)", arguments)) for arguments in blocks]
+    assert {"i32", "i64"} not in widths
+    assert {"i64"} in widths  # the scan's counter

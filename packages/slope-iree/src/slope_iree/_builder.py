@@ -145,6 +145,7 @@ class Builder(Writer):
     def __init__(self, cpu: bool = True) -> None:
         super().__init__(cpu)
         self.can_stop = False  # whether loops read the stop flag
+        self.globals: list[str] = []  # definitions that the module needs
         self._blocks = [_Block(0)]
         self._blocks[0].lines = self.lines
         self._views: dict[str, str] = {}  # of the tensors that were exported or imported, by name
@@ -191,6 +192,16 @@ class Builder(Writer):
         # A branch to an empty block would become a select, which IREE then fails to schedule.
         self.let("util.optimization_barrier %unknown : i32")
         return args
+
+    def jump(self, text: str) -> None:
+        """End a block with a jump, after a store that makes the block's end unlike any other.
+
+        IREE would merge ends that are alike, passing what differs as arguments. When it moves both
+        32-bit and 64-bit integers into a block, it can overwrite one that it has yet to read.
+        """
+        mark = f"@jump{len(self.globals)} : i32"
+        self.globals.append(f"util.global public mutable {mark}")
+        self.write(f"util.global.store %unknown, {mark}\n  {text}")  # exports go before both
 
     def all_lines(self) -> list[str]:
         """The function's body."""

@@ -57,11 +57,11 @@ def cond(
 ) -> list[Operand]:
     """Write a `cond`."""
     sides, end = {side: b.label() for side in ("if_true", "if_false")}, b.label()
-    b.write(f"cf.cond_br {_test(b, flag)}, {', '.join(sides.values())}")
+    b.jump(f"cf.cond_br {_test(b, flag)}, {', '.join(sides.values())}")
     for side, label in sides.items():
         b.block(label)
         target = _target(b, end, write(side))
-        b.write(f"cf.br {target}")
+        b.jump(f"cf.br {target}")
     return b.block(end, like)
 
 
@@ -71,7 +71,7 @@ def while_loop(b: Builder, step: Step, init: list[Operand]) -> list[Operand]:
 
     def choose(carry: list[Operand]) -> None:
         go_on = _unless_stopped(b, _test(b, carry[0]))
-        b.write(f"cf.cond_br {go_on}, {_target(b, body, carry)}, {_target(b, end, carry)}")
+        b.jump(f"cf.cond_br {go_on}, {_target(b, body, carry)}, {_target(b, end, carry)}")
 
     choose(init)
     choose(step(b.block(body, init)))
@@ -93,7 +93,7 @@ def scan(
     def choose(carry: list[Operand], done: str) -> None:
         more = b.let(f"arith.cmpi slt, {done}, {b.index(params['length'])} : index")
         more = _unless_stopped(b, more)
-        b.write(f"cf.cond_br {more}, {_target(b, body, carry, done)}, {_target(b, end, carry)}")
+        b.jump(f"cf.cond_br {more}, {_target(b, body, carry, done)}, {_target(b, end, carry)}")
 
     zero = b.opaque(b.constant(0, slope.int64), slope.int64)
     choose(init, b.let(f"arith.index_cast {zero} : i64 to index"))

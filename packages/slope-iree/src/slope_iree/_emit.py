@@ -226,6 +226,7 @@ def emit(
         f") -> ({types(results)}) {ONE_AT_A_TIME + ' ' if timed else ''}{{",
         *b.all_lines(),
         "}",
+        *b.globals,
         *module.executable.lines(),
         timer.definitions if timer else "",
         *[_control.STOP_FLAG] * b.can_stop,

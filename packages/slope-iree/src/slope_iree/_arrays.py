@@ -22,16 +22,16 @@ SUPPORTED = {
 }
 
 
-def array_op(b: Builder, equation: Equation, cpu: bool, x: Operand, *rest: Operand) -> Operand:
+def array_op(b: Builder, equation: Equation, x: Operand, *rest: Operand) -> Operand:
     """Write one of the `SUPPORTED` primitives."""
     primitive, params, (out,) = equation.primitive, equation.params, equation.outputs
     if primitive is p.reshape:
         return b.reshape(x, out.shape)
     if primitive is p.dot_general:
-        product = matmul(b, x, rest[0], params, out.shape, cpu)
-        return product if cpu else _finished(b, product)
+        product = matmul(b, x, rest[0], params, out.shape, b.cpu)
+        return product if b.cpu else _finished(b, product)
     if primitive is p.scatter:
-        return _scatter(b, x, rest[0], rest[1], params["mode"], cpu)
+        return _scatter(b, x, rest[0], rest[1], params["mode"])
     if primitive in (p.strided_slice, p.pad):
         return _window(b, equation, x, out)
     if primitive is p.unfold:
@@ -58,7 +58,7 @@ def array_op(b: Builder, equation: Equation, cpu: bool, x: Operand, *rest: Opera
             f"across dimensions = {listed(params['axes'])} : ({x.type}, {init.type}) ->"
         )
     result = b.tensor(text, out.shape, out.dtype)
-    return _finished(b, result) if primitive in _REDUCERS and not cpu else result
+    return _finished(b, result) if primitive in _REDUCERS and not b.cpu else result
 
 
 def _finished(b: Builder, x: Operand) -> Operand:
@@ -99,12 +99,10 @@ def _stepped(b: Builder, x: Operand, out: Var, starts: Shape, steps: Shape) -> O
     return results[0]
 
 
-def _scatter(
-    b: Builder, x: Operand, updates: Operand, rows: Operand, mode: str, cpu: bool
-) -> Operand:
+def _scatter(b: Builder, x: Operand, updates: Operand, rows: Operand, mode: str) -> Operand:
     with b.generic(rows.shape, [(rows, [0])], [rows]) as (elements, results, yielded):
         yielded.append(clamped(b, elements[0], x.shape[0]))
-    fuses = cpu and is_static(x.shape + updates.shape)
+    fuses = b.cpu and is_static(x.shape + updates.shape)
     ins, kind = [y if fuses else _finished(b, y) for y in (updates, results[0])], element(x.dtype)
     (out,) = b.results(
         "iree_linalg_ext.scatter dimension_map = [0] unique_indices(false) "

@@ -48,7 +48,6 @@ class _Module(NamedTuple):
 
     builder: Builder
     executable: Executable
-    cpu: bool
     cautious: bool
     timer: Timer | None
 
@@ -146,7 +145,7 @@ class _Body:
             ]
             awaited = self._operands([x for pair in pairs for x in self._reuse.awaited(*pair)])
             return self._module.executable.kernel(equation, args, self._replaces, awaited)
-        out = array_op(b, equation, self._module.cpu, *args)
+        out = array_op(b, equation, *args)
         return [hidden(b, out) if self._cautious and primitive is not p.scatter else out]
 
     def _cond(self, equation: Equation, args: list[Operand]) -> list[Operand]:
@@ -199,15 +198,14 @@ def emit(
     if not outputs:
         return Source("", {})
     program = into_kernels(program) if cpu else program
-    donations = {} if has_jumps(program) and not cpu else donations  # see `Module._fetch_strays`
+    jumps = has_jumps(program)
+    donations = {} if jumps and not cpu else donations  # see `Module._fetch_strays`
     in_place, clock = Reuse(program).safe_donations(donations), clock_of(program) if timed else None
     inputs = {var: Operand(b.fresh(), var.shape, var.dtype) for var in filled(program.inputs)}
     outputs += [clock] if clock else []
     homes: dict[Atom, Atom] = {program.outputs[o]: program.inputs[i] for i, o in in_place.items()}
     holds = {var: f" {{iree.abi.output = {i} : index}}" for i, var in enumerate(outputs)}
-    if not has_jumps(
-        program
-    ):  # else the scatters that are left find their operand's memory unaided
+    if not jumps:  # else the scatters that are left find their operand's memory unaided
         holds |= {old: holds[new] for new, old in homes.items()}
     parameters = [f"{x.name}: {x.type}{holds.get(var, '')}" for var, x in inputs.items()]
     if not returned:
@@ -217,7 +215,7 @@ def emit(
     if scratch := not returned and is_one_batch(program):
         parameters.append(f"{b.fresh()}: !hal.buffer {{iree.abi.transients}}")
     b.measure(inputs.values())
-    module = _Module(b, Executable(b), cpu, cautious, timer := Timer(b, clock) if clock else None)
+    module = _Module(b, Executable(b), cautious, timer := Timer(b, clock) if clock else None)
     results = _Body(module, program, inputs.values(), set(homes.values()), homes).results
     results = list(map(b.here, results + module.clock()))
     b.write(f"return {names(results)} : {types(results)}")

@@ -31,11 +31,8 @@ def clamped(b: Builder, index: str, size: Extent) -> str:
 
 def hidden(b: Builder, x: Operand) -> Operand:
     """A copy that IREE cannot remove."""
-    with b.generic(x.shape, [(b.here(x), range(len(x.shape)))], [x]) as (
-        elements,
-        results,
-        yielded,
-    ):
+    x = b.here(x)
+    with b.generic(x.shape, [(x, range(len(x.shape)))], [x]) as (elements, results, yielded):
         yielded.append(b.opaque(elements[0], x.dtype))
     return results[0]
 

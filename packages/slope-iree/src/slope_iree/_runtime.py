@@ -67,9 +67,8 @@ class Module:
             ((var.shape, var.dtype), homes.get(i), 0 in var.shape)
             for i, var in enumerate([*program.outputs, *filter(None, [source.clock])])
         ]
-        self._idle: defaultdict[Any, list[_Context]] = defaultdict(
-            list
-        )  # by device, as a fork has others
+        # By device, since a forked child has other devices.
+        self._idle: defaultdict[Any, list[_Context]] = defaultdict(list)
         self._lock = fork_safe_lock()
 
     def _load(self, driver: str) -> _Context:

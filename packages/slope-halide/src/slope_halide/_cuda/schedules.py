@@ -56,15 +56,6 @@ class Kernel:
     def scope(self, *variables: Any) -> Scope:
         return Scope(hl.u32(self._zero), *variables)
 
-    def rounded(self, value: Expr) -> Expr:
-        """A float that is rounded before anything reads it.
-
-        Despite `strict_float`, both LLVM and the driver fuse a product with an addition that reads
-        it. Neither can once the product has passed through an integer op that they cannot remove.
-        """
-        raw = scalars.bits(value)
-        return scalars.as_float(raw ^ hl.cast(raw.type(), hl.u32(self._zero)))
-
     def needing(self, total: Expr, value: Expr) -> Expr:
         """`value`, made to depend on `total`, so that Halide sees no case in which to skip that.
 

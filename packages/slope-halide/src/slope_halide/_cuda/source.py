@@ -38,9 +38,10 @@ class _Whole(Writer):
 
     def _expression(self, node: Node, heavy: str) -> str:
         text = super()._expression(node, heavy)
-        # A total may end in a product, and LLVM turns some divisions into one.
+        # Despite `strict_float`, LLVM and the driver fuse a product with an addition that they see
+        # reading it. A total may end in a product, and LLVM turns some divisions into one.
         multiplies = node.op in ("mul", "div") or node.heavy
-        return f"k.rounded({text})" if multiplies and node.dtype.kind == "f" else text
+        return f"at.hidden({text})" if multiplies and node.dtype.kind == "f" else text
 
 
 def _extents(loops: Iterable[Loop]) -> list[int]:

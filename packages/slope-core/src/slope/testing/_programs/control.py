@@ -11,7 +11,7 @@ import slope
 from slope import Tensor
 from slope.errors import DTypeError, ShapeError, TracedValueError
 from slope.testing._programs.builder import Builder, Node, Step, Unsuitable, run
-from slope.testing._programs.ops import OPS
+from slope.testing._programs.ops import OPS, along
 
 _ATTEMPTS = 12
 _DEEPEST = 2
@@ -74,7 +74,7 @@ def loop(b: Builder, x: Node) -> Node:
     first, second = (Node(x.shape, x.dtype, x.exact) for _ in range(2))
 
     def updated(carry: Tensor, i: Tensor, y: Tensor) -> Any:
-        place = (*[slice(None)] * axis, (i * 7) % carry.shape[axis])
+        place = along(axis, (i * 7) % carry.shape[axis])
         row = _fitted(y, carry[place])
         return carry.at[place].set(row) if how == "set" else carry.at[place].add(row)
 

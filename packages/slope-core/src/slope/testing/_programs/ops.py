@@ -21,7 +21,7 @@ Op = Callable[[Builder, Node], Node]
 _MOST_WORK = 400  # multiplications in a product, for each element that an array may have
 
 
-def _along(axis: int, index: Any) -> tuple[Any, ...]:
+def along(axis: int, index: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * axis, index)
 
 
@@ -37,8 +37,8 @@ def view(b: Builder, x: Node) -> Node:
         lambda x: x.permute(order),
         lambda x: x.permute(order).flatten(-2),
         lambda x: x.reshape(x.shape[::-1]),
-        lambda x: x[_along(axis, window)],
-        lambda x: x[_along(axis, window)],
+        lambda x: x[along(axis, window)],
+        lambda x: x[along(axis, window)],
         lambda x: x.roll(shift, axis),
         lambda x: x.expand(copies, *x.shape),
         lambda x: x.repeat_interleave(copies, axis),
@@ -53,9 +53,13 @@ def pad(b: Builder, x: Node) -> Node:
     return b.move(lambda x: x.pad(widths, mode), x)
 
 
+def _in_dtype_of(b: Builder, x: Node, y: Node) -> Node:
+    return y if y.dtype is x.dtype else b.cast(y, x.dtype)
+
+
 def join(b: Builder, x: Node) -> Node:
     axis, others = b.axis(x), [b.like(x, False) for _ in range(b.rng.choice([1, 1, 2, 5]))]
-    parts = [y if y.dtype is x.dtype else b.cast(y, x.dtype) for y in others]
+    parts = [_in_dtype_of(b, x, y) for y in others]
     how = b.rng.choice([slope.cat, slope.cat, slope.stack])
     return b.move(lambda *xs: how(xs, axis), x, *parts)
 
@@ -65,8 +69,7 @@ def cast(b: Builder, x: Node) -> Node:
 
 
 def _partner(b: Builder, x: Node) -> Node:
-    y = b.like(x)
-    return y if y.dtype is x.dtype else b.cast(y, x.dtype)
+    return _in_dtype_of(b, x, b.like(x))
 
 
 def arithmetic(b: Builder, x: Node) -> Node:
@@ -177,8 +180,8 @@ def gathers(b: Builder, x: Node) -> Node:
     def chain(x: Tensor, at: Tensor) -> Tensor:
         at = first = at % x.shape[axis]
         for _ in range(links - 1):
-            x, at = (x, first[at]) if through_indices else (x[_along(axis, at)], at)
-        return x[_along(axis, at)]
+            x, at = (x, first[at]) if through_indices else (x[along(axis, at)], at)
+        return x[along(axis, at)]
 
     return b.move(chain, x, at)
 
@@ -186,7 +189,7 @@ def gathers(b: Builder, x: Node) -> Node:
 def scatter(b: Builder, x: Node) -> Node:
     axis, mode = b.axis(x), b.rng.choice(["set", "set", "add", "add", "max", "min"])
     if b.rng.random() < 0.3:
-        window = _along(axis, _window(b))
+        window = along(axis, _window(b))
         return b.sum(lambda x, y: x.at[window].add(y.expand(x.shape)[window]), x, _partner(b, x))
     shape = list(x.shape)
     shape[axis] = b.extent(
@@ -195,7 +198,7 @@ def scatter(b: Builder, x: Node) -> Node:
     at, updates = b.indices((shape[axis],), x.shape[axis]), b.input(tuple(shape), x.dtype)
 
     def update(x: Tensor, at: Tensor, updates: Tensor) -> Any:
-        return getattr(x.at[_along(axis, at % x.shape[axis])], mode)(updates)
+        return getattr(x.at[along(axis, at % x.shape[axis])], mode)(updates)
 
     return (b.jump if mode in ("max", "min") else b.sum)(update, x, at, updates)
 
@@ -223,8 +226,7 @@ def product(b: Builder, x: Node) -> Node:
     *rows, depth = x.shape
     choice, columns = b.rng.random(), min(b.extent(*rows), max(b.limit // b.count(depth), 1))
     if choice < 0.25 and x.ndim > 1:  # the form of a weight's gradient, or of attention's scores
-        y, side = b.like(x, False), b.rng.randrange(2)
-        y = y if y.dtype is x.dtype else b.cast(y, x.dtype)
+        y, side = _in_dtype_of(b, x, b.like(x, False)), b.rng.randrange(2)
         _require_work(b, *x.shape, x.shape[-1 - side])
         return _epilogue(b, b.sum(lambda x, y: x @ y.mT if side else x.mT @ y, x, y))
     _require_work(b, *x.shape, columns)

@@ -27,6 +27,20 @@ def test_a_rank_that_ends_early_ends_the_job(launch, ending, messages):
     assert "went on" not in output
 
 
+def test_a_failure_is_reported_through_a_launcher_that_is_slow_to_read(launch):
+    source = """
+        import signal, threading
+        mpi.barrier()
+        if rank == 1:
+            os.kill(os.getppid(), signal.SIGSTOP)
+            threading.Timer(0.5, os.kill, [os.getppid(), signal.SIGCONT]).start()
+            1 / 0
+        mpi.all_reduce(slope.ones(2))
+    """
+    status, output = launch(2, source)
+    assert status != 0 and "ZeroDivisionError" in output and "rank 1 failed" in output, output
+
+
 def test_a_rank_that_fails_before_it_joins_ends_the_job(launch, monkeypatch):
     monkeypatch.setenv("SLOPE_MPI_TIMEOUT", "1")
     source = """

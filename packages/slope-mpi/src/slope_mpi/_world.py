@@ -11,8 +11,10 @@ import atexit
 import contextlib
 import hashlib
 import os
+import stat
 import struct
 import sys
+import time
 from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
@@ -82,6 +84,22 @@ class World:
             self._roll_call(_LEAVING, 0)
 
 
+def _await_readers(seconds: float = 5) -> None:
+    """Wait until the launcher has read this rank's output, of which an abort discards the rest."""
+    if sys.platform == "win32":
+        return
+    import fcntl
+    import termios
+
+    def has_unread(descriptor: int) -> bool:
+        is_pipe = stat.S_ISFIFO(os.fstat(descriptor).st_mode)
+        return is_pipe and any(fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)))
+
+    deadline = time.monotonic() + seconds
+    while (has_unread(1) or has_unread(2)) and time.monotonic() < deadline:
+        time.sleep(0.01)
+
+
 def _watch(joined: World, witness: Witness) -> None:
     """Make an uncaught exception end the job, and any other exit known to the other ranks."""
     from mpi4py import MPI
@@ -95,6 +113,7 @@ def _watch(joined: World, witness: Witness) -> None:
                 sys.stdout.flush()
                 message = f"slope_mpi: rank {joined.rank} failed, so the job ends."
                 print(message, file=sys.stderr, flush=True)
+                _await_readers()
             witness.dismiss()
             MPI.COMM_WORLD.Abort(1)
 

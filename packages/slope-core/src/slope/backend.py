@@ -18,6 +18,7 @@ from slope._base.dispatch import Params, Primitive, Values
 from slope._base.dtypes import as_dtype, limits
 from slope._base.forks import fork_safe_lock
 from slope._base.sizes import Extent, Shape, Size, is_static, numel
+from slope._base.traits import Routine, Strides, Traits
 from slope._base.values import Buffer, Literal, Value
 from slope._decompositions.layout import channels_at, channels_last, keep_channels_last
 from slope._decompositions.phases import in_phases
@@ -41,8 +42,9 @@ from slope._program.staging import made_by
 __all__ = [
     "Atom", "Backend", "Buffer", "Device", "Elementwise", "Emitted", "Equation", "Executable",
     "ExportJob", "Exporter", "Extent", "Host", "Kernel", "Literal", "Options", "PROTOCOL_VERSION",
-    "Params", "Primitive", "Program", "Record", "Shape", "Size", "TimedExecutable", "Value",
-    "Values", "Var", "as_dtype", "cached", "channels_at", "channels_last", "check_program",
+    "Params", "Primitive", "Program", "Record", "Routine", "Shape", "Size", "Strides",
+    "TimedExecutable", "Traits", "Value", "Values", "Var",
+    "as_dtype", "cached", "channels_at", "channels_last", "check_program",
     "fork_safe_lock", "get_backend", "halves_in_float32", "in_phases", "inline", "interruptibly",
     "is_static", "keep_channels_last", "limits", "made_by", "merge_duplicates", "numel",
     "remove_dead_code", "rewrite", "simplify", "specialise", "sums_in_stages",

@@ -4,6 +4,7 @@ from typing import Any
 
 from slope._base.axes import Axis, use_axes
 from slope._base.dispatch import Primitive, state
+from slope._base.traits import Routine, Traits
 from slope._base.values import Literal, Value
 from slope._ops.indexing import assigned, indexed
 from slope._primitives import markers
@@ -24,7 +25,9 @@ __all__ = [
     "Literal",
     "Primitive",
     "PythonFloat",
+    "Routine",
     "TensorMethods",
+    "Traits",
     "Value",
     "alias",
     "anywhere",

@@ -13,6 +13,7 @@ from slope._control.status import with_status
 from slope._primitives.elementwise import eq, select
 from slope._primitives.indexing import gather, scatter
 from slope._primitives.markers import check
+from slope._primitives.products import Product
 from slope._program.checker import check_program
 from slope._program.ir import Atom, Equation, Program
 from slope._program.passes import needed_for, rewrite, simplify, tidy
@@ -40,16 +41,22 @@ def prepare(program: Program, backend: Backend, donated: Collection[int] = ()) -
         program = _restoring(program, pairs) if pairs and checks else program
 
     def lower(primitive: Primitive, args: Values, params: Params) -> Any:
-        result = primitive.simplify(args, params)
-        if result is None:
-            result = backend.rewrite(primitive, args, params)
-        if result is None and not (
-            backend.name in primitive.lowerings or backend.supports(primitive)
+        if (result := primitive.simplify(args, params)) is not None:
+            return result
+        if (
+            isinstance(primitive, Product)
+            and "accumulator" in params
+            and not backend.supports_operands(primitive, args, params)
         ):
-            if primitive.decompose is None:
-                raise primitive.unsupported(backend.name)
-            result = primitive.decompose(*args, **params)
-        return result
+            return primitive.widened(args, params)
+        if (result := backend.rewrite(primitive, args, params)) is not None:
+            return result
+        lowered = backend.name in primitive.lowerings
+        if lowered or backend.supports_operands(primitive, args, params):
+            return None
+        if primitive.decompose is None:
+            raise primitive.unsupported(backend.name)
+        return primitive.decompose(*args, **params)
 
     program = tidy(rewrite(program, lower))
     computed = list(dict.fromkeys(_computed(program).values()))

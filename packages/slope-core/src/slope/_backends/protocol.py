@@ -75,6 +75,15 @@ class Backend(ABC):
     def supports(self, primitive: Primitive) -> bool:
         """Whether `emit` handles the primitive. Core decomposes those that it does not."""
 
+    def supports_operands(self, primitive: Primitive, args: Values, params: Params) -> bool:
+        """`supports`, for a backend whose answer depends on dtypes, shapes or parameters.
+
+        By default it refuses a product with an `accumulator`. Core then casts the operands, before
+        `rewrite` sees it.
+        """
+        widens = primitive.traits.widens and "accumulator" in params
+        return not widens and self.supports(primitive)
+
     def rewrite(self, primitive: Primitive, args: Values, params: Params) -> Any:
         """Replace one application by other primitives and return its result, or return None.
 

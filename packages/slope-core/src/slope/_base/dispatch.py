@@ -17,6 +17,7 @@ from slope._backends import registry
 from slope._base import placement
 from slope._base.forks import lazy
 from slope._base.source import Source, user_line
+from slope._base.traits import Traits
 from slope._base.values import PRIMITIVES, Buffer, Tracer, Value
 from slope.errors import BackendError, LeakedTracerError, TracedValueError, TransformError
 
@@ -79,10 +80,14 @@ class Primitive:
 
     Operands are positional values; parameters are hashable and passed by keyword. A primitive
     with `multiple` set returns a list, and its rules take and return lists for its results.
+
+    Names are unique in a process. Slope gives each primitive that it adds a name which begins with
+    `slope.`, so no release will take one of yours.
     """
 
     multiple = False
     effectful = False  # kept even when no result is used
+    traits = Traits()
 
     def __init__(self, name: str, decompose: Callable[..., Any] | None = None) -> None:
         if name in PRIMITIVES:

@@ -12,12 +12,10 @@ from slope._decompositions.floats import is_half
 from slope._primitives.elementwise import Elementwise, bitcast, cast, select, to_dtype
 from slope._primitives.indexing import scatter
 from slope._primitives.markers import Identity
-from slope._primitives.products import dot_general
-from slope._primitives.reductions import Reduction, argmax, argmin, cumprod, cumsum, reduce_prod
-from slope._primitives.shape import full, narrow, reduce_sum, reshaped
-from slope._primitives.windows import Convolution, fold
-
-_COMPUTING = (reduce_sum, dot_general, cumsum, cumprod, argmax, argmin, fold)
+from slope._primitives.products import Product
+from slope._primitives.reductions import ArgReduction, Reduction, reduce_prod
+from slope._primitives.shape import broadcast, full, narrow, reduce_sum, reshaped
+from slope._primitives.windows import Fold
 
 
 def halves_in_float32(primitive: Primitive, args: Values, params: Params) -> Any:
@@ -32,8 +30,8 @@ def halves_in_float32(primitive: Primitive, args: Values, params: Params) -> Any
             return cast(cast(args[0], dtype=dtypes.float32), dtype=target)
         return None
     computes = (
-        isinstance(primitive, Elementwise | Reduction | Convolution)
-        or primitive in _COMPUTING
+        isinstance(primitive, Elementwise | Reduction | ArgReduction | Product | Fold)
+        or primitive.traits.combiner is not None
         or (primitive is scatter and params["mode"] != "set")
     )
     if not computes or primitive in (select, bitcast) or isinstance(primitive, Identity):
@@ -47,7 +45,7 @@ def halves_in_float32(primitive: Primitive, args: Values, params: Params) -> Any
 
 def without_empty_arrays(primitive: Primitive, args: Values, params: Params) -> Any:
     """Fold away work on empty arrays, so that only `broadcast` makes one and little reads one."""
-    if primitive.multiple or (primitive.name == "broadcast" and not args[0].shape):
+    if primitive.multiple or (primitive is broadcast and not args[0].shape):
         return None
     shape, dtype = primitive.infer(*args, **params)
     if 0 not in shape and not any(0 in x.shape for x in args):

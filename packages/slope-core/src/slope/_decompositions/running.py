@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from slope._base.dispatch import Values
+from slope._base.dispatch import Primitive, Values
 from slope._base.dtypes import float64
 from slope._base.values import Value
 from slope._control.loops import scan_over
 from slope._decompositions.floats import widened
-from slope._primitives.elementwise import Elementwise, add, mul, to_dtype
+from slope._primitives.elementwise import to_dtype
 from slope._primitives.shape import full, move_axis, narrow, place
 
 
-def _running(op: Elementwise, identity: int, x: Value, axis: int) -> Value:
+@widened
+def running(x: Value, *, axis: int, op: Primitive) -> Value:
+    """The totals so far along an axis, of terms that `op` combines."""
+    assert op.traits.identity is not None
+    identity = op.traits.identity(x.dtype)
     length = x.shape[axis]
     if isinstance(length, int):
         # Each round doubles the span that an element covers, so rounding errors grow slowly.
@@ -28,13 +32,3 @@ def _running(op: Elementwise, identity: int, x: Value, axis: int) -> Value:
     rows = to_dtype(move_axis(x, axis, 0), float64 if x.dtype.kind == "f" else x.dtype)
     (stacked,) = scan_over(step, [full(rows.shape[1:], identity, rows.dtype)], [rows], length)[1]
     return to_dtype(move_axis(stacked, 0, axis), x.dtype)
-
-
-@widened
-def cumsum(x: Value, *, axis: int) -> Value:
-    return _running(add, 0, x, axis)
-
-
-@widened
-def cumprod(x: Value, *, axis: int) -> Value:
-    return _running(mul, 1, x, axis)

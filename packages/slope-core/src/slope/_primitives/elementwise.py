@@ -13,6 +13,7 @@ from slope._base import dtypes
 from slope._base.dispatch import Flags, Params, Primitive, Tangents, Values, state
 from slope._base.dtypes import DType
 from slope._base.sizes import Extent, Shape
+from slope._base.traits import Traits
 from slope._base.values import Buffer, Literal, Value
 from slope._primitives.families import check_kind, check_same_dtype, recipe, total
 from slope._primitives.shape import (
@@ -295,7 +296,7 @@ sub = Elementwise("sub", NUMBERS, _same, _negated, linear=True)
 mul = Elementwise("mul", NUMBERS, lambda t, _, x, y: t * y, lambda t, _, x, y: t * x)
 # `x * y + z` for polynomials. Here alone, a backend may round once rather than twice.
 mul_add = Elementwise(
-    "mul_add",
+    "slope.mul_add",
     "f",
     lambda t, _, x, y, z: t * y,
     lambda t, _, x, y, z: t * x,
@@ -381,3 +382,11 @@ atan2 = _function(
 real = Elementwise("real", "c", result=dtypes.real_part)
 imag = Elementwise("imag", "c", result=dtypes.real_part)
 conj = Elementwise("conj", "c")
+
+add.traits = Traits(identity=lambda dtype: 0)
+mul.traits = Traits(identity=lambda dtype: 1)
+maximum.traits = Traits(identity=lambda dtype: dtypes.limits(dtype)[0])
+minimum.traits = Traits(identity=lambda dtype: dtypes.limits(dtype)[1])
+div.traits, sqrt.traits, log.traits = Traits(cost=5), Traits(cost=6), Traits(cost=25)
+exp.traits = tanh.traits = erf.traits = Traits(cost=20)
+reduce_sum.traits = Traits(combiner=add)  # here, since `add` is itself defined with `sum`

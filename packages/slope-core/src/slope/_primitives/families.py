@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import Any
 
 from slope._base.dispatch import Flags, Params, Primitive, Tangents, Values
+from slope._base.sizes import Extent, Shape, numel
+from slope._base.traits import Strides, Traits
 from slope._base.values import TensorSpec, Value
 from slope.errors import DTypeError, ShapeError
 
@@ -44,6 +46,11 @@ def others(axes: Sequence[int], ndim: int) -> Axes:
 def inverse(order: Sequence[int]) -> Axes:
     """The permutation that undoes `order`."""
     return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+def row_major(shape: Shape) -> tuple[Extent, ...]:
+    """How many elements apart the neighbours along each axis are."""
+    return tuple([numel(shape[axis + 1 :]) for axis in range(len(shape))])
 
 
 def check_axes(op: Primitive, axes: Sequence[int], ndim: int) -> None:
@@ -104,6 +111,18 @@ class Linear(Primitive):
 
     def batch(self, args: Values, batched: Flags, params: Params) -> Any:
         return self.bind(args, self.for_batch(args[0].shape[0], **params))
+
+
+class View(Linear):
+    """Only rearranges or repeats the elements of its operand."""
+
+    def __init__(self, name: str, decompose: Callable[..., Any] | None = None) -> None:
+        super().__init__(name, decompose)
+        self.traits = Traits(cost=0, view=self.strides)
+
+    def strides(self, *args: Any, **params: Any) -> Strides:
+        """The trait `view`."""
+        raise NotImplementedError
 
 
 class Bilinear(Primitive):

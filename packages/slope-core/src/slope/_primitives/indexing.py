@@ -7,14 +7,15 @@ so memory is always safe; the ops that users call check it first.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from slope._base import dtypes
 from slope._base.dispatch import Flags, Params, Primitive, Tangents, Values
 from slope._base.sizes import Shape, numel
+from slope._base.traits import Traits
 from slope._base.values import Value
-from slope._primitives.elementwise import eq, ne, select, to_dtype
+from slope._primitives.elementwise import add, eq, maximum, minimum, mul, ne, select, to_dtype
 from slope._primitives.families import (
     Axes,
     check_axes,
@@ -54,6 +55,8 @@ def _per_example(indices: Values, axes: Axes) -> tuple[list[Value], Axes]:
 class Gather(Primitive):
     """`gather(x, *indices, axes)`."""
 
+    traits = Traits(cost=3)
+
     def infer(self, x: Value, *indices: Value, axes: Axes) -> Any:
         return _selected(self, x, indices, axes), x.dtype
 
@@ -88,6 +91,9 @@ class Scatter(Primitive):
 
     `mode` is "set", "add", "mul", "min" or "max". With "set", the last write to an element wins.
     """
+
+    # The op that combines an element with an update, for each mode but "set".
+    combiners: Mapping[str, Primitive] = {"add": add, "mul": mul, "min": minimum, "max": maximum}
 
     def infer(self, x: Value, updates: Value, *indices: Value, axes: Axes, mode: str) -> Any:
         check_same_dtype(self, x, updates)

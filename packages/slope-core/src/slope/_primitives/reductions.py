@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from slope._base import dtypes
 from slope._base.dispatch import Flags, Params, Primitive, Tangents, Values
 from slope._base.sizes import Extent, is_static, may_equal, numel
+from slope._base.traits import Traits
 from slope._base.values import Literal, TensorSpec, Value
-from slope._primitives.elementwise import eq, ne, select, to_dtype
+from slope._primitives.elementwise import add, eq, maximum, minimum, mul, ne, select, to_dtype
 from slope._primitives.families import (
     Axes,
     Constant,
@@ -194,8 +196,13 @@ first_max = Reduction("first_max", "buif", _first_takes_all, decompose=reduce_ma
 argmax = ArgReduction("argmax", recipe("ordering", "argmax"))
 argmin = ArgReduction("argmin", recipe("ordering", "argmin"))
 argsort = Argsort("argsort", recipe("ordering", "argsort"))
-cumsum = Cumsum("cumsum", recipe("running", "cumsum"))
-cumprod = Cumprod("cumprod", recipe("running", "cumprod"))
+cumsum = Cumsum("cumsum", partial(recipe("running", "running"), op=add))
+cumprod = Cumprod("cumprod", partial(recipe("running", "running"), op=mul))
+
+reduce_prod.traits = Traits(combiner=mul)
+reduce_max.traits, reduce_min.traits = Traits(combiner=maximum), Traits(combiner=minimum)
+cumsum.traits = Traits(combiner=add, running=True)
+cumprod.traits = Traits(combiner=mul, running=True)
 
 
 def any_true(flags: Value) -> Value:

@@ -3,29 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import mul
 from typing import Any
 
 from slope._base import dtypes
 from slope._base.dispatch import Flags, Params, Primitive, Tangents, Values
 from slope._base.dtypes import DType
 from slope._base.sizes import Extent, Shape, Size, numel, surely_at_most
+from slope._base.traits import Strides
 from slope._base.values import Literal, TensorSpec, Value
 from slope._primitives.families import (
     Axes,
     Linear,
+    View,
     check_axes,
     check_kind,
     check_same_dtype,
     inverse,
     others,
+    row_major,
     shifted,
 )
 from slope._program.staging import made_by
 from slope.errors import ShapeError
 
 
-class Broadcast(Linear):
+class Broadcast(View):
     """Repeats `x` to `shape`. Its own axes become `axes`, in order and with unchanged sizes."""
+
+    def strides(self, x: Shape, out: Shape, *, shape: Shape, axes: Axes) -> Strides:
+        kept = dict(zip(axes, row_major(x), strict=True))
+        return Strides(0, tuple(kept.get(axis, 0) for axis in range(len(out))))
 
     def infer(self, x: Value, *, shape: Shape, axes: Axes) -> Any:
         check_axes(self, axes, len(shape))
@@ -68,8 +76,11 @@ class Sum(Linear):
         return None
 
 
-class Reshape(Linear):
+class Reshape(View):
     """The same elements, in row-major order, with another shape."""
+
+    def strides(self, x: Shape, out: Shape, *, shape: Shape) -> Strides:
+        return Strides(0, row_major(out))
 
     def infer(self, x: Value, *, shape: Shape) -> Any:
         if numel(shape) != numel(x.shape):
@@ -103,8 +114,11 @@ class Reshape(Linear):
         return None
 
 
-class Transpose(Linear):
+class Transpose(View):
     """Axis `i` of the result is axis `order[i]` of the operand."""
+
+    def strides(self, x: Shape, out: Shape, *, order: Axes) -> Strides:
+        return Strides(0, tuple(map(row_major(x).__getitem__, order)))
 
     def infer(self, x: Value, *, order: Axes) -> Any:
         if sorted(order) != list(range(len(x.shape))):
@@ -136,8 +150,12 @@ def _fits(start: Extent, count: Extent, step: int, size: Extent) -> bool:
     return bool(count == 0 or start + (count - 1) * step < size)
 
 
-class Slice(Linear):
+class Slice(View):
     """Takes `shape` elements along each axis, from `starts`, at positive `steps`."""
+
+    def strides(self, x: Shape, out: Shape, *, starts: Shape, steps: Axes, **_: Any) -> Strides:
+        whole = row_major(x)
+        return Strides(sum(map(mul, whole, starts)), tuple(map(mul, whole, steps)))
 
     def infer(self, x: Value, *, starts: Shape, shape: Shape, steps: Axes) -> Any:
         if not len(x.shape) == len(starts) == len(shape) == len(steps) or not all(
@@ -188,8 +206,13 @@ class Pad(Linear):
         return args[0] if args[0].shape == params["shape"] else None
 
 
-class Flip(Linear):
+class Flip(View):
     """Reverses `axes`."""
+
+    def strides(self, x: Shape, out: Shape, *, axes: Axes) -> Strides:
+        whole = row_major(x)
+        steps = (-step if axis in axes else step for axis, step in enumerate(whole))
+        return Strides(sum((x[axis] - 1) * whole[axis] for axis in axes), tuple(steps))
 
     def infer(self, x: Value, *, axes: Axes) -> Any:
         check_axes(self, axes, len(x.shape))

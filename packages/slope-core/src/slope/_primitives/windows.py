@@ -6,16 +6,18 @@ from typing import Any
 
 from slope._base.dispatch import Flags, Params, Values
 from slope._base.sizes import Extent, Shape
+from slope._base.traits import Strides
 from slope._base.values import TensorSpec, Value
 from slope._primitives.families import (
     Axes,
-    Bilinear,
     Linear,
+    View,
     check_axes,
     check_kind,
-    check_same_dtype,
     recipe,
+    row_major,
 )
+from slope._primitives.products import Product
 from slope._primitives.shape import all_batched, move_axis, replaced, reshaped
 from slope.errors import ShapeError
 
@@ -31,8 +33,13 @@ def window_count(op: object, length: Extent, size: int, step: int, dilation: int
     return (length - span) // step + 1
 
 
-class Unfold(Linear):
+class Unfold(View):
     """Windows along `axis`: result[k, ..., i, ...] is x[..., i * step + k * dilation, ...]."""
+
+    def strides(self, x: Shape, out: Shape, *, axis: int, **window: int) -> Strides:
+        whole = row_major(x)
+        tap, step = whole[axis] * window["dilation"], whole[axis] * window["step"]
+        return Strides(0, (tap, *replaced(whole, axis, step)))
 
     def infer(self, x: Value, *, axis: int, size: int, step: int, dilation: int) -> Any:
         check_axes(self, (axis,), len(x.shape))
@@ -84,7 +91,7 @@ _INPUT, _WEIGHT, _OUTPUT = range(3)
 _GROUPED_AXIS = (1, 0, 1)
 
 
-class Convolution(Bilinear):
+class Convolution(Product):
     """One of an input (N, C, ...), weights (O, C / groups, ...) and an output, from the others.
 
     The sum of output * conv(input, weights) is linear in all three, and each primitive is its
@@ -98,11 +105,9 @@ class Convolution(Bilinear):
         self._makes = makes
         self._takes = [role for role in range(3) if role != makes]
 
-    def infer(self, a: Value, b: Value, *, size: Shape = (), **geometry: Any) -> Any:
-        check_kind(self, a, "uifc")
-        check_same_dtype(self, a, b)
+    def result_shape(self, a: Value, b: Value, *, size: Shape = (), **geometry: Any) -> Shape:
         if self._makes == _OUTPUT:
-            return _output_shape(a.shape, b.shape, **geometry), a.dtype
+            return _output_shape(a.shape, b.shape, **geometry)
         groups = geometry["groups"]
         if self._makes == _INPUT:
             x = result = (b.shape[0], a.shape[1] * groups, *size)
@@ -112,9 +117,9 @@ class Convolution(Bilinear):
             x = a.shape
         if b.shape != _output_shape(x, w, **geometry):
             raise ShapeError(f"{self}: an input {x} and weights {w} do not give shape {b.shape}.")
-        return result, a.dtype
+        return result
 
-    def transpose(self, side: int, ct: Value, other: Value, x: TensorSpec, params: Params) -> Value:
+    def adjoint(self, side: int, ct: Value, other: Value, x: TensorSpec, params: Params) -> Value:
         role, known = self._takes[side], {self._makes: ct, self._takes[1 - side]: other}
         params = {key: value for key, value in params.items() if key != "size"}
         if role != _OUTPUT:

@@ -10,7 +10,6 @@ from slope._primitives.elementwise import Elementwise
 from slope._program.ir import Equation
 
 _FREE = frozenset({"cast", "bitcast", "select"})
-_PER_OPERAND_ELEMENT = frozenset({"sum", "prod", "max", "min", "cumsum", "cumprod", "fold"})
 
 
 def flops(equation: Equation) -> Extent:
@@ -26,7 +25,7 @@ def flops(equation: Equation) -> Extent:
         roles = {"conv": (b, out), "conv_input": (a, b), "conv_weight": (out, b)}
         weights, result = roles[primitive.name]
         return 2 * numel(result) * numel(weights[1:])
-    if primitive.name in _PER_OPERAND_ELEMENT:
+    if primitive.traits.combiner or primitive.name == "fold":
         return numel(inputs[0].shape)
     if isinstance(primitive, Elementwise) and primitive.name not in _FREE:
         return numel(outputs[0].shape)

@@ -1,11 +1,11 @@
 """The conformance kit and the random programs."""
 
 import pytest
+from slope_halide._partition import stages
 
 from slope import primitives as p
 from slope import testing
 from slope_halide import _backend
-from slope_halide._partition import stages
 from slope_halide._plan import Launch
 
 

@@ -8,12 +8,12 @@ import random
 
 import numpy as np
 import pytest
+from slope_halide._partition import recomputation
 
 import slope
 from slope import primitives as p
 from slope.extend import to_tensor, to_value
 from slope.testing import assert_close
-from slope_halide._partition import recomputation
 
 SIZES = [1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 24, 31, 32, 64, 100, 129, 256, 515]
 LIMIT = 400_000

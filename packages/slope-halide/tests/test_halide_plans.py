@@ -4,12 +4,12 @@ import re
 
 import numpy as np
 import pytest
+from slope_halide._memory import Arena
+from slope_halide._partition.indices import Digit, Nest, strided, unravel
 
 import slope
 from slope.nn import functional as F
 from slope.testing import assert_close
-from slope_halide._memory import Arena
-from slope_halide._partition.indices import Digit, Nest, strided, unravel
 
 
 def spec(*shape):

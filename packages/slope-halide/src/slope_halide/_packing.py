@@ -12,9 +12,7 @@ from typing import Any, NamedTuple
 
 from slope import primitives as p
 from slope.backend import Atom, Buffer, Program, Value, Values, remove_dead_code
-from slope_halide._partition.access import VIEWS, packed
-
-_MOVES = VIEWS | {p.pad, p.cast}
+from slope_loops.rewrites.convolutions import packed
 
 
 class Split(NamedTuple):
@@ -30,7 +28,8 @@ def split(program: Program, donated: Collection[int]) -> Split | None:
     origins: dict[Atom, int] = {x: i for i, x in enumerate(program.inputs) if i not in donated}
     moves, found = [], {}
     for equation in program.equations:
-        if equation.primitive in _MOVES and equation.inputs[0] in origins:
+        only_moves = equation.primitive.traits.view or equation.primitive in (p.pad, p.cast)
+        if only_moves and equation.inputs[0] in origins:
             origins[equation.outputs[0]] = origins[equation.inputs[0]]
             moves.append(equation)
         elif equation.primitive is packed and equation.inputs[0] in origins:

@@ -26,7 +26,7 @@ def lowered(source: str, name: str, target_name: str, threads: int = 1) -> Any:
     """The Halide module that defines the function `name` and its wrapper `name_argv`."""
     namespace = {**vars(scalars), **vars(loops), **vars(product_loops)}
     exec(compile(source, "<slope kernel>", "exec"), namespace)
-    kernel: loops.Kernel = namespace["k"]
+    kernel: loops.Pipeline = namespace["k"]
     # The plan makes every access valid, and the interpreter stands in for Halide's runtime.
     features = ["NoRuntime", "NoAsserts", "NoBoundsQuery"] + ["LargeBuffers"] * kernel.huge
     target = hl.Target(target_name)

@@ -1,12 +1,12 @@
 """Halide's side of maps, reductions and updates: the stages that each adds, and its schedule.
 
-Generated source calls these with the sizes that `tiling` chose. Sequences of dimensions are
+Generated source calls these with the sizes of its schedule. Sequences of dimensions are
 innermost first, and the outermost one covers only the block that the kernel is called for.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import halide as hl
@@ -50,7 +50,7 @@ class Array:
         ]
 
 
-class Kernel:
+class Pipeline:
     """A pipeline that computes `count` passes of its outermost loop, from `start`."""
 
     def __init__(self, *, huge: bool = False) -> None:
@@ -113,7 +113,7 @@ class Kernel:
 
 
 def schedule_map(
-    kernel: Kernel, dimension: int, width: int, tile: tuple[int, int] | None, edges: bool
+    kernel: Pipeline, dimension: int, width: int, tile: tuple[int, int] | None, edges: bool
 ) -> None:
     """The last vector of a row overlaps the one before, so the body is compiled only once."""
     out = kernel.out
@@ -134,7 +134,7 @@ def schedule_map(
         out.partition(x, hl.Partition.Auto)
 
 
-def schedule_overwrite(kernel: Kernel, width: int) -> None:
+def schedule_overwrite(kernel: Pipeline, width: int) -> None:
     """No element may be done twice, so a row's last vector keeps the lanes that it overlaps."""
     out, lane = kernel.out, hl.Var("lane")
     x = out.args()[0]
@@ -151,27 +151,46 @@ def _domain(extents: Sequence[Any]) -> list[Any]:
     return [domain[i] for i in range(len(extents))]
 
 
-def _tree(op: Callable[[Expr, Expr], Expr], terms: list[Expr]) -> Expr:
-    while len(terms) > 1:
-        half = len(terms) // 2
-        terms = [*map(op, terms[:half], terms[half : 2 * half]), *terms[2 * half :]]
-    return expression(terms[0])
+Totals = list[Expr]  # one for each reduction
 
 
-class Reduction:
-    """Combines a Func over its first dimensions, which have the extents `steps`."""
+class Reductions:
+    """Combines each of a Func's values over its first dimensions, which have the extents `steps`.
 
-    def __init__(self, term: Func, op: str, dtype: str, steps: Sequence[int]) -> None:
+    `ops` has the name of the op that combines each value's terms, and their dtype.
+    """
+
+    def __init__(self, term: Func, ops: Sequence[tuple[str, str]], steps: Sequence[int]) -> None:
         self._term, self._steps, self._kept = term, steps, term.args()[len(steps) :]
-        self._op: Callable[[Expr, Expr], Expr] = lambda a, b: combine(op, dtype, a, b)
-        self._identity, self._total = identity(op, dtype), hl.Func("total")
+        self._ops, self._total = ops, hl.Func("total")
+        self._identities = [identity(*op) for op in ops]
 
-    def in_order(self) -> Expr:
-        """The result, from one accumulator."""
-        total, kept, self._r = self._total, self._kept, _domain(self._steps)
-        total[kept] = self._identity
-        total[kept] = self._op(total[kept], self._term[[*self._r, *kept]])
-        return expression(total[kept])
+    def _read(self, function: Func, at: Sequence[Any]) -> Totals:
+        call, count = function[list(at)], len(self._ops)
+        return [expression(call[i] if count > 1 else call) for i in range(count)]
+
+    def _write(self, function: Func, at: Sequence[Any], values: Totals) -> None:
+        function[list(at)] = tuple(values) if len(values) > 1 else values[0]
+
+    def _combined(self, a: Totals, b: Totals) -> Totals:
+        return [combine(*op, x, y) for op, x, y in zip(self._ops, a, b, strict=True)]
+
+    def _add(self, at: Sequence[Any], step: Sequence[Any]) -> None:
+        terms = self._read(self._term, [*step, *self._kept])
+        self._write(self._total, at, self._combined(self._read(self._total, at), terms))
+
+    def _tree(self, terms: list[Totals]) -> Totals:
+        while len(terms) > 1:
+            half = len(terms) // 2
+            terms = [*map(self._combined, terms[:half], terms[half : 2 * half]), *terms[2 * half :]]
+        return terms[0]
+
+    def in_order(self) -> Totals:
+        """The results, from one accumulator each."""
+        self._r = _domain(self._steps)
+        self._write(self._total, self._kept, self._identities)
+        self._add(self._kept, self._r)
+        return self._read(self._total, self._kept)
 
     def schedule_across(self, out: Func, strip: int, width: int, unroll: int) -> None:
         total, x, r = self._total, self._kept[0], self._r
@@ -186,27 +205,26 @@ class Reduction:
             for stage in (out, total, update):
                 stage.vectorize(lane)
 
-    def in_lanes(self, width: int, lanes: int, rows: int) -> Expr:
-        """The result, from `width` accumulators that take the terms in turn."""
+    def in_lanes(self, width: int, lanes: int, rows: int) -> Totals:
+        """The results, each from `width` accumulators that take the terms in turn."""
         total, kept, lane = self._total, self._kept, hl.Var("lane")
         at, row, self._rows = [lane, *kept], kept[0], rows
         whole, rest = divmod(self._steps[0], width)
-        total[at] = self._identity
+        self._write(total, at, self._identities)
         total.bound(lane, 0, width).vectorize(lane).unroll(row)
         r, *outer = _domain([whole, *self._steps[1:]])
-        total[at] = self._op(total[at], self._term[[r * width + lane, *outer, *kept]])
+        self._add(at, [r * width + lane, *outer])
         total.update().reorder(lane, row, r, *outer).vectorize(lane).unroll(row)
         if rest:
             r, *outer = _domain([rest, *self._steps[1:]])
-            term = self._term[[whole * width + r, *outer, *kept]]
-            total[[r, *kept]] = self._op(total[[r, *kept]], term)
+            self._add([r, *kept], [whole * width + r, *outer])
             tail = total.update(1).unroll(row)
             (tail.vectorize if rest > 1 else tail.unroll)(r)
-        vectors = [total[[lane + i, *kept]] for i in range(0, width, lanes)]
+        vectors = [self._read(total, [lane + i, *kept]) for i in range(0, width, lanes)]
         self._folded = hl.Func("folded")
-        self._folded[at] = _tree(self._op, vectors)
+        self._write(self._folded, at, self._tree(vectors))
         self._folded.bound(lane, 0, lanes).vectorize(lane).unroll(row)
-        return _tree(self._op, [self._folded[[i, *kept]] for i in range(lanes)])
+        return self._tree([self._read(self._folded, [i, *kept]) for i in range(lanes)])
 
     def schedule_along(self, out: Func) -> None:
         row = self._kept[0]
@@ -217,7 +235,13 @@ class Reduction:
 
 
 def update(
-    kernel: Kernel, entry: Func, op: str, dtype: str, extents: Sequence[int], width: int, back: int
+    kernel: Pipeline,
+    entry: Func,
+    op: str,
+    dtype: str,
+    extents: Sequence[int],
+    width: int,
+    back: int,
 ) -> None:
     """Combine values into the output, in order.
 

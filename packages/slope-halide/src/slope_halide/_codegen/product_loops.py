@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, cast
 
 import halide as hl
 
-from slope_halide._codegen.loops import GUARD, SHIFT, Func, Kernel
+from slope_halide._codegen.loops import GUARD, SHIFT, Func, Pipeline
 from slope_halide._codegen.scalars import Expr, expression
 
 if TYPE_CHECKING:
-    from slope_halide._codegen.products import Tiles
+    from slope_halide._schedule.products import Tiles
 
 _ROUND = hl.TailStrategy.RoundUp
 
@@ -69,7 +69,7 @@ class Product:
         x, y = (row, column) if self._tiling.swapped else (column, row)
         return expression(self._total[x, y, batch, 0])
 
-    def schedule(self, kernel: Kernel, lanes: int) -> None:
+    def schedule(self, kernel: Pipeline) -> None:
         t, out, total, tile = self._tiling, kernel.out, self._total, self._tile
         x, y, *_ = self._variables
         width, (inner, outer, *batch) = t.vectors * t.lanes, out.args()
@@ -86,8 +86,8 @@ class Product:
         if batch:
             out.fuse(task, *batch, task)
         out.never_partition([task, strip, second])
-        if lanes > 1:
-            out.vectorize(first, lanes, GUARD)
+        if t.finish > 1:
+            out.vectorize(first, t.finish, GUARD)
         if t.parallel:
             out.parallel(task)
 

@@ -5,11 +5,14 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import slope
 from slope import primitives as p
 from slope.backend import (
+    Backend,
     Device,
     Emitted,
     Executable,
@@ -19,14 +22,15 @@ from slope.backend import (
     Program,
     Values,
     halves_in_float32,
-    numel,
     without_empty_arrays,
 )
 from slope.errors import DeviceError
-from slope_halide._backend import HalideBackend, refuse_complex
 from slope_halide._cuda import forks
-from slope_halide._cuda.plan import listing, make_plan
-from slope_halide._rewrites.reductions import in_stages, wide_running_sums
+from slope_halide._cuda.plan import POLICY, listing, make_plan
+from slope_halide._lowering import has_kernel, refuse_complex, suits_kernel, worked_round
+from slope_loops.partition import partition
+from slope_loops.rewrites.products import thin_products
+from slope_loops.rewrites.reductions import in_stages, wide_running_sums
 
 CUDA = "host-cuda-cuda_capability_61"  # the driver compiles this PTX for any later GPU
 
@@ -55,17 +59,6 @@ def devices() -> list[Device]:
     return [Device(name.value.decode(errors="replace"), frozenset(dtypes))]
 
 
-def _vector_products(primitive: Primitive, args: Values, params: Params) -> Any:
-    """A product with a vector would leave most of each square idle, and does better as a sum."""
-    if primitive is not p.dot_general:
-        return None
-    for x, contract, batch in zip(args, params["contract"], params["batch"], strict=True):
-        if numel(n for axis, n in enumerate(x.shape) if axis not in contract + batch) == 1:
-            assert primitive.decompose is not None
-            return primitive.decompose(*args, **params)
-    return None
-
-
 def _roundings(primitive: Primitive, args: Values, params: Params) -> Any:
     """In Halide's PTX, `floor` and `ceil` take a subnormal for zero. `round` does not."""
     if primitive not in (p.floor, p.ceil) or args[0].dtype is not slope.float32:
@@ -76,41 +69,47 @@ def _roundings(primitive: Primitive, args: Values, params: Params) -> Any:
     return p.select(args[0] < nearest, nearest - 1, nearest)
 
 
-class CudaBackend(HalideBackend):
+_REWRITES: tuple[Callable[[Primitive, Values, Params], Any], ...] = (
+    *(without_empty_arrays, halves_in_float32, _roundings),
+    *(partial(rule, policy=POLICY) for rule in (thin_products, in_stages, wide_running_sums)),
+)
+
+
+class CudaBackend(Backend):
     """Compiles the fused kernels with GPU schedules. Tests give it another of Halide's targets."""
 
-    rewrites = (
-        without_empty_arrays,
-        halves_in_float32,
-        _vector_products,
-        _roundings,
-        in_stages,
-        wide_running_sums,
-    )
+    name = "halide"
+    protocol = 1
 
     def __init__(self, target: str = CUDA) -> None:
-        super().__init__()
         self._target = target
 
     def supports(self, primitive: Primitive) -> bool:
-        """As on the CPU, but a sort is core's network rather than a call to NumPy."""
-        return primitive is not p.argsort and super().supports(primitive)
+        """Routines run on the host, so a sort is core's network."""
+        return has_kernel(primitive)
+
+    def supports_operands(self, primitive: Primitive, args: Values, params: Params) -> bool:
+        """As on the CPU."""
+        return suits_kernel(primitive, args, params)
 
     def rewrite(self, primitive: Primitive, args: Values, params: Params) -> Any:
         """A user's lowering is scheduled for the CPU, so the decomposition takes its place."""
-        if self.name not in primitive.lowerings:
-            return super().rewrite(primitive, args, params)
-        if primitive.decompose is None:
-            raise DeviceError(
-                f"{primitive}: its halide lowering runs only on the CPU. Give it a decomposition."
-            )
-        return primitive.decompose(*args, **params)
+        if self.name in primitive.lowerings:
+            if primitive.decompose is None:
+                raise DeviceError(
+                    f"{primitive}: its halide lowering runs only on the CPU. Give it a "
+                    "decomposition."
+                )
+            return primitive.decompose(*args, **params)
+        rules = worked_round, *(_REWRITES if has_kernel(primitive) else ())
+        results = (rule(primitive, args, params) for rule in rules)
+        return next((result for result in results if result is not None), None)
 
     def emit(self, program: Program, options: Options) -> Emitted:
         """Partition and schedule. Donated arrays are released, and not written to."""
         refuse_complex(program)
         kernels: dict[str, int] = {}
-        plan = make_plan(program, kernels)
+        plan = make_plan(partition(program, POLICY), kernels)
 
         def load() -> Executable:
             from slope_halide._cuda import executable

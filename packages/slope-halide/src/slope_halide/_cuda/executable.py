@@ -21,7 +21,7 @@ from slope.errors import DeviceError
 from slope_halide._codegen.scalars import stored_type
 from slope_halide._cuda import forks, schedules
 from slope_halide._cuda.plan import Launch, Nested, Plan
-from slope_halide._partition.access import shape_of
+from slope_loops.access import shape_of
 from slope_numpy import as_array, numpy_dtype
 
 _MOST_IDLE = 1 << 28  # bytes

@@ -8,12 +8,13 @@ from typing import NamedTuple
 from slope.backend import Atom, Equation, Program, Var
 from slope.errors import BackendError
 from slope_halide._cuda.source import write
-from slope_halide._partition.access import bytes_of
-from slope_halide._partition.stages import Stage, partition
+from slope_loops.access import bytes_of
+from slope_loops.policy import Policy
+from slope_loops.stages import Control, Fused, Stage
 
-# A GPU's kernels cannot take turns on blocks of rows. With this many threads to share the rows
-# between, the partition finds no stage worth forming.
-_THREADS = 2**61 - 1
+# A kernel runs whole, with one reduction at most. A product with a vector would leave most of each
+# square idle, and does better as a sum.
+POLICY = Policy(stages=False, most_reductions=1, thin=1, fewest_products=0)
 
 
 class Launch(NamedTuple):
@@ -45,18 +46,20 @@ def _atoms(step: Launch | Nested) -> set[Atom]:
     return {*step.inputs, *step.outputs, *([] if step.base is None else [step.base])}
 
 
-def make_plan(program: Program, kernels: dict[str, int]) -> Plan:
+def make_plan(fused: Fused, kernels: dict[str, int]) -> Plan:
     """Plan a Program, and add the sources of its kernels to `kernels`."""
-    steps: list[Launch | Nested] = []
-    for part in partition(program, _THREADS):
-        if not isinstance(part, Stage):
-            plans = {name: make_plan(inner, kernels) for name, inner in part.programs.items()}
-            steps.append(Nested(part, plans))
-            continue
-        for kernel in part.kernels:
-            code = write(kernel)
+    program, steps = fused.program, list[Launch | Nested]()
+    for part in fused.steps:
+        if isinstance(part, Stage):
+            (nest,) = part.nests
+            code, base = write(nest), nest.update.base if nest.update else None
             number = kernels.setdefault(code.text, len(kernels))
-            steps.append(Launch(number, code.inputs, list(kernel.results), kernel.base))
+            steps.append(Launch(number, code.inputs, part.outputs, base))
+        elif isinstance(part, Control):
+            plans = {name: make_plan(body, kernels) for name, body in part.bodies.items()}
+            steps.append(Nested(part.equation, plans))
+        else:
+            steps.append(Nested(part, {}))
     needed, dying = set(program.outputs), []
     for step in reversed(steps):
         dying.append(_atoms(step) - needed)

@@ -41,7 +41,7 @@ class Array:
         return self.buffer[hl.i32(expression(position))]
 
 
-class Kernel:
+class GpuPipeline:
     """A pipeline. Its arguments are a 0 that the compiler cannot see, and the inputs."""
 
     def __init__(self) -> None:
@@ -88,7 +88,7 @@ def _spread(stage: Any, variable: Any, extent: int) -> None:
     stage.gpu_tile(variable, block, thread, min(_THREADS, extent), _GUARD).never_partition_all()
 
 
-def one_thread_each(kernel: Kernel, entry: Func, extents: Sequence[int]) -> None:
+def one_thread_each(kernel: GpuPipeline, entry: Func, extents: Sequence[int]) -> None:
     (number,) = _count(math.prod(extents))
     _spread(kernel.store(entry, [*_digits(number, extents), number]), number, math.prod(extents))
 
@@ -126,7 +126,7 @@ class Reduction:
         self._lanes[lane, point] = self._fold([lane, point], term)
         return self._fold([point], self._lanes[each, point])
 
-    def one_block_each(self, kernel: Kernel, entry: Func, extents: Sequence[int]) -> None:
+    def one_block_each(self, kernel: GpuPipeline, entry: Func, extents: Sequence[int]) -> None:
         (number,), block, thread = _count(math.prod(extents)), hl.RVar("block"), hl.RVar("thread")
         kernel.store(entry, [*_digits(number, extents), number]).gpu_tile(number, block, thread, 1)
         lanes = self._lanes.compute_at(kernel.out, block).store_in(hl.MemoryType.GPUShared)
@@ -165,7 +165,7 @@ class Product:
     def element(self) -> Expr:
         return expression(self._total[x, y, point])
 
-    def in_squares(self, kernel: Kernel, entry: Func, extents: Sequence[int]) -> None:
+    def in_squares(self, kernel: GpuPipeline, entry: Func, extents: Sequence[int]) -> None:
         domain = hl.RDom([(0, _SQUARE), (0, _SQUARE), (0, math.prod(self._grid))])
         (*corner, batch), place = self._corner(domain.z), []
         for first, offset, extent in zip(corner, (domain.x, domain.y), extents, strict=False):
@@ -182,7 +182,7 @@ class Product:
 
 
 def update(
-    kernel: Kernel,
+    kernel: GpuPipeline,
     entry: Func,
     op: str,
     dtype: str,
@@ -207,7 +207,7 @@ def update(
 
 def pipeline(source: str) -> tuple[Any, list[Any]]:
     """The pipeline that a kernel's source builds, and its arguments."""
-    kernel = Kernel()
+    kernel = GpuPipeline()
     exec(compile(source, "<slope kernel>", "exec"), {**vars(scalars), **globals(), "k": kernel})
     return hl.Pipeline(kernel.out), kernel.arguments
 

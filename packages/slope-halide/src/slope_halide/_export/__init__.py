@@ -15,13 +15,15 @@ from slope.backend import Backend, Exporter, ExportJob, Program, cached
 from slope.errors import BackendError, DTypeError
 from slope_halide import _machine
 from slope_halide._export._interface import NATIVE, Interface
-from slope_halide._export._steps import plan_in_c
+from slope_halide._export._steps import plan_in_c, pool_prefix
 from slope_halide._export._toolchain import Toolchain
-from slope_halide._listing import listing
 from slope_halide._machine import Cpu
 from slope_halide._packing import split
-from slope_halide._plan import make_plan
+from slope_halide._plan import make_plan, policy_for
+from slope_halide._plan.listing import listing
+from slope_halide._runtime import assembly
 from slope_halide._runtime.native import compiler_version
+from slope_halide._schedule import Scheduler
 
 
 class _Processor(NamedTuple):
@@ -86,16 +88,20 @@ class HalideExporter(Exporter):
         if odd := [x for x in (*program.inputs, *program.outputs) if x.dtype.kind == "c"]:
             raise DTypeError(f"export: halide has no {odd[0].dtype}. Use the numpy backend.")
         machine = processor.cpu.machine(_machine.host().threads)
-        plan = make_plan(program, {}, machine, self._autoscheduler)
+        plan = make_plan(program, {}, Scheduler(machine, policy_for(machine), self._autoscheduler))
         interface, sources = Interface(job), job.folder / "source"
         interface.write(job.folder)
         sources.mkdir()
-        for header in NATIVE.glob("*.h"):
-            shutil.copyfile(header, sources / header.name)
+        for file in (*NATIVE.glob("*.h"), Path(assembly.__file__).with_name("pool.ll")):
+            shutil.copyfile(file, sources / file.name)
         (sources / "listing.txt").write_text(listing(plan), encoding="utf-8")
 
         with tempfile.TemporaryDirectory(prefix="slope-") as scratch:
             symbols = [self._compile(source, Path(scratch)) for source in plan.kernels]
+            pool = assembly.assembled(
+                ["pool.ll"], processor.cpu.architecture, machine.threads, pool_prefix(job)
+            )
+            Path(scratch, "pool.o").write_bytes(pool)
             text = plan_in_c(plan, job, interface, symbols, processor.x86_level)
             (sources / "plan.c").write_text(text, encoding="ascii")
             # The check of the CPU must itself run on any, whatever the compiler's default is.
@@ -108,7 +114,7 @@ class HalideExporter(Exporter):
         shutil.copyfile(Path(__file__).with_name("_engine.py"), job.folder / "_engine.py")
         return {
             "binaries": [library],
-            "can_stop": p.while_loop in program.primitives,
+            "can_stop": not program.primitives.isdisjoint([p.while_loop, p.scan]),
             "entry": f"{job.name}_run",
             "platform": f"{processor.cpu.architecture} {sys.platform}",
             "threads": machine.threads,

@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 
-from slope import primitives as p
-from slope.backend import ExportJob, Literal
+from slope.backend import ExportJob, Routine
 from slope.errors import BackendError
 from slope_halide._export._interface import Interface, literal
-from slope_halide._memory import Block
-from slope_halide._partition.access import bytes_of
-from slope_halide._plan import CONSTANT_BYTES, HostCall, Jump, Launch, Operand, Plan
-from slope_numpy import as_array
+from slope_halide._plan.instructions import (
+    CONSTANT_BYTES,
+    Again,
+    Begin,
+    External,
+    Jump,
+    Launch,
+    Operand,
+    Plan,
+)
+from slope_halide._plan.memory import Block
+from slope_halide._routines import bits_of
+from slope_loops.access import bytes_of
 
 _LINE_BYTES = 72
+
+
+def pool_prefix(job: ExportJob) -> str:
+    """What the symbols of an export's thread pool begin with."""
+    return f"{job.name}_pool"
 
 
 def plan_in_c(
@@ -26,17 +38,19 @@ def plan_in_c(
         "",
         f"#define X86_LEVEL {x86_level}",
         f"#define MOST_THREADS {plan.machine.threads}",
+        f"#define POOL(name) {pool_prefix(job)}_##name",
         '#include "runtime.h"',
         "",
         '#include "../model.h"',
         "",
     ]
+    lines += {_routine(x).source: None for x in plan.instructions if isinstance(x, External)}
     for number, symbol in enumerate(symbols):
         lines += [f"#define kernel{number} {symbol}_argv", f"int kernel{number}(void **);"]
     for number, step in enumerate(plan.instructions):
         if isinstance(step, Launch):
             lines += _stage(number, step)
-    lines += [*_steps(plan), *_settings(plan, job), *_entry_point(job, interface), ""]
+    lines += [*_steps(plan), *_settings(plan, job), *_entry_point(plan, job, interface), ""]
     return "\n".join(lines)
 
 
@@ -69,61 +83,56 @@ def _stage(number: int, launch: Launch) -> Iterator[str]:
     yield "}"
 
 
-def _slot_count(plan: Plan) -> int:
-    """The arena, the constants, the arrays, and the flag at which loops stop."""
-    return 2 + len(plan.program.inputs) + len(plan.program.outputs) + 1
-
-
 def _steps(plan: Plan) -> Iterator[str]:
-    targets = {step.target for step in plan.instructions if isinstance(step, Jump)}
+    """The slot after the plan's own points to the flag at which loops stop."""
+    targets = {step.target for step in plan.instructions if isinstance(step, Jump | Again)}
+    unless_stopped = f"    if (*(volatile char *)slots[{plan.slots}]) return STOPPED;"
     yield ""
-    yield "static int run_steps(char *const *slots) {"
+    yield "static int run_steps(char **slots) {"
+    yield from (
+        f"    int64_t left{x.counter} = 0;" for x in plan.instructions if isinstance(x, Begin)
+    )
     for number, step in enumerate([*plan.instructions, None]):
         if number in targets:
             yield f"step{number}:"
-        if step is None:
-            yield "    (void)slots;"
-            yield "    return 0;"
-        elif isinstance(step, Jump):
-            condition = f"if (!*({_address(step.unless)})) " if step.unless else ""
-            if step.target < number:
-                yield f"    if (*(volatile char *)slots[{_slot_count(plan) - 1}]) return STOPPED;"
-            yield f"    {condition}goto step{step.target};"
-        elif isinstance(step, HostCall):
-            yield f"    TRY({_sort(step)});"
-        else:
-            rows, size, parallel, period = step.blocks
-            each = "in_parallel" if parallel else "in_turn"
-            yield f"    TRY(launch({each}, stage{number}, slots, {rows}, {size}, {period}));"
+        match step:
+            case None:
+                yield "    (void)slots;"
+                yield "    return 0;"
+            case Jump(target, flag):
+                yield from [unless_stopped] * (target < number)
+                yield f"    {f'if (!*({_address(flag)})) ' if flag else ''}goto step{target};"
+            case Begin(counter, length, cursors):
+                yield f"    left{counter} = {length};"
+                yield from (f"    slots[{at.slot}] = {_address(at.first)};" for at in cursors)
+            case Again(target, scan):
+                yield unless_stopped
+                moves = "".join(f"slots[{at.slot}] += {at.step}; " for at in scan.cursors)
+                yield f"    if (--left{scan.counter}) {{ {moves}goto step{target}; }}"
+            case External(_, _, inputs, outputs):
+                name, settings, *_ = _routine(step)
+                arrays = ", ".join(map(_address, [*inputs, *outputs]))
+                numbers = ", ".join(map(str, settings or [0]))
+                yield f"    TRY({name}((void *[]){{{arrays}}}, (int64_t[]){{{numbers}}}));"
+            case Launch((rows, size, parallel, period)):
+                each = "in_parallel" if parallel else "POOL(in_turn)"
+                yield f"    TRY(launch({each}, stage{number}, slots, {rows}, {size}, {period}));"
     yield "}"
 
 
-def _sort(step: HostCall) -> str:
-    equation = step.equation
-    if equation.primitive is not p.argsort:
+def _routine(step: External) -> Routine:
+    if not (step.routine and step.routine.source):
         raise BackendError(
-            f"export: the halide backend needs Python for {equation.primitive}. Use another."
+            f"export: the halide backend needs Python for {step.equation.primitive}. Use another, "
+            "or give it a routine that has a `source`."
         )
-    shape, dtype = equation.inputs[0].spec
-    infinity = _bits(Literal(math.inf, dtype)) if dtype.kind == "f" else 0
-    settings = (
-        f".rows = {math.prod(shape[:-1])}, .length = {shape[-1]}, "
-        f".count = {equation.outputs[0].shape[-1]}, .bytes = {dtype.itemsize}, "
-        f".is_signed = {dtype.kind == 'i':d}, .descending = {equation.params['descending']:d}, "
-        f".infinity = {infinity:#x}"
-    )
-    x, result = _address(step.inputs[0]), _address(step.outputs[0])
-    return f"argsort({x}, {result}, (sort_settings){{{settings}}})"
-
-
-def _bits(x: Literal) -> int:
-    return int.from_bytes(as_array(x).tobytes(), "little")
+    return step.routine
 
 
 def _settings(plan: Plan, job: ExportJob) -> Iterator[str]:
     yield ""
     yield f"static const uint{8 * CONSTANT_BYTES}_t constants[] = {{"
-    yield from (f"    {_bits(x):#x}, /* {x.dtype} {x.number!r} */" for x in plan.constants)
+    yield from (f"    {bits_of(x):#x}, /* {x.dtype} {x.number!r} */" for x in plan.constants)
     yield "    0,"
     yield "};"
     with job.weights_file.open("rb") as file:
@@ -132,7 +141,7 @@ def _settings(plan: Plan, job: ExportJob) -> Iterator[str]:
     yield ""
     yield "static const plan_settings plan = {"
     yield "    .steps = run_steps,"
-    yield f"    .slots = {_slot_count(plan)},"
+    yield f"    .slots = {plan.slots + 1},"
     yield f"    .arena_bytes = {plan.arena.size},"
     pieces = (header[at : at + _LINE_BYTES] for at in range(0, len(header), _LINE_BYTES))
     yield "    .weights_header =" + "".join(f"\n        {literal(x)}" for x in pieces) + ","
@@ -145,7 +154,7 @@ def _settings(plan: Plan, job: ExportJob) -> Iterator[str]:
     yield "};"
 
 
-def _entry_point(job: ExportJob, interface: Interface) -> Iterator[str]:
+def _entry_point(plan: Plan, job: ExportJob, interface: Interface) -> Iterator[str]:
     name = interface.name
     slots = [("NULL", "the arena"), ("(char *)constants", "")]
     slots += [(f"(char *)weights + {offset}", key) for key, offset in job.weights.items()]
@@ -155,7 +164,7 @@ def _entry_point(job: ExportJob, interface: Interface) -> Iterator[str]:
             pointer = f"{struct}->{identifier}" if bytes_of(atom) else "constants"
             slots.append((f"(char *){pointer}", ""))
     slots += [("(char *)&status[0]", ""), ("(char *)&status[1]", "")] if job.checks else []
-    slots += [("(char *)stop", "")]
+    slots += [("(char *)constants", "a scan's")] * plan.scan_slots + [("(char *)stop", "")]
     parameters = (
         f"const void *weights, size_t weights_size, const {name}_inputs *inputs,\n"
         f"    const {name}_outputs *outputs, char *error, size_t error_size"

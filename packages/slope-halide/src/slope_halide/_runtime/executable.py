@@ -12,15 +12,26 @@ import numpy as np
 
 from slope.backend import Atom, Buffer, Values
 from slope.errors import BackendError
-from slope_halide._memory import FIRST_ARGUMENT, Block
-from slope_halide._partition.access import bytes_of, shape_of
-from slope_halide._plan import CONSTANT_BYTES, Call, HostCall, Jump, Launch, Plan
+from slope_halide._plan.instructions import (
+    CONSTANT_BYTES,
+    Again,
+    Begin,
+    Call,
+    External,
+    Instruction,
+    Jump,
+    Plan,
+)
+from slope_halide._plan.memory import FIRST_ARGUMENT, Block
 from slope_halide._runtime import native
 from slope_halide._runtime.host_calls import host_function
 from slope_halide._runtime.storage import Storage, new_memory, size_class
+from slope_loops.access import bytes_of, shape_of
 from slope_numpy import array_at, as_array, host_pool, numpy_dtype
 
-_LAUNCH, _JUMP, _UNLESS, _LEAVE, _POLL = range(5)  # as interpreter.ll has them
+_LAUNCH, _JUMP, _UNLESS, _LEAVE, _POLL, _BEGIN, _AGAIN, _ROUTINE = range(
+    8
+)  # as interpreter.ll has them
 _BRIEF = 1 << 16  # bytes; a launch that moves fewer is over too soon to look at the clock after
 
 
@@ -44,26 +55,40 @@ class Executable:
         starts = list(itertools.accumulate(map(len, encoded), initial=0))
         words = list(itertools.chain(*encoded))
         for start, step in zip(starts, plan.instructions, strict=False):
-            if isinstance(step, Jump):
+            if isinstance(step, Jump | Again):
                 words[start + 1] = starts[step.target]
         self._words, self._end = array("q", [*words, _LEAVE, 0]), len(words)
         self._host_calls = {
-            start: (host_function(step.equation), step)
+            start: (host_function(step), step)
             for start, step in zip(starts, plan.instructions, strict=False)
-            if isinstance(step, HostCall)
+            if isinstance(step, External)
         }
         constants = (as_array(x).tobytes().ljust(CONSTANT_BYTES, b"\0") for x in plan.constants)
         self._constants = array("q", b"".join(constants) or bytes(CONSTANT_BYTES))
         self._addresses = self._words.buffer_info()[0], self._constants.buffer_info()[0]
-        self._arena = size_class(plan.arena.size)
+        self._arena, self._scan_slots = size_class(plan.arena.size), [0] * plan.scan_slots
         donors = {output: position for position, output in plan.donations.items()}
         self._outputs = [(donors.get(i), _layout(x)) for i, x in enumerate(plan.program.outputs)]
 
-    def _encoded(self, step: Launch | Jump | HostCall) -> list[int]:
-        if isinstance(step, HostCall):
-            return [_LEAVE, 0]
+    def _encoded(self, step: Instruction) -> list[int]:
+        """A target is filled in once every length is known."""
+        if isinstance(step, External):
+            if not (step.routine and step.routine.address):
+                return [_LEAVE, 0]
+            arrays = [word for x in (*step.inputs, *step.outputs) for word in (x.slot, x.offset)]
+            words = [step.routine.address, len(arrays) // 2, *arrays, *step.routine.settings]
+            return [_ROUTINE, len(words) + 2, *words, _POLL, 0]
+        if isinstance(step, Begin):
+            firsts = [
+                (at.slot, at.first.block.slot, at.first.block.offset + at.first.offset)
+                for at in step.cursors
+            ]
+            return [_BEGIN, step.length, step.counter, len(firsts), *itertools.chain(*firsts)]
+        if isinstance(step, Again):
+            moves = [(at.slot, at.slot, at.step) for at in step.scan.cursors]
+            return [_AGAIN, 0, step.scan.counter, len(moves), *itertools.chain(*moves)]
         if isinstance(step, Jump):
-            flag = step.unless  # the target is filled in once every length is known
+            flag = step.unless
             return [_UNLESS, 0, flag.slot, flag.offset] if flag else [_JUMP, 0]
         rows, size, parallel, period = step.blocks
         blocks = rows, size, self._threads if parallel else 1, period
@@ -116,13 +141,14 @@ class Executable:
             results.append(storage)
         arena = host_pool.take(self._arena, self._arena, new_memory)
         addresses[0] = arena[0]
+        addresses += self._scan_slots
         if begin:
             begin(addresses)
         slots = array("Q", addresses)
         try:
             at = runtime.run(plan, slots.buffer_info()[0], 0)
             while at != self._end:
-                at = runtime.run(plan, slots.buffer_info()[0], self._attend(at, addresses))
+                at = runtime.run(plan, slots.buffer_info()[0], self._attend(at, slots))
         except BaseException:
             for arg in args:  # what is half overwritten must not pass for the old value
                 if type(arg) is Buffer and any(arg.storage is result for result in results):
@@ -143,7 +169,7 @@ class Executable:
             address = addresses[block.slot] + block.offset
             return array_at(address, shape_of(x), numpy_dtype(x.dtype), None)
 
-        function, (equation, inputs, outputs) = self._host_calls[at]
+        function, (equation, _, inputs, outputs) = self._host_calls[at]
         function(
             list(map(viewed, equation.inputs, inputs)), list(map(viewed, equation.outputs, outputs))
         )

@@ -1,4 +1,4 @@
-"""The equations that a plan hands back to Python: sorts, and users' primitives."""
+"""The equations that a plan hands back to Python."""
 
 from __future__ import annotations
 
@@ -7,25 +7,31 @@ from typing import Any
 
 import numpy as np
 
-from slope import primitives as p
-from slope.backend import Atom, Equation
+from slope.backend import Atom, Buffer, Equation
 from slope.errors import BackendError, DTypeError
 from slope_halide._machine import host_target
-from slope_halide._partition.access import shape_of
-from slope_numpy import kernels
+from slope_halide._plan.instructions import External
+from slope_loops.access import shape_of
+from slope_numpy import as_array
 
 HostFunction = Callable[[Sequence[Any], Sequence[Any]], None]  # fills outputs from inputs
 
 
-def host_function(equation: Equation) -> HostFunction:
-    """The function that runs an equation on arrays."""
-    if equation.primitive is not p.argsort:
-        return _lowered(equation)
+def host_function(step: External) -> HostFunction:
+    """What Python does when the plan stops at this step."""
+    (primitive, atoms, params, _, _), routine = step.equation, step.routine
+    if routine is None:
+        return _lowered(step.equation)
 
-    def sort(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        outputs[0][...] = kernels.argsort(inputs[0], **equation.params)
+    def run(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        if routine.address:  # the plan has called it, and stops only for a failure
+            raise BackendError(f"{primitive}: its routine {routine.name} reported a failure.")
+        args = [Buffer(x.shape, x.dtype, array) for x, array in zip(atoms, inputs, strict=True)]
+        result = primitive.run(args, params)
+        for output, value in zip(outputs, result if primitive.multiple else [result], strict=True):
+            output[...] = as_array(value)
 
-    return sort
+    return run
 
 
 def _lowered(equation: Equation) -> HostFunction:

@@ -1,4 +1,4 @@
-; The native half of the runtime: a thread pool, and an interpreter for plans.
+; The interpreter for plans.
 ;
 ; A plan is an array of int64. Its instructions are
 ;   0 launch  length, rows, block size, threads, period, calls...
@@ -8,251 +8,23 @@
 ;   2 unless  target, slot, offset   (jumps if that byte is 0)
 ;   3 leave                          (returns to Python, which resumes after it or stops)
 ;   4 poll                           (looks at the clock, as every 64th instruction does anyway)
+;   5 begin   steps, counter's slot, move count, moves...
+;   6 again   target, counter's slot, move count, moves...   (jumps unless that was the last step)
+;             move:    slot, the slot to take an address from, offset
+;   7 routine length, function, array count, (slot, offset)..., settings...   (leaves if it fails)
 
-declare i32 @sched_yield()
 declare ptr @aligned_alloc(i64, i64)
 declare void @free(ptr)
-declare i32 @slope_sleep(ptr, i32)
-declare void @slope_wake(ptr)
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
-declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 
-; ---- The thread pool. Thread 0 is whichever thread has posted the job.
-
-; The next task of a thread's share and the end of that share; whether it sleeps, and on what.
-%Thread = type { i32, i32, [56 x i8], i32, ptr, [48 x i8] }
-; The task function, its closure, the first task's number, the first error, and how many may help.
-%Job = type { ptr, ptr, i32, i32, i32 }
-
-@threads = internal global [MOST_THREADS x %Thread] zeroinitializer, align 128
-@thread_count = internal global i32 1, align 128
-@usual_count = internal global i32 1 ; the threads of a parallel loop within a kernel
-@taken = internal global i32 0, align 128 ; a job is running; another caller works alone
-@epoch = internal global i32 0, align 128 ; odd while a job may be joined
-@joined = internal global i32 0, align 128 ; workers that may be looking at the job
-@job = internal global %Job zeroinitializer, align 128
-
-define void @slope_reset() {
-  call void @llvm.memset.p0.i64(ptr @threads, i8 0, i64 THREAD_BYTES, i1 false)
-  store i32 1, ptr @thread_count
-  store i32 1, ptr @usual_count
-  store i32 0, ptr @taken
-  store i32 0, ptr @epoch
-  store i32 0, ptr @joined
-  ret void
-}
-
-; Registers the next worker, which serves only launches unless it is `usual`. `lock` is held.
-define void @slope_add_worker(ptr %lock, i32 %usual) {
-  %id = load i32, ptr @thread_count
-  %slot = getelementptr %Thread, ptr @threads, i32 %id, i32 4
-  store ptr %lock, ptr %slot
-  %count = add i32 %id, 1
-  store i32 %count, ptr @thread_count
-  atomicrmw add ptr @usual_count, i32 %usual seq_cst
-  ret void
-}
-
-; One turn of a wait. Yielding now and then lets a thread that shares this core get on.
-define internal void @relax(i32 %turn) {
-  %low = and i32 %turn, 127
-  %due = icmp eq i32 %low, 127
-  br i1 %due, label %yield, label %spin
-yield:
-  call i32 @sched_yield()
-  ret void
-spin:
-  PAUSE
-  ret void
-}
-
-; Does this thread's share of the job, then what is left of the others'.
-; A task gets the thread's number in the place of Halide's user context.
-define internal void @take_tasks(i32 %id) {
-entry:
-  %job = load %Job, ptr @job
-  %count = extractvalue %Job %job, 4
-  %function = extractvalue %Job %job, 0
-  %closure = extractvalue %Job %job, 1
-  %first = extractvalue %Job %job, 2
-  %context = inttoptr i32 %id to ptr
-  %wanted = icmp ult i32 %id, %count
-  br i1 %wanted, label %share, label %done
-share:
-  %visited = phi i32 [ 0, %entry ], [ %visited.next, %exhausted ]
-  %sum = add i32 %id, %visited
-  %owner = urem i32 %sum, %count
-  %next = getelementptr %Thread, ptr @threads, i32 %owner, i32 0
-  %end.at = getelementptr %Thread, ptr @threads, i32 %owner, i32 1
-  %end = load i32, ptr %end.at
-  br label %claim
-claim:
-  %task = atomicrmw add ptr %next, i32 1 monotonic
-  %valid = icmp slt i32 %task, %end
-  br i1 %valid, label %work, label %exhausted
-work:
-  %number = add i32 %first, %task
-  %status = call i32 %function(ptr %context, i32 %number, ptr %closure)
-  %fine = icmp eq i32 %status, 0
-  br i1 %fine, label %claim, label %failed
-failed:
-  store atomic i32 %status, ptr getelementptr (%Job, ptr @job, i32 0, i32 3) monotonic, align 4
-  br label %claim
-exhausted:
-  %visited.next = add i32 %visited, 1
-  %more = icmp ult i32 %visited.next, %count
-  br i1 %more, label %share, label %done
-done:
-  ret void
-}
-
-; A worker's whole life. It polls for a while after each job, since the next tends to follow at
-; once and waking a thread takes longer than many kernels do.
-define void @slope_work(i32 %id) {
-entry:
-  %asleep = getelementptr %Thread, ptr @threads, i32 %id, i32 3
-  %lock.at = getelementptr %Thread, ptr @threads, i32 %id, i32 4
-  br label %poll
-poll:
-  %seen = phi i32 [ 0, %entry ], [ %seen, %wait ], [ %now, %leave ], [ %now, %changed ], [ %seen, %sleep ], [ %seen, %withdraw ]
-  %turn = phi i32 [ 0, %entry ], [ %turn.next, %wait ], [ 0, %leave ], [ 0, %changed ], [ 0, %sleep ], [ 0, %withdraw ]
-  %now = load atomic i32, ptr @epoch seq_cst, align 4
-  %same = icmp eq i32 %now, %seen
-  br i1 %same, label %wait, label %changed
-changed:
-  %open = trunc i32 %now to i1
-  br i1 %open, label %join, label %poll
-join:
-  atomicrmw add ptr @joined, i32 1 seq_cst
-  %again = load atomic i32, ptr @epoch seq_cst, align 4
-  %still = icmp eq i32 %again, %now
-  br i1 %still, label %help, label %leave
-help:
-  call void @take_tasks(i32 %id)
-  br label %leave
-leave:
-  atomicrmw sub ptr @joined, i32 1 seq_cst
-  br label %poll
-wait:
-  call void @relax(i32 %turn)
-  %turn.next = add i32 %turn, 1
-  %patient = icmp ult i32 %turn, 16384
-  br i1 %patient, label %poll, label %announce
-announce:
-  store atomic i32 1, ptr %asleep seq_cst, align 4
-  %latest = load atomic i32, ptr @epoch seq_cst, align 4
-  %quiet = icmp eq i32 %latest, %seen
-  br i1 %quiet, label %sleep, label %withdraw
-withdraw: ; whoever clears the flag first decides whether there is a wake-up to consume
-  %flag = atomicrmw xchg ptr %asleep, i32 0 seq_cst
-  %unnoticed = icmp eq i32 %flag, 1
-  br i1 %unnoticed, label %poll, label %sleep
-sleep:
-  %lock = load ptr, ptr %lock.at
-  call i32 @slope_sleep(ptr %lock, i32 1)
-  br label %poll
-}
-
-define internal i32 @in_turn(ptr %function, i32 %first, i32 %tasks, ptr %closure) {
-entry:
-  br label %test
-test:
-  %task = phi i32 [ 0, %entry ], [ %task.next, %work ]
-  %more = icmp slt i32 %task, %tasks
-  br i1 %more, label %work, label %done
-work:
-  %number = add i32 %first, %task
-  %status = call i32 %function(ptr null, i32 %number, ptr %closure)
-  %task.next = add i32 %task, 1
-  %fine = icmp eq i32 %status, 0
-  br i1 %fine, label %test, label %done
-done:
-  %result = phi i32 [ 0, %test ], [ %status, %work ]
-  ret i32 %result
-}
+; ---- What kernels need of Halide's runtime. Only autoscheduled ones use the heap.
 
 ; What Halide's parallel loops call.
 define i32 @halide_do_par_for(ptr %context, ptr %function, i32 %first, i32 %tasks, ptr %closure) {
   %count = load atomic i32, ptr @usual_count seq_cst, align 4
-  %status = call i32 @in_parallel(i32 %count, ptr %function, i32 %first, i32 %tasks, ptr %closure)
+  %status = call i32 @slope_in_parallel(i32 %count, ptr %function, i32 %first, i32 %tasks, ptr %closure)
   ret i32 %status
 }
-
-; Shares tasks between the first `count` threads, all of which have been registered.
-define internal i32 @in_parallel(i32 %count, ptr %function, i32 %first, i32 %tasks, ptr %closure) {
-entry:
-  %several = icmp sgt i32 %tasks, 1
-  br i1 %several, label %try, label %alone
-try:
-  %was = atomicrmw xchg ptr @taken, i32 1 acquire
-  %mine = icmp eq i32 %was, 0
-  br i1 %mine, label %deal, label %alone
-alone:
-  %status = call i32 @in_turn(ptr %function, i32 %first, i32 %tasks, ptr %closure)
-  ret i32 %status
-deal: ; the same rows go to the same thread in each launch, and so are in its cache
-  %id = phi i32 [ 0, %try ], [ %id.next, %deal ]
-  %start = phi i32 [ 0, %try ], [ %end, %deal ]
-  %id.next = add i32 %id, 1
-  %left = sub i32 %tasks, %start
-  %takers = sub i32 %count, %id
-  %left.less = sub i32 %left, 1
-  %left.up = add i32 %left.less, %takers
-  %portion = udiv i32 %left.up, %takers
-  %end = add i32 %start, %portion
-  %next.at = getelementptr %Thread, ptr @threads, i32 %id, i32 0
-  %end.at = getelementptr %Thread, ptr @threads, i32 %id, i32 1
-  store i32 %start, ptr %next.at
-  store i32 %end, ptr %end.at
-  %more = icmp ult i32 %id.next, %count
-  br i1 %more, label %deal, label %post
-post:
-  %job.0 = insertvalue %Job zeroinitializer, ptr %function, 0
-  %job.1 = insertvalue %Job %job.0, ptr %closure, 1
-  %job.2 = insertvalue %Job %job.1, i32 %first, 2
-  %job = insertvalue %Job %job.2, i32 %count, 4
-  store %Job %job, ptr @job
-  atomicrmw add ptr @epoch, i32 1 seq_cst
-  br label %rouse
-rouse:
-  %last = phi i32 [ 0, %post ], [ %worker, %look ], [ %worker, %clear ], [ %worker, %wake ]
-  %worker = add i32 %last, 1
-  %exists = icmp ult i32 %worker, %count
-  br i1 %exists, label %look, label %work
-look:
-  %asleep = getelementptr %Thread, ptr @threads, i32 %worker, i32 3
-  %flag = load atomic i32, ptr %asleep seq_cst, align 4
-  %awake = icmp eq i32 %flag, 0
-  br i1 %awake, label %rouse, label %clear
-clear:
-  %cleared = atomicrmw xchg ptr %asleep, i32 0 seq_cst
-  %withdrew = icmp eq i32 %cleared, 0
-  br i1 %withdrew, label %rouse, label %wake
-wake:
-  %lock.at = getelementptr %Thread, ptr @threads, i32 %worker, i32 4
-  %lock = load ptr, ptr %lock.at
-  call void @slope_wake(ptr %lock)
-  br label %rouse
-work:
-  call void @take_tasks(i32 0)
-  atomicrmw add ptr @epoch, i32 1 seq_cst
-  br label %drain
-drain: ; every task is claimed, so only workers that have joined need waiting for
-  %turn = phi i32 [ 0, %work ], [ %turn.next, %wait ]
-  %inside = load atomic i32, ptr @joined seq_cst, align 4
-  %empty = icmp eq i32 %inside, 0
-  br i1 %empty, label %done, label %wait
-wait:
-  call void @relax(i32 %turn)
-  %turn.next = add i32 %turn, 1
-  br label %drain
-done:
-  %result = load i32, ptr getelementptr (%Job, ptr @job, i32 0, i32 3)
-  store atomic i32 0, ptr @taken release, align 4
-  ret i32 %result
-}
-
-; ---- The rest of what kernels need of Halide's runtime. Only autoscheduled ones use the heap.
 
 define ptr @halide_malloc(ptr %context, i64 %size) {
   %padded = add i64 %size, 255 ; Halide may read a vector past the end
@@ -282,6 +54,15 @@ define internal ptr @pointer(ptr %pointers, i64 %number) alwaysinline {
   %at = getelementptr ptr, ptr %pointers, i64 %number
   %value = load ptr, ptr %at
   ret ptr %value
+}
+
+; The address that a slot and an offset stand for.
+define internal ptr @place(ptr %fields, ptr %slots) alwaysinline {
+  %slot = load i64, ptr %fields
+  %offset = call i64 @word(ptr %fields, i64 1)
+  %base = call ptr @pointer(ptr %slots, i64 %slot)
+  %address = getelementptr i8, ptr %base, i64 %offset
+  ret ptr %address
 }
 
 ; Called like a kernel. Its count is in bytes.
@@ -319,16 +100,13 @@ entry:
 operand:
   %i = phi i64 [ 0, %entry ], [ %i.next, %operand ]
   %fields = getelementptr [4 x i64], ptr %table, i64 %i
-  %slot = call i64 @word(ptr %fields, i64 0)
-  %offset = call i64 @word(ptr %fields, i64 1)
   %per_row = call i64 @word(ptr %fields, i64 2)
   %per_thread = call i64 @word(ptr %fields, i64 3)
-  %base = call ptr @pointer(ptr %slots, i64 %slot)
+  %base = call ptr @place(ptr %fields, ptr %slots)
   %for_row = mul i64 %per_row, %row
   %for_thread = mul i64 %per_thread, %thread
   %moved = add i64 %for_row, %for_thread
-  %distance = add i64 %offset, %moved
-  %address = getelementptr i8, ptr %base, i64 %distance
+  %address = getelementptr i8, ptr %base, i64 %moved
   %buffer = getelementptr %Buffer, ptr %buffers, i64 %i
   %host.at = getelementptr %Buffer, ptr %buffer, i32 0, i32 2
   %dimensions.at = getelementptr %Buffer, ptr %buffer, i32 0, i32 6
@@ -382,6 +160,52 @@ done:
   ret i32 %status
 }
 
+; Makes the moves of a `begin` or an `again`.
+define internal void @move_cursors(ptr %instruction, ptr %slots) {
+entry:
+  %count = call i64 @word(ptr %instruction, i64 3)
+  %table = getelementptr i64, ptr %instruction, i64 4
+  br label %test
+test:
+  %i = phi i64 [ 0, %entry ], [ %i.next, %move ]
+  %more = icmp ult i64 %i, %count
+  br i1 %more, label %move, label %done
+move:
+  %fields = getelementptr [3 x i64], ptr %table, i64 %i
+  %slot = load i64, ptr %fields
+  %source = getelementptr i64, ptr %fields, i64 1
+  %address = call ptr @place(ptr %source, ptr %slots)
+  %cursor = getelementptr ptr, ptr %slots, i64 %slot
+  store ptr %address, ptr %cursor
+  %i.next = add i64 %i, 1
+  br label %test
+done:
+  ret void
+}
+
+define internal i32 @call_routine(ptr %instruction, ptr %slots) noinline {
+entry:
+  %function = call ptr @pointer(ptr %instruction, i64 2)
+  %count = call i64 @word(ptr %instruction, i64 3)
+  %table = getelementptr i64, ptr %instruction, i64 4
+  %arrays = alloca ptr, i64 %count
+  br label %test
+test:
+  %i = phi i64 [ 0, %entry ], [ %i.next, %array ]
+  %fields = getelementptr [2 x i64], ptr %table, i64 %i
+  %more = icmp ult i64 %i, %count
+  br i1 %more, label %array, label %go
+array:
+  %address = call ptr @place(ptr %fields, ptr %slots)
+  %array.at = getelementptr ptr, ptr %arrays, i64 %i
+  store ptr %address, ptr %array.at
+  %i.next = add i64 %i, 1
+  br label %test
+go:
+  %status = call i32 %function(ptr %arrays, ptr %fields)
+  ret i32 %status
+}
+
 ; Runs from `first` and returns where to resume, or a kernel's negative error code.
 ; It also returns every 50 ms, so that Python can see a keyboard interrupt.
 define i64 @slope_run(ptr %plan, ptr %slots, i64 %first) {
@@ -392,7 +216,7 @@ entry:
   %began = call i64 @now()
   br label %fetch
 count:
-  %next = phi i64 [ %after, %launched ], [ %operand, %fetch ], [ %chosen, %unless ]
+  %next = phi i64 [ %after, %launched ], [ %operand, %fetch ], [ %chosen, %unless ], [ %after, %routine ], [ %onward, %scan ]
   %done.next = add i32 %done, 1
   %few = icmp ult i32 %done, 63
   br i1 %few, label %fetch, label %look
@@ -413,8 +237,10 @@ fetch:
   %instruction = getelementptr i64, ptr %plan, i64 %at
   %code = load i64, ptr %instruction
   %operand = call i64 @word(ptr %instruction, i64 1)
+  %after = add i64 %at, %operand
   switch i64 %code, label %leave [
     i64 0, label %launch  i64 1, label %count  i64 2, label %unless  i64 4, label %poll
+    i64 5, label %scan  i64 6, label %scan  i64 7, label %routine
   ]
 launch:
   store ptr %instruction, ptr %closure
@@ -430,29 +256,47 @@ launch:
   %serial = icmp ult i32 %threads, 2
   br i1 %serial, label %alone, label %shared
 alone:
-  %status.alone = call i32 @in_turn(ptr @run_block, i32 0, i32 %blocks, ptr %closure)
+  %status.alone = call i32 @slope_in_turn(ptr @run_block, i32 0, i32 %blocks, ptr %closure)
   br label %launched
 shared:
-  %status.shared = call i32 @in_parallel(i32 %threads, ptr @run_block, i32 0, i32 %blocks, ptr %closure)
+  %status.shared = call i32 @slope_in_parallel(i32 %threads, ptr @run_block, i32 0, i32 %blocks, ptr %closure)
   br label %launched
 launched:
   %status = phi i32 [ %status.alone, %alone ], [ %status.shared, %shared ]
-  %after = add i64 %at, %operand
   %fine = icmp eq i32 %status, 0
   br i1 %fine, label %count, label %failed
 failed:
   %error = sext i32 %status to i64
   ret i64 %error
 unless:
-  %slot = call i64 @word(ptr %instruction, i64 2)
-  %offset = call i64 @word(ptr %instruction, i64 3)
-  %base = call ptr @pointer(ptr %slots, i64 %slot)
-  %flag.at = getelementptr i8, ptr %base, i64 %offset
+  %flag.fields = getelementptr i64, ptr %instruction, i64 2
+  %flag.at = call ptr @place(ptr %flag.fields, ptr %slots)
   %flag = load i8, ptr %flag.at
   %false = icmp eq i8 %flag, 0
   %following = add i64 %at, 4
   %chosen = select i1 %false, i64 %operand, i64 %following
   br label %count
+scan:
+  %begins = icmp eq i64 %code, 5
+  %counter.slot = call i64 @word(ptr %instruction, i64 2)
+  %counter = getelementptr i64, ptr %slots, i64 %counter.slot
+  %counted = load i64, ptr %counter
+  %fewer = sub i64 %counted, 1
+  %steps = select i1 %begins, i64 %operand, i64 %fewer
+  store i64 %steps, ptr %counter
+  call void @move_cursors(ptr %instruction, ptr %slots)
+  %moves = call i64 @word(ptr %instruction, i64 3)
+  %move_words = mul i64 %moves, 3
+  %past_heading = add i64 %at, 4
+  %past_moves = add i64 %past_heading, %move_words
+  %ended = icmp eq i64 %steps, 0
+  %falls_through = or i1 %begins, %ended
+  %onward = select i1 %falls_through, i64 %past_moves, i64 %operand
+  br label %count
+routine:
+  %outcome = call i32 @call_routine(ptr %instruction, ptr %slots)
+  %succeeded = icmp eq i32 %outcome, 0
+  br i1 %succeeded, label %count, label %leave
 leave:
   ret i64 %at
 }

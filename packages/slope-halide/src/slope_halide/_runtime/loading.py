@@ -8,7 +8,7 @@ from typing import Any
 from slope import backend
 from slope.backend import Kernel, Record, Values
 from slope_halide._packing import Packed
-from slope_halide._plan import Plan
+from slope_halide._plan.instructions import Plan
 from slope_halide._runtime.executable import Executable
 from slope_halide._runtime.profiling import TimedExecutable
 

@@ -8,18 +8,17 @@ import hashlib
 import itertools
 import os
 import threading
-import time
 import weakref
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import llvmlite
 from llvmlite import binding as llvm
 
 from slope.backend import cached, fork_safe_lock
 from slope_halide._codegen.compiling import compile_kernel
 from slope_halide._machine import architecture, host, host_target
+from slope_halide._runtime.assembly import assembled
 from slope_numpy import MOST_THREADS
 
 _HERE = Path(__file__).parent
@@ -27,10 +26,6 @@ _EXPORTS = (
     *("slope_run", "slope_copy", "slope_work", "slope_add_worker", "slope_reset"),
     *("slope_lap", "slope_timed"),  # for profiles
 )
-_PAUSES = {
-    "x86_64": "call void @llvm.x86.sse2.pause()",
-    "aarch64": "call void @llvm.aarch64.hint(i32 1)",
-}
 
 _lock = fork_safe_lock()
 _linking = fork_safe_lock()  # a finaliser takes it, so nothing else is waited for while it is held
@@ -38,15 +33,6 @@ _linking = fork_safe_lock()  # a finaliser takes it, so nothing else is waited f
 
 def _address(function: Any) -> int | None:
     return ctypes.cast(function, ctypes.c_void_p).value
-
-
-def _compile_interpreter(text: str, machine: Any) -> bytes:
-    module = llvm.parse_assembly(text)
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1))
-    passes.getModulePassManager().run(module, passes)
-    return bytes(machine.emit_object(module))
 
 
 @functools.cache
@@ -64,16 +50,8 @@ class Runtime:
     def __init__(self) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        machine = llvm.Target.from_default_triple().create_target_machine(
-            reloc="pic", codemodel="small"
-        )
-        text = "".join((_HERE / name).read_text() for name in ("interpreter.ll", "stopwatch.ll"))
-        text = text.replace("MONOTONIC", str(time.CLOCK_MONOTONIC))
-        text = text.replace("PAUSE", _PAUSES.get(architecture(), ""))
-        text = text.replace("MOST_THREADS", str(MOST_THREADS))
-        text = text.replace("THREAD_BYTES", str(128 * MOST_THREADS))
-        code = cached(
-            ["llvmlite", llvmlite.__version__, text], lambda: _compile_interpreter(text, machine)
+        code = assembled(
+            ["pool.ll", "interpreter.ll", "stopwatch.ll"], architecture(), MOST_THREADS
         )
 
         # The older linker aborts if memory for a kernel lies 2 GiB from what that refers to.
@@ -90,7 +68,9 @@ class Runtime:
 
         pointer, word = ctypes.c_void_p, ctypes.c_int64
         self.run = self._function("slope_run", word, pointer, pointer, word)
-        self._kernels: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
+        self._kernels: weakref.WeakValueDictionary[str, LoadedKernel] = (
+            weakref.WeakValueDictionary()
+        )
         self._numbers = itertools.count()
         self.threads = 1  # the workers, and whichever thread calls
         os.register_at_fork(after_in_child=self._forget_workers)
@@ -125,7 +105,7 @@ class Runtime:
         self._function("slope_reset", None)()
         self.threads = 1
 
-    def kernel(self, source: str) -> Kernel:
+    def kernel(self, source: str) -> LoadedKernel:
         """The code for a kernel's source: from this process, the disk cache or the compiler."""
         with _lock:
             if (kernel := self._kernels.get(source)) is None:
@@ -141,11 +121,11 @@ class Runtime:
                 )
                 with _linking:
                     library = builder.link(self._linker, f"library{next(self._numbers)}")
-                kernel = self._kernels[source] = Kernel(library, library[f"{name}_argv"])
+                kernel = self._kernels[source] = LoadedKernel(library, library[f"{name}_argv"])
             return kernel
 
 
-class Kernel:
+class LoadedKernel:
     """The address of a kernel, whose code stays loaded for as long as this object lives."""
 
     def __init__(self, library: Any, address: int) -> None:

@@ -8,11 +8,10 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from slope.backend import Kernel, Record, Values
-from slope_halide._codegen.tiling import Blocks
-from slope_halide._memory import FIRST_ARGUMENT
-from slope_halide._partition.access import bytes_of
-from slope_halide._plan import Call, HostCall, Jump, Launch, Plan
+from slope_halide._plan.instructions import Call, External, Instruction, Launch, Plan
 from slope_halide._runtime.executable import Executable, launch_words
+from slope_loops.access import bytes_of
+from slope_loops.stages import Blocks
 
 _RECORD = 8  # words, a cache line. The first record holds the time of the last lap.
 
@@ -25,8 +24,7 @@ class TimedExecutable(Executable):
     """
 
     def __init__(self, plan: Plan) -> None:
-        outputs = len(plan.program.outputs) - len(plan.donations)
-        self._slot = FIRST_ARGUMENT + len(plan.program.inputs) + outputs
+        self._slot = plan.slots
         self._blank = array("q", [0] * _RECORD)
         self._laps: list[tuple[int, list[tuple[int, Kernel]]]] = []
         super().__init__(plan)
@@ -40,20 +38,23 @@ class TimedExecutable(Executable):
 
     def _call_words(self, call: Call) -> list[int]:
         function, passes, count, *operands = super()._call_words(call)
-        record, name = self._new_record(function), call.name
-        self._laps[-1][1].append((record, Kernel(name, call.computes, call.traffic)))
+        record, computes = (
+            self._new_record(function),
+            call.schedule.nest.computes if call.schedule else (),
+        )
+        self._laps[-1][1].append((record, Kernel(call.name, computes, call.traffic)))
         timed = self._runtime.address("slope_timed")
         return [timed, passes, count + 1, *self._operand(record), *operands]
 
-    def _encoded(self, step: Launch | Jump | HostCall) -> list[int]:
-        if isinstance(step, Jump):
+    def _encoded(self, step: Instruction) -> list[int]:
+        if not isinstance(step, Launch | External):
             return super()._encoded(step)
         lap = self._new_record()
         self._laps.append((lap, []))
-        if isinstance(step, HostCall):
+        if isinstance(step, External):
             equation = step.equation
             traffic = sum(map(bytes_of, (*equation.inputs, *equation.outputs)))
-            self._laps[-1][1].append((lap, Kernel("from Python", [equation], traffic)))
+            self._laps[-1][1].append((lap, Kernel(step.caller, [equation], traffic)))
         call = [self._runtime.address("slope_lap"), 1, 2, *self._operand(lap), *self._operand(0)]
         return super()._encoded(step) + launch_words(Blocks.whole(1), call)
 

@@ -1,5 +1,6 @@
-/* What plan.c needs in order to run kernels. All of it is private to one export, but for three weak
- * functions that stand in for Halide's runtime, so a program can link any number of exports. */
+/* What plan.c needs in order to run kernels. All of it is private to one export, or has its name,
+ * but for three weak functions that stand in for Halide's runtime, so a program can link any number
+ * of exports. */
 
 #define _GNU_SOURCE
 #include <pthread.h>
@@ -17,8 +18,7 @@ enum { STOPPED = -6 };
 
 #include "cpu.h"
 #include "quota.h"
-#include "pool.h"
-#include "sort.h"
+#include "workers.h"
 
 #define TRY(step)                    \
     do {                             \
@@ -90,7 +90,7 @@ static inline int run_block(void *thread, int number, uint8_t *closure) {
     return how->stage(how->slots, row, left < 2 * how->size ? left : how->size, (intptr_t)thread);
 }
 
-/* Runs a stage on each block of `size` rows, with `in_turn` or `in_parallel`. */
+/* Runs a stage on each block of `size` rows, in turn or in parallel. */
 static inline int launch(int (*each)(task_function *, int, int, uint8_t *), stage_function *stage,
                          char *const *slots, int64_t rows, int64_t size, int64_t period) {
     launch_settings how = {stage, slots, size, period};
@@ -98,7 +98,7 @@ static inline int launch(int (*each)(task_function *, int, int, uint8_t *), stag
 }
 
 typedef struct {
-    int (*steps)(char *const *slots);
+    int (*steps)(char **slots);
     size_t slots, arena_bytes;
     const char *weights_header; /* the file's first bytes, which fix where each weight lies */
     size_t header_bytes, weights_bytes;

@@ -3,25 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple, cast
+import operator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple, cast
 
 from slope import primitives as p
-from slope.backend import Atom, Equation, Value
-from slope_halide._partition.indices import Index, Lookup, strided, strides_of, total, unravel
+from slope.backend import Atom, Equation, Primitive, Value
+from slope_loops.indices import Index, Lookup, strided, strides_of, total, unravel
 
-VIEWS = frozenset({p.broadcast, p.reshape, p.transpose, p.strided_slice, p.flip, p.unfold})
-SHORTEST_RUN = 8  # elements; a shorter loop is not worth vectorising by itself
 PLACEMENTS = frozenset({p.pad, p.concatenate})
-REDUCTIONS = {
-    p.reduce_sum: "add",
-    p.reduce_prod: "mul",
-    p.reduce_max: "maximum",
-    p.reduce_min: "minimum",
-}
-# A barrier behind which weights are stored in the layout that a kernel reads.
-packed = type(p.barrier)("halide_packed")
-BARRIERS = frozenset({p.barrier, packed})
+
+
+def is_reduction(primitive: Primitive) -> bool:
+    """Whether it combines the elements along some axes into one."""
+    return primitive.traits.combiner is not None and not primitive.traits.running
 
 
 def shape_of(atom: Atom | Value) -> tuple[int, ...]:
@@ -29,11 +24,13 @@ def shape_of(atom: Atom | Value) -> tuple[int, ...]:
     return cast(tuple[int, ...], atom.shape)
 
 
-def size_of(atom: Atom) -> int:
+def size_of(atom: Atom | Value) -> int:
+    """The number of elements."""
     return math.prod(shape_of(atom))
 
 
 def bytes_of(atom: Atom) -> int:
+    """The size in memory."""
     return size_of(atom) * atom.dtype.itemsize
 
 
@@ -43,73 +40,78 @@ def along(x: Atom, axes: Sequence[int], position: Index) -> Index:
     return strided(position, [shape[a] for a in axes], [strides[a] for a in axes])
 
 
-def other_axes(x: Atom, axes: Sequence[int]) -> list[int]:
+def other_axes(x: Atom | Value, axes: Sequence[int]) -> list[int]:
+    """Those that are not among `axes`, in order."""
     return [axis for axis in range(x.ndim) if axis not in axes]
 
 
 def viewed(equation: Equation, position: Index) -> Index:
-    """The position in the operand of one of the `VIEWS`."""
+    """The position in the operand of a view."""
     primitive, (x,), params, (out,), _ = equation
-    strides, offset = strides_of(shape_of(x)), 0
-    if primitive is p.reshape:
-        return position
-    if primitive is p.broadcast:
-        kept = dict(zip(params["axes"], strides, strict=True))
-        strides = [kept.get(axis, 0) for axis in range(out.ndim)]
-    elif primitive is p.transpose:
-        strides = [strides[axis] for axis in params["order"]]
-    elif primitive is p.strided_slice:
-        return in_window(position, shape_of(out), shape_of(x), params["starts"], params["steps"])
-    elif primitive is p.flip:
-        for axis in params["axes"]:
-            offset += (shape_of(x)[axis] - 1) * strides[axis]
-            strides[axis] *= -1
-    else:
-        stride = strides[params["axis"]]
-        strides[params["axis"]] *= params["step"]
-        strides.insert(0, stride * params["dilation"])
-    return strided(position, shape_of(out), strides) + offset
+    assert primitive.traits.view is not None
+    offset, steps = cast(Any, primitive.traits.view(x.shape, out.shape, **params))
+    return strided(position, shape_of(out), steps) + int(offset)
 
 
-def in_window(
-    position: Index,
-    window: Sequence[int],
-    whole: Sequence[int],
-    starts: Sequence[int],
-    steps: Sequence[int],
-) -> Index:
-    """Where a position in a strided window lies in the whole array."""
-    strides = strides_of(whole)
-    scaled = [stride * step for stride, step in zip(strides, steps, strict=True)]
-    offset = sum(stride * start for stride, start in zip(strides, starts, strict=True))
-    return strided(position, window, scaled) + offset
+class Window(NamedTuple):
+    """Some elements of an array, at even distances along each of the window's axes."""
+
+    shape: Sequence[int]
+    strides: Sequence[int]
+    offset: int
 
 
 class Part(NamedTuple):
-    """An operand of one of the `PLACEMENTS`, and the window of the result that it fills."""
+    """An operand of one of the `PLACEMENTS`, and where it goes in the result."""
 
     operand: Atom
+    shape: tuple[int, ...]
     starts: tuple[int, ...]
     steps: tuple[int, ...]
 
+    def window(self, out: Atom) -> Window:
+        """The elements of the result that it fills."""
+        strides = strides_of(shape_of(out))
+        scaled = list(map(operator.mul, strides, self.steps))
+        return Window(self.shape, scaled, sum(map(operator.mul, strides, self.starts)))
+
 
 def parts_of(equation: Equation) -> list[Part]:
+    """One for each operand of a placement."""
     primitive, inputs, params, (out,), _ = equation
     if primitive is p.pad:
-        return [Part(inputs[0], params["starts"], params["steps"])]
+        return [Part(inputs[0], shape_of(inputs[0]), params["starts"], params["steps"])]
     parts, starts = [], [0] * out.ndim
     for x in inputs:
-        parts.append(Part(x, tuple(starts), (1,) * out.ndim))
+        parts.append(Part(x, shape_of(x), tuple(starts), (1,) * out.ndim))
         starts[params["axis"]] += shape_of(x)[params["axis"]]
     return parts
+
+
+def margins_of(pad: Equation) -> Iterator[Window]:
+    """Windows that hold each element of the padding once."""
+    ((_, inner, starts, steps),), outer = parts_of(pad), shape_of(pad.outputs[0])
+    sizes, gaps, offset = list[int](), list[int](), 0
+    for size, start, step, whole, stride in zip(
+        inner, starts, steps, outer, strides_of(outer), strict=True
+    ):
+        end = start + (size - 1) * step + 1
+        before, between, after = (
+            (0, 1, start),
+            (start + 1, size - 1, step - 1),
+            (end, 1, whole - end),
+        )
+        for first, runs, length in before, between, after:
+            if runs and length:
+                shape = [*sizes, runs, length * stride]
+                yield Window(shape, [*gaps, step * stride, 1], offset + first * stride)
+        sizes, gaps, offset = [*sizes, size], [*gaps, step * stride], offset + start * stride
 
 
 def run_length(part: Part, out: Atom) -> int:
     """The length of the aligned runs of the result that are wholly in or out of a part."""
     length = 1
-    for size, whole, start in reversed(
-        list(zip(shape_of(part.operand), shape_of(out), part.starts, strict=True))
-    ):
+    for size, whole, start in list(zip(part.shape, shape_of(out), part.starts, strict=True))[::-1]:
         length *= math.gcd(size, whole, start)
         if size != whole:
             break
@@ -119,11 +121,13 @@ def run_length(part: Part, out: Atom) -> int:
 Ranges = tuple[tuple[Index, int], ...]  # holds where each index lies in range(its extent)
 
 
-def placed(part: Part, out: Atom, position: Index) -> tuple[Index, Ranges] | None:
+def placed(
+    part: Part, out: Atom, position: Index, shortest_run: int
+) -> tuple[Index, Ranges] | None:
     """A valid position in a part with unit steps, and when it applies; None if it never does."""
     # Axes that the part fills join the one before, which spares divisions.
     axes: list[tuple[int, int, int]] = []
-    for size, whole, start in zip(shape_of(part.operand), shape_of(out), part.starts, strict=True):
+    for size, whole, start in zip(part.shape, shape_of(out), part.starts, strict=True):
         if axes and size == whole:
             a, b, c = axes.pop()
             size, whole, start = a * size, b * size, c * size
@@ -139,7 +143,7 @@ def placed(part: Part, out: Atom, position: Index) -> tuple[Index, Ranges] | Non
             continue
         # Only the number of the run is clamped, so that loads along a run stay dense.
         run = math.gcd(size, whole, start)
-        run = run if run >= SHORTEST_RUN else 1
+        run = run if run >= shortest_run else 1
         number, within = divmod(at, run)
         number += -start // run
         ranges.append((number, size // run))

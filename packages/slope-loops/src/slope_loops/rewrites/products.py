@@ -6,30 +6,31 @@ import math
 from typing import Any
 
 from slope import primitives as p
-from slope.backend import Params, Primitive, Value, Values
-from slope_halide._partition.access import shape_of
-
-_WIDE = 128  # columns of a product, over which a pass to transpose its rows is spread
-_THIN = 4  # rows or columns, too few to repay packing the other operand
-_FEWEST_PRODUCTS = 1 << 11  # below this, packing the operands costs more than it saves
+from slope.backend import Params, Primitive, Values
+from slope_loops.access import other_axes, shape_of
+from slope_loops.policy import Policy
+from slope_loops.rewrites.reductions import cut
 
 
-def thin_products(primitive: Primitive, args: Values, params: Params) -> Any:
+def _free(args: Values, params: Params) -> list[list[int]]:
+    """For each operand, the axes that only it has."""
+    return [other_axes(x, params["contract"][i] + params["batch"][i]) for i, x in enumerate(args)]
+
+
+def _sizes(args: Values, params: Params) -> list[int]:
+    """The rows, the columns and the depth."""
+    groups = [*zip(args, _free(args, params), strict=True), (args[0], params["contract"][0])]
+    return [math.prod(shape_of(x)[axis] for axis in axes) for x, axes in groups]
+
+
+def thin_products(primitive: Primitive, args: Values, params: Params, policy: Policy) -> Any:
     """A product that reuses few loads, such as matrix times vector, is a sum like any other."""
     if primitive is not p.dot_general:
         return None
-    (a, b), contract, batch = args, params["contract"], params["batch"]
-    free = [
-        [axis for axis in range(x.ndim) if axis not in contract[i] + batch[i]]
-        for i, x in enumerate(args)
-    ]
-    rows, columns = (math.prod(shape_of(x)[i] for i in free[n]) for n, x in enumerate(args))
-    depth = math.prod(shape_of(a)[axis] for axis in contract[0])
-    if min(rows, columns) > _THIN and depth > 1 and rows * columns * depth >= _FEWEST_PRODUCTS:
-        split = _split_depth(a, b, contract, batch, rows * columns)
-        if split is not None or max(rows, columns) < _WIDE:
-            return split
-        return _rows_first(args, free, int(columns < rows), params)
+    (a, b), free, (rows, columns, depth) = args, _free(args, params), _sizes(args, params)
+    wide = min(rows, columns) > policy.thin and depth > 1
+    if wide and rows * columns * depth >= policy.fewest_products:
+        return None
     # Name the axes, and order them as the larger operand has them, so that it is read in order.
     names: list[dict[int, tuple[str, int]]] = [
         {axis: (kind, i) for kind in params for i, axis in enumerate(params[kind][side])}
@@ -56,10 +57,16 @@ def thin_products(primitive: Primitive, args: Values, params: Params) -> Any:
     return p.permuted(p.reduce_sum(left * right, axes=summed), list(map(kept.index, sorted(kept))))
 
 
-def _rows_first(args: Values, free: list[list[int]], side: int, params: Params) -> Value | None:
+def rows_first(primitive: Primitive, args: Values, params: Params, policy: Policy) -> Any:
     """If neither operand is adjacent along its depth, transpose one once rather than per task."""
-    if any(x.ndim - 1 not in axes for x, axes in zip(args, free, strict=True)):
+    if primitive is not p.dot_general:
         return None
+    free, (rows, columns, _) = _free(args, params), _sizes(args, params)
+    if max(rows, columns) < policy.wide or any(
+        x.ndim - 1 not in free[i] for i, x in enumerate(args)
+    ):
+        return None
+    side = int(columns < rows)
     operands, contract, batch = list(args), list(params["contract"]), list(params["batch"])
     moved = p.permuted(args[side], (*batch[side], *free[side], *contract[side]))
     (operands[side],) = p.barrier.bind([moved], {})
@@ -68,20 +75,35 @@ def _rows_first(args: Values, free: list[list[int]], side: int, params: Params) 
     return p.dot_general(*operands, contract=tuple(contract), batch=tuple(batch))
 
 
-def _split_depth(a: Value, b: Value, contract: Any, batch: Any, outputs: int) -> Value | None:
+def split_depth(primitive: Primitive, args: Values, params: Params, policy: Policy) -> Any:
     """Make a deep product with a small result a batch of shallower ones, for threads to share."""
-    depth = math.prod(shape_of(a)[axis] for axis in contract[0])
-    if batch[0] or depth < 4096 or outputs > 64 * depth:
+    if primitive is not p.dot_general or not params["contract"][0]:
         return None
+    contract, batch, (rows, columns, depth) = (
+        params["contract"],
+        params["batch"],
+        _sizes(args, params),
+    )
     first = [axes[0] for axes in contract]
-    length = shape_of(a)[first[0]]
-    parts = max(n for n in range(1, min(16, depth // 1024) + 1) if length % n == 0)
+    length, most = shape_of(args[0])[first[0]], depth // policy.part_depth
+    if depth > policy.deepest_product:
+        parts = min(length, most)
+    elif (
+        batch[0]
+        or most < policy.fewest_depth_parts
+        or rows * columns > policy.results_per_depth * depth
+    ):
+        return None
+    else:
+        parts = max(n for n in range(1, min(policy.most_depth_parts, most) + 1) if length % n == 0)
     if parts == 1:
         return None
-    operands = [
-        p.reshaped(x, (*x.shape[:axis], parts, length // parts, *x.shape[axis + 1 :]))
-        for x, axis in zip((a, b), first, strict=True)
-    ]
+    pieces, rests = zip(
+        *(cut(x, i, length // parts) for x, i in zip(args, first, strict=True)), strict=True
+    )
     moved = tuple(tuple(i + (i >= axes[0]) for i in axes) for axes in contract)
-    partial = p.dot_general(*operands, contract=moved, batch=((first[0],), (first[1],)))
-    return p.reduce_sum(partial, axes=(0,))
+    stacks = tuple(
+        (at, *(i + (i > at) for i in axes)) for at, axes in zip(first, batch, strict=True)
+    )
+    total = p.reduce_sum(p.dot_general(*pieces, contract=moved, batch=stacks), axes=(0,))
+    return total if rests[0] is None else total + p.dot_general(*rests, **params)

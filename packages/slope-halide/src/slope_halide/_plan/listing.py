@@ -4,8 +4,17 @@ from __future__ import annotations
 
 import textwrap
 
-from slope_halide._memory import ARENA, CONSTANTS, FIRST_ARGUMENT, Block
-from slope_halide._plan import CONSTANT_BYTES, Call, HostCall, Jump, Operand, Plan
+from slope_halide._plan.instructions import (
+    CONSTANT_BYTES,
+    Again,
+    Begin,
+    Call,
+    External,
+    Jump,
+    Operand,
+    Plan,
+)
+from slope_halide._plan.memory import ARENA, CONSTANTS, FIRST_ARGUMENT, Block
 
 
 def listing(plan: Plan) -> str:
@@ -13,6 +22,7 @@ def listing(plan: Plan) -> str:
     program = plan.program
     slots = [f"in{i}" for i in range(len(program.inputs))]
     slots += [f"out{i}" for i in range(len(program.outputs)) if i not in plan.donations.values()]
+    slots += [f"row{i}" for i in range(plan.scan_slots)]
 
     def named(block: Block) -> str:
         if block.slot == CONSTANTS:
@@ -36,13 +46,20 @@ def listing(plan: Plan) -> str:
     for number, step in enumerate(plan.instructions):
         if isinstance(step, Jump):
             text = f"go to {step.target}" + (f" unless {named(step.unless)}" if step.unless else "")
-        elif isinstance(step, HostCall):
+        elif isinstance(step, Begin):
+            firsts = (
+                f"{named(Block(at.slot, 0, 1))} from {operand(at.first)}" for at in step.cursors
+            )
+            text = ", ".join([f"scan for {step.length} steps", *firsts])
+        elif isinstance(step, Again):
+            text = f"go to {step.target} for the next step"
+        elif isinstance(step, External):
             blocks = ", ".join(map(named, [*step.inputs, *step.outputs]))
-            text = f"from Python: {step.equation.primitive}({blocks})"
+            text = f"{step.caller}: {step.equation.primitive}({blocks})"
         else:
             rows, size, parallel, _ = step.blocks
             heading = f"{'in parallel, ' * parallel}for each block of {size} of {rows} rows:"
-            heading = heading if step.blocks.several else "once:"
+            heading = heading if step.blocks.number > 1 else "once:"
             separator = " " if len(step.calls) == 1 else "\n        "
             text = separator.join([heading, *map(described, step.calls)])
         lines.append(f"{number:4}  {text}")

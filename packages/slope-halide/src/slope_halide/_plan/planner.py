@@ -1,107 +1,61 @@
-"""Turns a Program into a plan: launches of kernels on planned memory, and jumps between them."""
+"""Gives each array its memory, and writes the instructions that run the steps on it."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import replace
 
 from slope import primitives as p
-from slope.backend import Atom, Equation, Literal, Program, Var
-from slope_halide._codegen import source, tiling
-from slope_halide._codegen.tiling import Blocks
-from slope_halide._machine import Machine
-from slope_halide._memory import CONSTANTS, FIRST_ARGUMENT, Arena, Block, aligned
-from slope_halide._partition.access import BARRIERS, bytes_of
-from slope_halide._partition.stages import Stage, partition
+from slope.backend import Atom, Equation, Literal, Var
+from slope_halide._codegen.source import origins
+from slope_halide._plan.instructions import (
+    CONSTANT_BYTES,
+    Again,
+    Begin,
+    Call,
+    Cursor,
+    External,
+    Instruction,
+    Jump,
+    Launch,
+    Operand,
+    Plan,
+)
+from slope_halide._plan.memory import CONSTANTS, FIRST_ARGUMENT, Block, aligned
+from slope_halide._routines import routine_for
+from slope_halide._schedule import Scheduled
+from slope_loops.access import bytes_of
+from slope_loops.rewrites import BARRIERS
+from slope_loops.stages import Blocks, Control, Fused, Stage, Step
 
-CONSTANT_BYTES = 8
 _COPY_BYTES = 1 << 17  # what one task of a large copy moves
 
 
-class Operand(NamedTuple):
-    """The address `offset + row * per_row + thread * per_thread` bytes into a block."""
-
-    block: Block
-    offset: int = 0
-    per_row: int = 0
-    per_thread: int = 0
-
-
-class Call(NamedTuple):
-    """A kernel by number, or None to copy bytes. Each row is `passes` of its outermost loop."""
-
-    kernel: int | None
-    passes: int
-    operands: Sequence[Operand]
-    traffic: int  # bytes read and written over all rows, each array counted once
-    equations: Sequence[Equation] = ()  # whose results it stores
-    computes: Sequence[Equation] = ()  # those, and all that are fused into them
-
-    @property
-    def name(self) -> str:
-        return "copy" if self.kernel is None else f"kernel{self.kernel}"
-
-
-class Launch(NamedTuple):
-    """Makes every call on each block of rows."""
-
-    blocks: Blocks
-    calls: Sequence[Call]
-
-
-class Jump(NamedTuple):
-    """Goes to an instruction, unless there is a flag and it is true."""
-
-    target: int
-    unless: Block | None = None
-
-
-class HostCall(NamedTuple):
-    """An equation that Python runs."""
-
-    equation: Equation
-    inputs: Sequence[Block]
-    outputs: Sequence[Block]
-
-
-@dataclass
-class Plan:
-    """The slots after `FIRST_ARGUMENT` hold the inputs, then the outputs that have no donor."""
-
-    program: Program
-    donations: Mapping[int, int]
-    machine: Machine
-    autoscheduler: str | None
-    instructions: list[Launch | Jump | HostCall] = field(default_factory=list)
-    kernels: dict[str, int] = field(default_factory=dict)  # numbers by source
-    constants: list[Literal] = field(default_factory=list)
-    arena: Arena = field(default_factory=Arena)
-
-
-def make_plan(
-    program: Program, donations: Mapping[int, int], machine: Machine, autoscheduler: str | None
-) -> Plan:
-    """A donated input is taken to be writable, and its output is left in its place."""
-    plan = Plan(program, donations, machine, autoscheduler)
+def lay_out(plan: Plan, fused: Fused, schedules: Mapping[Stage, Scheduled]) -> None:
+    """Fill in an empty plan, all but the sources of its kernels."""
+    program, donations = plan.program, plan.donations
     inputs = [Block(FIRST_ARGUMENT + i, 0, bytes_of(x)) for i, x in enumerate(program.inputs)]
     outputs = {output: inputs[position] for position, output in donations.items()}
     for position, x in enumerate(program.outputs):
         if position not in outputs:
             slot = FIRST_ARGUMENT + len(inputs) + len(outputs) - len(donations)
             outputs[position] = Block(slot, 0, bytes_of(x))
-    _Planner(plan, program, inputs, [outputs[i] for i in range(len(outputs))]).run()
-    return plan
+    _Planner(plan, schedules, fused, inputs, [outputs[i] for i in range(len(outputs))]).run()
 
 
 class _Planner:
     """Plans one Program. It may overwrite an input only if that block is also an output's."""
 
     def __init__(
-        self, plan: Plan, program: Program, inputs: Sequence[Block], outputs: Sequence[Block]
+        self,
+        plan: Plan,
+        schedules: Mapping[Stage, Scheduled],
+        fused: Fused,
+        inputs: Sequence[Block],
+        outputs: Sequence[Block],
     ) -> None:
-        self._plan, self._results = plan, list(zip(program.outputs, outputs, strict=True))
-        self._steps = partition(program, plan.machine.threads)
+        self._plan, self._schedules, (program, self._steps) = plan, schedules, fused
+        self._results = list(zip(program.outputs, outputs, strict=True))
         self._now = 0
         self._last: dict[Atom, int] = {}  # the last step that needs each value
         for number, step in enumerate(self._steps):
@@ -124,6 +78,8 @@ class _Planner:
             self._now = number
             if isinstance(step, Stage):
                 self._stage(step)
+            elif isinstance(step, Control):
+                (self._cond if step.equation.primitive is p.cond else self._loop)(step)
             else:
                 self._equation(step)
             self._release(self._now)
@@ -186,58 +142,78 @@ class _Planner:
 
     def _equation(self, equation: Equation) -> None:
         primitive, inputs, params, outputs, _ = equation
-        plan, instructions = self._plan, self._plan.instructions
         homes = list(map(self._home, inputs))
         if primitive in BARRIERS:
             for x, block in zip(outputs, homes, strict=True):
                 self._settle(x, block)
-        elif primitive is p.while_loop:
-            n = params["consts"]
-            carry = [
-                self._inherit(inputs[i], x, inputs[:i] + inputs[i + 1 :])
-                for i, x in enumerate(outputs, n)
-            ]
-            top = len(instructions)
-            instructions.append(Jump(top))
-            _Planner(plan, params["body"], homes[:n] + carry, carry).run()
+            return
+        routine = (
+            None if "halide" in primitive.lowerings else routine_for(primitive, inputs, params)
+        )
+        results = list(map(self._place, outputs))
+        self._plan.instructions.append(External(equation, routine, homes, results))
+
+    def _body(self, body: Fused, inputs: Sequence[Block], outputs: Sequence[Block]) -> None:
+        _Planner(self._plan, self._schedules, body, inputs, outputs).run()
+
+    def _cond(self, step: Control) -> None:
+        instructions, (flag, *homes) = self._plan.instructions, map(self._home, step.inputs)
+        results, ends = list(map(self._place, step.outputs)), []
+        for side in ("if_true", "if_false"):
+            ends.append(len(instructions))
+            instructions.append(Jump(0))
+            self._body(step.bodies[side], homes, results)
+        instructions[ends[0]] = Jump(ends[1] + 1, unless=flag)
+        instructions[ends[1]] = Jump(len(instructions))
+
+    def _loop(self, step: Control) -> None:
+        plan, instructions, (_, inputs, params, outputs, _) = (
+            self._plan,
+            self._plan.instructions,
+            step.equation,
+        )
+        (consts, init, xs), length = p.sections(inputs, params), params.get("length")
+        carry = [
+            self._inherit(inputs[i], x, inputs[:i] + inputs[i + 1 :])
+            for i, x in enumerate(outputs[: len(init)], len(consts))
+        ]
+        rows, cursors = [], []
+        for block in (*map(self._home, xs), *map(self._place, outputs[len(init) :])):
+            rows.append(Block(plan.new_slot(), 0, size := block.size // params["length"]))
+            first, move = (block.size - size, -size) if params["reverse"] else (0, size)
+            cursors.append(Cursor(rows[-1].slot, Operand(block, first), move))
+        top = len(instructions)
+        instructions.append(
+            head := Begin(plan.new_slot(), length, cursors) if length else Jump(top)
+        )
+        arguments = [*map(self._home, consts), *carry, *rows[: len(xs)]]
+        self._body(step.bodies["body"], arguments, carry + rows[len(xs) :])
+        if step.small:
+            instructions[top + 1 :] = _as_one(instructions[top + 1 :])
+        if isinstance(head, Begin):
+            instructions.append(Again(top + 1, head))
+        else:
             instructions.append(Jump(top))
             instructions[top] = Jump(len(instructions), unless=carry[0])
-        elif primitive is p.cond:
-            results, ends = list(map(self._place, outputs)), []
-            for side in ("if_true", "if_false"):
-                ends.append(len(instructions))
-                instructions.append(Jump(0))
-                _Planner(plan, params[side], homes[1:], results).run()
-            instructions[ends[0]] = Jump(ends[1] + 1, unless=homes[0])
-            instructions[ends[1]] = Jump(len(instructions))
-        else:
-            instructions.append(HostCall(equation, homes, list(map(self._place, outputs))))
 
     def _stage(self, stage: Stage) -> None:
-        plan, first = self._plan, stage.kernels[0]
-        blocks, settings = tiling.blocks(stage, plan.machine), (plan.machine, plan.autoscheduler)
-        scheduled = first.is_product or first.combine or stage.period < stage.rows
-        if plan.autoscheduler and not scheduled:
-            blocks = Blocks.whole(stage.rows)
+        blocks, schedules = self._schedules[stage]
         scratch: dict[Var, Operand] = {}  # values of which each thread holds only its own rows
         calls, commits = [], []
-        for number, kernel in enumerate(stage.kernels):
+        for nest, schedule in zip(stage.nests, schedules, strict=True):
             replaced: dict[Var, Var] = {}  # the values that the kernel itself overwrites
-            for x in kernel.results:
+            for x in nest.results:
                 wish, row = self._wishes.get(x), bytes_of(x) // stage.rows
-                if kernel.base is not None:
-                    self._inherit(kernel.base, x, kernel.loads.keys() - {x})
-                elif not kernel.whole:
+                if nest.update:
+                    self._inherit(nest.update.base, x, nest.loads.keys() - {x})
+                elif not nest.whole:
                     if x not in self._homes:
                         self._place(x)
                 elif self._last[x] == self._now:
                     scratch[x] = self._scratch(blocks, row)
                 elif wish and (old := self._last_read(wish, stage, blocks)):
                     self._settle(x, wish)
-                    later = (k.loads.get(y) for k in stage.kernels[number + 1 :] for y in old)
-                    here = {at for y in old for at in kernel.loads.get(y, ())}
-                    aligned_reads = here <= {kernel.destination} and not any(later)
-                    if aligned_reads and source.can_overwrite(kernel, blocks, *settings):
+                    if stage.reads_last(nest, old) and schedule.can_overwrite:
                         replaced.update(dict.fromkeys(old, x))
                     else:  # the new rows wait until the stage is done with the old ones
                         scratch[x] = self._scratch(blocks, row)
@@ -245,17 +221,14 @@ class _Planner:
                         commits.append(Call(None, row, ends, 2 * bytes_of(x)))
                 else:
                     self._place(x)
-            code = source.write(kernel, blocks, *settings, replaced)
-            passes = kernel.loops[0].extent // stage.rows
-            operands = []
-            for x, at, step in code.operands:
+            passes, operands = stage.passes(nest), []
+            for x, (offset, step) in origins(nest).items():
                 size = x.dtype.itemsize
                 start = scratch.get(x) or Operand(self._homes[x], per_row=step * passes * size)
-                operands.append(start._replace(offset=at * size))
-            known = plan.kernels.setdefault(code.text, len(plan.kernels))
-            about = kernel.traffic, kernel.equations, kernel.computes
-            calls.append(Call(known, passes, operands, *about))
-        plan.instructions.append(Launch(blocks, calls + commits))
+                operands.append(start._replace(offset=offset * size))
+            final = schedule.overwriting(replaced, self._plan.machine)
+            calls.append(Call(final, passes, operands, nest.traffic))
+        self._plan.instructions.append(Launch(blocks, calls + commits))
 
     def _scratch(self, blocks: Blocks, row: int) -> Operand:
         size = aligned(blocks.largest * row)
@@ -267,15 +240,29 @@ class _Planner:
         if self._busy[block] != self._now:
             return []
         held = [x for x in stage.inputs if self._homes[x] is block]
-        by_rows = (k.reads_by_rows(x) for k in stage.kernels for x in held if x in k.loads)
-        return held if not blocks.several or all(by_rows) else []
+        return held if blocks.number == 1 or stage.reads_by_rows(held) else []
 
 
-def _successions(step: Stage | Equation) -> list[tuple[Atom, Var]]:
+def _as_one(instructions: list[Instruction]) -> list[Instruction]:
+    """Launches of one block each as a single launch."""
+    launches = [x for x in instructions if isinstance(x, Launch) and x.blocks.number == 1]
+    if len(launches) < max(len(instructions), 2):
+        return instructions
+    calls = [
+        replace(call, passes=call.passes * x.blocks.rows) for x in launches for call in x.calls
+    ]
+    return [Launch(Blocks.whole(1), calls)]
+
+
+def _successions(step: Step) -> list[tuple[Atom, Var]]:
     """Pairs of a value and the one that a step may turn it into in place."""
     if isinstance(step, Stage):
-        first = step.kernels[0]
-        return [] if first.base is None else [(first.base, *first.results)]  # type: ignore[list-item]
-    if step.primitive in (p.while_loop, *BARRIERS):
-        return list(zip(step.inputs[step.params.get("consts", 0) :], step.outputs, strict=True))
-    return []
+        update = step.nests[0].update
+        return [(update.base, step.outputs[0])] if update else []
+    if isinstance(step, Equation):
+        return (
+            list(zip(step.inputs, step.outputs, strict=True)) if step.primitive in BARRIERS else []
+        )
+    params = step.equation.params
+    carry = p.sections(step.inputs, params)[1] if "body" in params else []
+    return list(zip(carry, step.outputs, strict=False))

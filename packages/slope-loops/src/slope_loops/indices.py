@@ -53,14 +53,17 @@ class Index:
 
     @staticmethod
     def of(atom: Term) -> Index:
+        """Just that atom."""
         return Index(((atom, 1),)) if atom.extent > 1 else Index()
 
     @property
     def low(self) -> int:
+        """A bound from below."""
         return self.offset + sum(k * (atom.extent - 1) for atom, k in self.terms if k < 0)
 
     @property
     def high(self) -> int:
+        """A bound from above."""
         return self.offset + sum(k * (atom.extent - 1) for atom, k in self.terms if k > 0)
 
     def __add__(self, other: Index | int) -> Index:
@@ -136,6 +139,7 @@ def _digit(inner: Index, divisor: int, extent: int) -> Index:
 
 
 def total(parts: Iterable[Index]) -> Index:
+    """Their sum."""
     return sum(parts, Index())
 
 
@@ -166,7 +170,7 @@ def strided(position: Index, shape: Sequence[int], strides: Sequence[int]) -> In
     return total(at * step for at, step in zip(unravel(position, sizes), steps, strict=True))
 
 
-class Nest(NamedTuple):
+class Space(NamedTuple):
     """Loops, outermost first, that together count through `range(extent)`."""
 
     prefix: str
@@ -174,14 +178,16 @@ class Nest(NamedTuple):
 
     @property
     def loops(self) -> list[Loop]:
+        """Each is named by the prefix and its depth."""
         return [Loop(f"{self.prefix}{i}", extent) for i, extent in enumerate(self.extents)]
 
     @property
     def position(self) -> Index:
+        """The count."""
         pairs = zip(self.loops, strides_of(self.extents), strict=True)
         return total(Index.of(loop) * stride for loop, stride in pairs)
 
-    def refined(self, indices: Iterable[Index]) -> Nest:
+    def refined(self, indices: Iterable[Index]) -> Space:
         """The same range, with loops split wherever that spares one of the indices a division."""
         cuts: dict[Term, set[int]] = {loop: set() for loop in self.loops}
         for digit in {a for index in indices for a in index.atoms() if isinstance(a, Digit)}:
@@ -197,4 +203,4 @@ class Nest(NamedTuple):
                     extents.append(rest // place)
                     rest = place
             extents.append(rest)
-        return Nest(self.prefix, tuple(extents))
+        return Space(self.prefix, tuple(extents))

@@ -12,14 +12,14 @@ from typing import Any
 
 from slope import primitives as p
 from slope.backend import Params, Primitive, Value, Values, channels_at, channels_last, in_phases
-from slope_halide import _machine
-from slope_halide._codegen.products import panel_width
-from slope_halide._partition.access import packed, shape_of
+from slope_loops.access import shape_of
+from slope_loops.policy import Policy
 
 Ints = tuple[int, ...]
 
-_FEWEST_CHANNELS = 4  # with fewer, core's decomposition does better by vectorising along rows
-_FEWEST_ROWS = 48  # of a product, for a partial tile and a pass over the weights to matter little
+WINDOWED = frozenset({p.conv, p.conv_weight, p.conv_input, p.fold})
+# A barrier behind which weights are stored in the layout that a product reads.
+packed = type(p.barrier)("slope.packed")
 
 
 def _span(start: int, count: int) -> Ints:
@@ -53,12 +53,12 @@ def _windows(x: Value, kernel: Sequence[int], geometry: Params) -> tuple[Value, 
     return p.reshaped(x, shape), tuple(positions)
 
 
-def _in_panels(w: Value) -> Value:
-    """The same (groups, taps, inputs, outputs), as a view of the layout that a kernel reads."""
+def _in_panels(w: Value, policy: Policy) -> Value:
+    """The same (groups, taps, inputs, outputs), as a view of the layout that a product reads."""
     groups, taps, inputs, outputs = shape_of(w)
     if outputs == 1:  # the product is a sum, in vectors of groups
         return p.permuted(_stored(p.permuted(w, (1, 2, 3, 0)), packed), (3, 0, 1, 2))
-    width = panel_width(outputs, w.dtype.itemsize, _machine.host())
+    width = policy.panel_width(outputs, w.dtype.itemsize)
     count = -(-outputs // width)
     w = p.reshaped(
         p.padded(w, [(0, count * width - outputs)]), (groups, taps * inputs, count, width)
@@ -67,16 +67,16 @@ def _in_panels(w: Value) -> Value:
     return p.narrow(p.reshaped(w, (groups, taps, inputs, count * width)), 3, 0, outputs)
 
 
-def _conv(x: Value, w: Value, geometry: Params) -> Value:
+def _conv(x: Value, w: Value, geometry: Params, policy: Policy) -> Value:
     groups, (channels, inputs, *kernel) = geometry["groups"], shape_of(w)
     windows, positions = _windows(channels_last(x, 1), kernel, geometry)
     images, pixels, taps = shape_of(windows)[:3]
     # A product for each image can run while the image is in cache. Small images share one.
-    enough = (n for n in range(-(-_FEWEST_ROWS // pixels), images) if images % n == 0)
+    enough = (n for n in range(-(-policy.fewest_pixels // pixels), images) if images % n == 0)
     batch = images // next(enough, images)
     windows = p.reshaped(windows, (batch, images // batch * pixels, *windows.shape[2:]))
     w = p.reshaped(w, (groups, channels // groups, inputs, taps))
-    w = _in_panels(p.permuted(w, (0, 3, 2, 1)))
+    w = _in_panels(p.permuted(w, (0, 3, 2, 1)), policy)
     w = p.restore(w, (batch, *w.shape), (0,))
     out = p.dot_general(windows, w, contract=((2, 4), (2, 3)), batch=((0, 3), (0, 1)))
     return channels_at(p.reshaped(p.permuted(out, (0, 2, 1, 3)), (images, *positions, channels)), 1)
@@ -102,20 +102,15 @@ def _conv_weight(x: Value, y: Value, shape: Ints, geometry: Params) -> Value:
     return p.reshaped(p.permuted(out, (0, 2, 1)), shape)
 
 
-WINDOWED = frozenset({p.conv, p.conv_weight, p.conv_input, p.fold})
-
-
-def convolutions(primitive: Primitive, args: Values, params: Params) -> Any:
+def convolutions(primitive: Primitive, args: Values, params: Params, policy: Policy) -> Any:
     """Lower one of the three convolutions, or the fold in the gradient of a pooling."""
     if primitive not in WINDOWED:
         return None
     shape = primitive.infer(*args, **params)[0]
-    if primitive is not p.fold and shape[0 if primitive is p.conv_weight else 1] < _FEWEST_CHANNELS:
+    if primitive is not p.fold and shape[primitive is not p.conv_weight] < policy.fewest_channels:
         return None
     if primitive is p.conv_weight:
         return _conv_weight(args[0], args[1], shape, params)
-    return (
-        _conv(args[0], args[1], params)
-        if primitive is p.conv
-        else in_phases(primitive, args, params)
-    )
+    if primitive is p.conv:
+        return _conv(args[0], args[1], params, policy)
+    return in_phases(primitive, args, params)

@@ -6,8 +6,7 @@ typedef struct {
 } sort_entry;
 
 typedef struct {
-    int64_t rows, length, count;
-    int bytes, is_signed, descending;
+    int64_t rows, length, count, bytes, is_signed, descending;
     uint64_t infinity; /* its bits, or 0 for integers */
 } sort_settings;
 
@@ -39,11 +38,14 @@ static inline void sift(sort_entry *heap, int64_t size, int64_t at, sort_entry e
 }
 
 /* A heap holds the best `count` so far, so a few of many take one pass. */
-static inline int argsort(const char *x, char *result, sort_settings how) {
+static int argsort(void *const *arrays, const int64_t *settings) {
+    const char *x = arrays[0];
+    sort_settings how;
+    memcpy(&how, settings, sizeof how);
     if (!how.rows || !how.count) return 0;
     sort_entry *heap = malloc((size_t)how.count * sizeof *heap);
     if (!heap) return NO_MEMORY;
-    int64_t *indices = (int64_t *)(void *)result;
+    int64_t *indices = arrays[1];
     for (int64_t row = 0; row < how.rows; row++, indices += how.count) {
         for (int64_t i = 0; i < how.count; i++, x += how.bytes)
             heap[i] = (sort_entry){sort_key(x, &how), i};

@@ -1,8 +1,7 @@
 """Computes a cheap value a second time, rather than keep it through a long wait.
 
 Most of a train step's memory is values that wait for the backward pass. Many are a few elementwise
-ops away from another that waits too, as an activation is from its input. Time is counted in
-products, since they are most of the work.
+ops away from another that waits too, as an activation is from its input.
 """
 
 from __future__ import annotations
@@ -13,18 +12,12 @@ from collections.abc import Sequence
 
 from slope import primitives as p
 from slope.backend import Atom, Equation, Program, Var, remove_dead_code
-from slope_halide._partition.access import bytes_of
-from slope_halide._partition.fusion import Root, is_fusible
-
-_LARGE = 1 << 18  # bytes
-_SMALLER = 8  # an operand that is this many times smaller than a value costs nothing to keep
-_LONG_WAIT = 4  # products
-_SLACK = 2  # products for which an operand may be kept past its own last use
-_COST_PER_BYTE = 16  # instructions that are worth repeating to save a byte
-_MOST_OPERANDS = 2  # large ones, each of which is read once more
+from slope_loops.access import bytes_of
+from slope_loops.fusion import Root, is_fusible
+from slope_loops.policy import Policy
 
 
-def _due(program: Program, roots: Sequence[Root]) -> dict[Atom, int]:
+def _due(program: Program, roots: Sequence[Root], policy: Policy) -> dict[Atom, int]:
     """The values to compute again, each with the number of the first root to use the new one."""
     clock = list(itertools.accumulate((r.heavy is p.dot_general for r in roots), initial=0))
     uses: defaultdict[Atom, list[int]] = defaultdict(list)
@@ -34,7 +27,7 @@ def _due(program: Program, roots: Sequence[Root]) -> dict[Atom, int]:
     plain = {
         root.equation.outputs[0]: root
         for root in roots
-        if root.heavy is None and is_fusible(root.equation.primitive)
+        if root.heavy is None and is_fusible(root.equation, policy)
     }
     lasting = {*program.inputs, *program.outputs}
     due: dict[Atom, int] = {}
@@ -46,30 +39,32 @@ def _due(program: Program, roots: Sequence[Root]) -> dict[Atom, int]:
             root = plain[stack.pop()]
             cost += root.cost
             for y in root.reads.keys() - again:
-                if bytes_of(y) * _SMALLER <= bytes_of(x):
+                if bytes_of(y) * policy.negligible_ratio <= bytes_of(x):
                     continue
-                if y in lasting or (y not in due and clock[uses[y][-1]] >= clock[at] - _SLACK):
+                if y in lasting or (
+                    y not in due and clock[uses[y][-1]] >= clock[at] - policy.slack
+                ):
                     operands.add(y)
                 elif y in plain:
                     again.add(y)
                     stack.append(y)
                 else:
                     return set()
-            if cost > _COST_PER_BYTE * x.dtype.itemsize or len(operands) > _MOST_OPERANDS:
+            if cost > policy.cost_per_byte * x.dtype.itemsize or len(operands) > policy.most_reread:
                 return set()
         return again
 
     for x in plain:
-        if bytes_of(x) >= _LARGE and x not in lasting and len(uses[x]) > 1:
+        if bytes_of(x) >= policy.recomputed_bytes and x not in lasting and len(uses[x]) > 1:
             wait, at = max((clock[b] - clock[a], b) for a, b in itertools.pairwise(uses[x]))
-            for y in recipe(x, at) if wait >= _LONG_WAIT else ():
+            for y in recipe(x, at) if wait >= policy.long_wait else ():
                 due[y] = min(at, due.get(y, at))
     return due
 
 
-def with_recomputation(program: Program, roots: Sequence[Root]) -> Program:
+def with_recomputation(program: Program, roots: Sequence[Root], policy: Policy) -> Program:
     """The Program with late uses served by new computations, or itself if there are none."""
-    due = _due(program, roots)
+    due = _due(program, roots, policy)
     if not due:
         return program
     numbers = {root.equation.outputs: number for number, root in enumerate(roots)}
@@ -85,7 +80,11 @@ def with_recomputation(program: Program, roots: Sequence[Root]) -> Program:
     def anew(x: Atom, now: int, inside: bool = False) -> Atom:
         """What stands for `x` from root `now` on, or `inside` a stored value that is redone."""
         late = due.get(x, now + 1) <= now
-        if not late and not (inside and x in makers and bytes_of(x) * _SMALLER >= _LARGE):
+        if not late and not (
+            inside
+            and x in makers
+            and bytes_of(x) * policy.negligible_ratio >= policy.recomputed_bytes
+        ):
             return x
         if x not in renewed:
             new = renewed[x] = Var(x.shape, x.dtype)

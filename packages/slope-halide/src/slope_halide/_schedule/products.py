@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from slope_halide._codegen.tiling import PARALLEL_WORK
 from slope_halide._machine import Machine
-from slope_halide._partition.access import size_of
-from slope_halide._partition.indices import Digit, Index, Loop
-from slope_halide._partition.kernels import Kernel, Node, in_order, stride
+from slope_halide._schedule.tiling import masked_width
+from slope_loops.nests import Nest
+from slope_loops.operands import is_adjacent, is_packed, pass_depth, runs
+from slope_loops.policy import Policy
 
 
 class Tiles(NamedTuple):
@@ -36,25 +35,18 @@ class Tiles(NamedTuple):
     column_order: str
     unrolled: bool  # two steps at a time
     parallel: bool
+    finish: int = 1  # the lanes in which what follows the product is computed
 
 
 _PANEL_BYTES = 3 << 16  # of packed columns, which stay in the second-level cache
 _DEEPEST_BYTES = 4096  # of one row, so that a tile's rows stay in the first-level cache
 _TOTAL_BYTES = 1 << 18  # of a task's partial sums
 _STRIP_BYTES = 4096  # of one row of a task's results. These buffers are all on the stack.
-_SHORTEST_RUN = 7
 _TILES = (6, 2), (5, 2), (4, 3), (4, 2), (8, 1), (2, 4)
 _LARGE_TILES = (6, 4), (8, 3)  # for 32 registers
-_LONGEST_JUMP = 4  # between the elements of a row that is read in place; farther wastes cache lines
 # Cycles to pack an element.
 _ROW_COSTS = {"direct": 0.1, "depth": 0.3, "free": 0.6, "neither": 1.5}
 _COLUMN_COSTS = {"direct": 0.05, "free": 0.4, "depth": 0.6, "neither": 1.2}
-
-
-def _order(operand: Node, free: Loop, depth: Loop) -> tuple[bool, bool]:
-    """Whether an operand is adjacent in memory along its free axis, and along its depth."""
-    loads = [node.indices[0] for node in in_order([operand]) if node.op == "load"]
-    return all(stride(i, free) == 1 for i in loads), all(stride(i, depth) == 1 for i in loads)
 
 
 def _splits(tiles: int, most: int, threads: int) -> set[int]:
@@ -63,40 +55,6 @@ def _splits(tiles: int, most: int, threads: int) -> set[int]:
     counts = {*range(fewest, fewest + 4), *(fewest * 2**i for i in range(6))}
     counts |= {-(-fewest // threads) * threads * n for n in (1, 2, 3, 4, 8)}
     return {-(-tiles // count) for count in counts}
-
-
-def _run(operand: Node, depth: Loop, longest: int) -> tuple[int, int]:
-    """For how many steps in a row an operand can be read in place, and how far each one moves.
-
-    A run is the whole depth, or divides it and is at most `longest`. It is 0 if there is none.
-    """
-    run, jump = depth.extent, 0
-    for atom, k in operand.indices[0].terms if operand.op == "load" else ():
-        if atom == depth:
-            jump += k
-        elif type(atom) is Digit and atom.inner == Index.of(depth):
-            jump += k * (atom.divisor == 1)
-            run = math.gcd(run, atom.extent if atom.divisor == 1 else atom.divisor)
-        elif depth in Index.of(atom).atoms():
-            return 0, 0
-    if run < depth.extent:
-        run = max(
-            (n for n in range(_SHORTEST_RUN, min(run, longest) + 1) if run % n == 0), default=0
-        )
-    return (run, jump) if 0 < jump <= _LONGEST_JUMP else (0, 0)
-
-
-def _is_packed(operand: Node, free: Loop, depth: Loop, width: int) -> bool:
-    """Whether an operand lies in whole panels of this width, so that it can be read in place."""
-    if operand.op != "load" or (index := operand.indices[0]).factor(depth) != width:
-        return False
-    if free.extent <= width:
-        return index.factor(free) == 1 and index.high + width - free.extent < size_of(
-            operand.detail
-        )
-    return (Digit(Index.of(free), 1, width), 1) in index.terms and index.high < size_of(
-        operand.detail
-    )
 
 
 def _register_tiles(machine: Machine) -> tuple[tuple[int, int], ...]:
@@ -123,34 +81,24 @@ def panel_width(columns: int, itemsize: int, machine: Machine) -> int:
     return min(_register_tiles(machine), key=time)[1] * lanes
 
 
-def _depth(length: int, run: int, deepest: int) -> int:
-    """How much of the depth one pass takes: whole runs, and equal parts if that can be had."""
-    if length <= deepest:
-        return length
-    unit = run if 0 < run < length else 1
-    passes = min(-(-2 * length // deepest), length // unit)
-    even = (n for n in range(passes, 2 * passes) if length // unit % n == 0)
-    return -(-(length // unit) // next(even, passes)) * unit
-
-
 def _tilings(
-    kernel: Kernel, swapped: bool, count: int, threads: int, machine: Machine
+    nest: Nest, swapped: bool, count: int, threads: int, machine: Machine, policy: Policy
 ) -> Iterator[tuple[float, Tiles]]:
     """Tilings with their times, in cycles of a core that does two vector multiply-adds in each."""
-    assert kernel.heavy is not None
-    itemsize, (steps,) = kernel.heavy.dtype.itemsize, kernel.steps
-    sides = list(zip(kernel.heavy.args, kernel.loops[-2:], strict=True))
+    assert nest.product is not None
+    itemsize, (steps,) = nest.product.dtype.itemsize, nest.steps
+    sides = list(zip(nest.product.args, nest.loops[-2:], strict=True))
     (left, down), (right, across) = sides[::-1] if swapped else sides
-    batch, height = (1, count) if kernel.period else (count, down.extent)
+    batch, height = (1, count) if nest.period else (count, down.extent)
     lanes, deepest = machine.vector_bytes // itemsize, _DEEPEST_BYTES // itemsize
     length = steps.extent
-    run, jump = _run(left, steps, deepest)
-    depth = _depth(length, run, deepest)
+    run, jump = runs(left, steps, deepest, policy)
+    depth = pass_depth(length, run, deepest)
     passes = -(-length // depth)
 
-    free, deep = _order(left, down, steps)
+    free, deep = is_adjacent(left, down), is_adjacent(left, steps)
     row_order = "direct" if run else "depth" if deep else "free" if free else "neither"
-    free, deep = _order(right, across, steps)
+    free, deep = is_adjacent(right, across), is_adjacent(right, steps)
     deep &= depth >= lanes and length % depth == 0
     unpacked = "free" if free else "depth" if deep else "neither"
     run = run if 0 < run < length else depth
@@ -158,7 +106,7 @@ def _tilings(
     for rows, vectors in _register_tiles(machine):
         width = vectors * lanes
         step = _step_time(rows, vectors, machine) + 2 / run
-        packed = _is_packed(right, across, steps, width)
+        packed = is_packed(right, across, steps, width)
         column_order = "direct" if packed else unpacked
         unrolled = run % 2 == 0 and _has_room(rows, vectors, machine)
         high, wide = -(-height // rows), -(-across.extent // width)
@@ -177,9 +125,11 @@ def _tilings(
                 yield task * (-(-tasks // threads) + 0.1 * (threads > 1)), chosen
 
 
-def product(kernel: Kernel, count: int, threads: int, machine: Machine) -> Tiles:
+def product(nest: Nest, count: int, threads: int, machine: Machine, policy: Policy) -> Tiles:
     """The tiling with the least estimated time, for `count` passes that `threads` threads share."""
-    threads = threads if kernel.work >= 2 * PARALLEL_WORK else 1
-    orientations = [False] if kernel.period else [False, True]
-    options = (_tilings(kernel, swapped, count, threads, machine) for swapped in orientations)
-    return min(itertools.chain(*options))[1]
+    threads = threads if nest.work >= 2 * policy.parallel_work else 1
+    orientations = [False] if nest.period else [False, True]
+    options = (_tilings(nest, swapped, count, threads, machine, policy) for swapped in orientations)
+    columns = nest.loops[-1]
+    finish = masked_width(nest.finish, columns, columns.extent, machine.lanes)
+    return min(itertools.chain(*options))[1]._replace(finish=finish)

@@ -13,52 +13,53 @@ from typing import NamedTuple
 
 from slope import primitives as p
 from slope.backend import Atom, Elementwise, Equation, Primitive, Program, Var
-from slope_halide._partition import access
-from slope_halide._partition.access import PLACEMENTS, REDUCTIONS, VIEWS, size_of
-from slope_halide._partition.indices import Index, Loop
-
-# Rough costs in vector instructions. Any other op costs 1, and a view nothing.
-COSTS = {p.div: 5, p.sqrt: 6, p.exp: 20, p.log: 25, p.tanh: 20, p.erf: 20, p.gather: 3}
-UPDATES = frozenset({p.scatter, p.cumsum, p.cumprod})  # they change a stored operand in place
-MOST_NODES = 500  # in one kernel, since Halide's compile time grows faster than the code
-# It grows with the cube of the number of special functions, so each counts as this many nodes.
-_NODES: dict[Primitive, int] = dict.fromkeys([p.exp, p.log, p.tanh, p.erf], 40)
-_DEEPEST = 100  # a chain of ops, which is followed by recursion
-_GATHER_DEPTH = 30  # what a gather adds to a chain. Compile time doubles with each nested lookup.
-_CHEAP = 4  # the cost that is worth repeating to save a store and a load
-_MOST_READS = 16
-_MOST_PARTS = 4
-_MOST_ATOMS = 24  # in an index, which can double with each reshape of a transpose
-_WIDE_ROW = 128  # elements; the ragged ends of a shorter padded row would dominate it
-_SMALL = 256  # elements, for which a kernel's launch costs more than its loop
-
-
-def is_fusible(primitive: Primitive) -> bool:
-    """Whether it can be computed one element at a time."""
-    return "halide" not in primitive.lowerings and (
-        isinstance(primitive, Elementwise)
-        or primitive in VIEWS
-        or primitive in PLACEMENTS
-        or primitive in REDUCTIONS
-        or primitive in (p.dot_general, p.gather, p.iota)
-    )
+from slope_loops import access
+from slope_loops.access import PLACEMENTS, is_reduction, size_of
+from slope_loops.indices import Index, Loop
+from slope_loops.policy import Policy
 
 
 def is_heavy(primitive: Primitive) -> bool:
-    """Whether each element takes a loop. A kernel has at most one such op."""
-    return primitive in REDUCTIONS or primitive is p.dot_general
+    """Whether each element takes a loop."""
+    return is_reduction(primitive) or primitive is p.dot_general
 
 
-def is_written_in_parts(equation: Equation) -> bool:
+def is_update(primitive: Primitive) -> bool:
+    """Whether it changes a stored operand in place."""
+    return primitive is p.scatter or primitive.traits.running
+
+
+def can_nest(primitive: Primitive) -> bool:
+    """Whether a nest can compute it, given a backend that has the elementwise op."""
+    traits = primitive.traits
+    return bool(
+        isinstance(primitive, Elementwise)
+        or traits.view
+        or traits.combiner in p.scatter.combiners.values()
+        or primitive in (*PLACEMENTS, p.dot_general, p.gather, p.scatter, p.iota)
+    )
+
+
+def is_nested(equation: Equation, policy: Policy) -> bool:
+    """Whether a nest computes it."""
+    return can_nest(equation.primitive) and policy.takes(equation)
+
+
+def is_fusible(equation: Equation, policy: Policy) -> bool:
+    """Whether a nest computes it one element at a time."""
+    return is_nested(equation, policy) and not is_update(equation.primitive)
+
+
+def is_written_in_parts(equation: Equation, policy: Policy) -> bool:
     """Whether a placement is better copied into place, part by part, than selected by position."""
     if equation.primitive not in PLACEMENTS:
         return False
     (out,), parts = equation.outputs, access.parts_of(equation)
-    if len(parts) > _MOST_PARTS or any(step > 1 for part in parts for step in part.steps):
+    if len(parts) > policy.most_parts or any(step > 1 for part in parts for step in part.steps):
         return True
-    wide = len(parts) == 1 and access.shape_of(parts[0].operand)[-1] >= _WIDE_ROW
-    dense = all(access.run_length(part, out) >= access.SHORTEST_RUN for part in parts)
-    return not (wide or dense or size_of(out) <= _SMALL)
+    wide = len(parts) == 1 and parts[0].shape[-1] >= policy.wide_row
+    dense = all(access.run_length(part, out) >= policy.shortest_run for part in parts)
+    return not (wide or dense or size_of(out) <= policy.small)
 
 
 @dataclass(eq=False)
@@ -71,6 +72,9 @@ class Root:
     cost: int = 0
     # The stored values that it reads, and whether only at the position being written.
     reads: dict[Var, bool] = field(default_factory=dict)
+    arrays: set[Var] = field(default_factory=set)  # those, and any that may yet be fused
+    steps: int = 0  # of its reduction
+    terms: set[tuple[Var, Index]] = field(default_factory=set)  # the large reads of those steps
 
 
 class _Read(NamedTuple):
@@ -92,25 +96,23 @@ class _Estimate(NamedTuple):
     loads: frozenset[Var]
     follows_heavy: bool  # it can be had for nothing at the end of a reduction or a product
 
-    @property
-    def cheap(self) -> bool:
-        return self.cost <= _CHEAP and len(self.loads) <= 2 and not self.follows_heavy
+    def is_cheap(self, policy: Policy) -> bool:
+        return self.cost <= policy.cheap and len(self.loads) <= 2 and not self.follows_heavy
 
 
-def _estimates(program: Program) -> dict[Atom, _Estimate]:
+def _estimates(program: Program, policy: Policy) -> dict[Atom, _Estimate]:
     users = Counter(x for equation in program.equations for x in set(equation.inputs))
     users.update(program.outputs)
     found: dict[Atom, _Estimate] = {}
-    for primitive, inputs, _, outputs, _ in program.equations:
-        if not is_fusible(primitive):
+    for equation in program.equations:
+        if not is_fusible(equation, policy):
             continue
-        (out,) = outputs
-        cost = 0 if primitive in VIEWS else COSTS.get(primitive, 1)
-        loads, follows = set[Var](), is_heavy(primitive)
+        primitive, inputs, _, (out,), _ = equation
+        cost, loads, follows = primitive.traits.cost, set[Var](), is_heavy(primitive)
         for x in set(inputs):
             if not isinstance(x, Var) or size_of(x) < size_of(out):
                 continue
-            if x in found and (users[x] == 1 or found[x].cheap):
+            if x in found and (users[x] == 1 or found[x].is_cheap(policy)):
                 cost += found[x].cost
                 loads |= found[x].loads
                 in_order = primitive is p.reshape or isinstance(primitive, Elementwise)
@@ -121,13 +123,13 @@ def _estimates(program: Program) -> dict[Atom, _Estimate]:
     return found
 
 
-def _operand_reads(equation: Equation, read: _Read) -> Iterator[tuple[Atom, _Read]]:
+def _operand_reads(equation: Equation, read: _Read, policy: Policy) -> Iterator[tuple[Atom, _Read]]:
     """The reads of an equation's operands that one read of its result leads to."""
     primitive, inputs, params, (out,), _ = equation
     root, position, _, count = read
-    if primitive in VIEWS:
+    if primitive.traits.view:
         yield inputs[0], read._replace(position=access.viewed(equation, position))
-    elif primitive in REDUCTIONS:
+    elif is_reduction(primitive):
         length = size_of(inputs[0]) // size_of(out)
         at = access.reduced(equation, position, Index.of(Loop("r", length)))
         yield inputs[0], _Read(root, at, primitive, count * length)
@@ -142,9 +144,9 @@ def _operand_reads(equation: Equation, read: _Read) -> Iterator[tuple[Atom, _Rea
         yield from ((x, read._replace(position=at)) for x, at in found)
     elif isinstance(equation.primitive, Elementwise):
         yield from ((x, read if x.shape else read._replace(position=Index())) for x in inputs)
-    elif primitive in PLACEMENTS and not is_written_in_parts(equation):
+    elif primitive in PLACEMENTS and not is_written_in_parts(equation, policy):
         for part in access.parts_of(equation):
-            place = access.placed(part, out, position)
+            place = access.placed(part, out, position, policy.shortest_run)
             # The few reads that fall in a margin do not count as repeated work.
             margin = size_of(part.operand) * 4 >= size_of(out) * 3
             share = count * size_of(part.operand) // size_of(out) if margin else count
@@ -155,29 +157,34 @@ def _operand_reads(equation: Equation, read: _Read) -> Iterator[tuple[Atom, _Rea
             yield x, _Read(root, Index.of(Loop(f"x{number}", size_of(x))), primitive, size)
 
 
-def _fuses(equation: Equation, reads: dict[_Read, int], estimate: _Estimate) -> bool:
+def _fuses(
+    equation: Equation, reads: dict[_Read, int], estimate: _Estimate, policy: Policy
+) -> bool:
     primitive, size = equation.primitive, size_of(equation.outputs[0])
-    if is_written_in_parts(equation) or max(reads.values()) > _DEEPEST:
+    if is_written_in_parts(equation, policy) or max(reads.values()) > policy.deepest_chain:
         return False
-    if any(len(list(read.position.atoms())) > _MOST_ATOMS for read in reads):
+    if any(len(list(read.position.atoms())) > policy.most_atoms for read in reads):
+        return False
+    more = len(equation.inputs) - 1  # arrays that a reader might then have to load
+    if more > 0 and any(len(read.root.arrays) + more >= policy.most_arrays for read in reads):
         return False
     if estimate.follows_heavy:
         read = next(iter(reads))
         free = read.root.heavy is None or not is_heavy(primitive)
         return len(reads) == 1 and read.aligned and read.count == size and free
-    if primitive in VIEWS or primitive is p.iota:
-        return len(reads) <= _MOST_READS or estimate.cost == 0
-    if any(read.root.nodes > MOST_NODES for read in reads):
+    if primitive.traits.view or primitive is p.iota:
+        return len(reads) <= policy.most_reads or estimate.cost == 0
+    if any(read.root.nodes > policy.most_nodes for read in reads):
         return False
     # A product reads its operands many times over.
     if primitive is not p.cast and any(read.within is p.dot_general for read in reads):
         return False
     count = sum(read.count for read in reads)
-    if count <= size and len(reads) <= _MOST_PARTS:
+    if count <= size and len(reads) <= policy.most_parts:
         return True
-    if count > size * _MOST_READS and estimate.loads and primitive is not p.cast:
+    if count > size * policy.most_reads and estimate.loads and primitive is not p.cast:
         return False
-    return estimate.cheap and len(reads) <= _MOST_READS
+    return estimate.is_cheap(policy) and len(reads) <= policy.most_reads
 
 
 def _must_be_stored(equation: Equation) -> tuple[Atom, ...]:
@@ -185,47 +192,57 @@ def _must_be_stored(equation: Equation) -> tuple[Atom, ...]:
     if primitive is p.scatter:
         # Updates that were fused might read the array itself, which would then have to be copied.
         return inputs[: 2 if size_of(inputs[1]) * 2 <= size_of(inputs[0]) else 1]
-    return () if is_fusible(primitive) else inputs
+    return inputs if is_update(primitive) else ()
 
 
-def find_roots(program: Program) -> list[Root]:
+def _take_in(root: Root, equation: Equation, policy: Policy) -> None:
+    """Count an equation among those that a root computes."""
+    primitive, inputs, _, (out,), _ = equation
+    cost = primitive.traits.cost
+    root.nodes += policy.special_nodes if cost >= policy.special_cost else cost > 0
+    root.cost += cost
+    root.arrays.discard(out)
+    root.arrays.update(x for x in inputs if isinstance(x, Var))
+    if is_heavy(primitive):
+        root.heavy = primitive
+        root.steps = size_of(inputs[0]) // size_of(out) if is_reduction(primitive) else 0
+
+
+def find_roots(program: Program, policy: Policy) -> list[Root]:
     """The equations whose results are stored, in order."""
-    estimates, stored = _estimates(program), set(program.outputs)
+    estimates, stored = _estimates(program, policy), set(program.outputs)
     reads: defaultdict[Atom, dict[_Read, int]] = defaultdict(dict)  # each with its depth
     roots = []
     for equation in reversed(program.equations):
-        primitive = equation.primitive
-        if not is_fusible(primitive) and primitive not in UPDATES:
-            roots.append(
-                Root(equation, reads={x: False for x in equation.inputs if type(x) is Var})
-            )
+        if not is_nested(equation, policy):
+            operands = {x: False for x in equation.inputs if type(x) is Var}
+            roots.append(Root(equation, reads=operands))
             stored.update(equation.inputs)
             continue
-        (out,) = equation.outputs
+        primitive, (out,) = equation.primitive, equation.outputs
         if not size_of(out) or not (out in stored or reads[out]):
             continue
         if (
             out in stored
-            or primitive in UPDATES
-            or not _fuses(equation, reads[out], estimates[out])
+            or is_update(primitive)
+            or not _fuses(equation, reads[out], estimates[out], policy)
         ):
             roots.append(Root(equation))
             own = {_Read(roots[-1], Index.of(Loop("i", size_of(out))), None, size_of(out)): 0}
         else:
             own = reads.pop(out)
         stored.update(_must_be_stored(equation))
-        step = _GATHER_DEPTH if primitive is p.gather else 1
+        step = policy.gather_depth if primitive is p.gather else 1
         for read, depth in own.items():
-            read.root.nodes += _NODES.get(primitive, primitive not in VIEWS)
-            read.root.cost += COSTS.get(primitive, primitive not in VIEWS)
-            if is_heavy(primitive):
-                read.root.heavy = primitive
-            for x, inner in _operand_reads(equation, read):
+            _take_in(read.root, equation, policy)
+            for x, inner in _operand_reads(equation, read, policy):
                 reads[x][inner] = max(depth + step, reads[x].get(inner, 0))
     # What is left are the reads of stored values.
     order = [*program.inputs, *(x for equation in program.equations for x in equation.outputs)]
     for x in order:
         for read in reads.get(x, ()):
-            aligned = read.aligned and read.count == size_of(x)
-            read.root.reads[x] = aligned and read.root.reads.get(x, True)
+            root, aligned = read.root, read.aligned and read.count == size_of(x)
+            root.reads[x] = aligned and root.reads.get(x, True)
+            if root.steps and read.within and size_of(x) > size_of(root.equation.outputs[0]):
+                root.terms.add((x, read.position))
     return roots[::-1]

@@ -1,1 +1,0 @@
-"""Decides which values are stored, and which loop nest computes each."""

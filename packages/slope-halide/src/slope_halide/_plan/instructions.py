@@ -1,0 +1,121 @@
+"""What a plan consists of."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from slope.backend import Equation, Literal, Program, Routine
+from slope_halide._machine import Machine
+from slope_halide._plan.memory import FIRST_ARGUMENT, Arena, Block
+from slope_halide._schedule import Schedule
+from slope_loops.stages import Blocks
+
+CONSTANT_BYTES = 8
+
+
+class Operand(NamedTuple):
+    """The address `offset + row * per_row + thread * per_thread` bytes into a block."""
+
+    block: Block
+    offset: int = 0
+    per_row: int = 0
+    per_thread: int = 0
+
+
+@dataclass
+class Call:
+    """A kernel, or with no schedule a copy of bytes. Each row is `passes` of its outermost loop."""
+
+    schedule: Schedule | None
+    passes: int
+    operands: Sequence[Operand]
+    traffic: int  # bytes read and written over all rows, each array counted once
+    kernel: int | None = None  # the number of its source, once that is written
+
+    @property
+    def name(self) -> str:
+        return "copy" if self.kernel is None else f"kernel{self.kernel}"
+
+    @property
+    def equations(self) -> Sequence[Equation]:
+        """Those whose results it stores."""
+        return self.schedule.nest.equations if self.schedule else ()
+
+
+class Launch(NamedTuple):
+    """Makes every call on each block of rows."""
+
+    blocks: Blocks
+    calls: Sequence[Call]
+
+
+class Jump(NamedTuple):
+    """Goes to an instruction, unless there is a flag and it is true."""
+
+    target: int
+    unless: Block | None = None
+
+
+class Cursor(NamedTuple):
+    """A slot that points to one row of an array, from `first` on and `step` bytes at a time."""
+
+    slot: int
+    first: Operand
+    step: int
+
+
+class Begin(NamedTuple):
+    """Starts a scan: sets the slot `counter` to the number of steps, and each cursor."""
+
+    counter: int
+    length: int
+    cursors: Sequence[Cursor]
+
+
+class Again(NamedTuple):
+    """Ends a step of a scan. Moves the cursors, and goes to `target` unless that was the last."""
+
+    target: int
+    scan: Begin
+
+
+class External(NamedTuple):
+    """An equation that a routine computes, or else a user's lowering."""
+
+    equation: Equation
+    routine: Routine | None
+    inputs: Sequence[Block]
+    outputs: Sequence[Block]
+
+    @property
+    def caller(self) -> str:
+        return self.routine.name if self.routine and self.routine.address else "from Python"
+
+
+Instruction: TypeAlias = Launch | Jump | Begin | Again | External
+
+
+@dataclass
+class Plan:
+    """From `FIRST_ARGUMENT`, the slots hold the inputs, outputs with no donor, and scans' own."""
+
+    program: Program
+    donations: Mapping[int, int]
+    machine: Machine
+    instructions: list[Instruction] = field(default_factory=list)
+    kernels: dict[str, int] = field(default_factory=dict)  # numbers by source
+    constants: list[Literal] = field(default_factory=list)
+    arena: Arena = field(default_factory=Arena)
+    scan_slots: int = 0
+
+    @property
+    def slots(self) -> int:
+        """How many there are."""
+        arrays = len(self.program.inputs) + len(self.program.outputs) - len(self.donations)
+        return FIRST_ARGUMENT + arrays + self.scan_slots
+
+    def new_slot(self) -> int:
+        self.scan_slots += 1
+        return self.slots - 1

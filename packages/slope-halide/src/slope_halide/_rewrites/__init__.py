@@ -1,1 +1,0 @@
-"""Rewrites of primitives into the few forms that the kernels are good at."""

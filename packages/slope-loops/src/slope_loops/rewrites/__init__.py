@@ -1,0 +1,34 @@
+"""Rewrites of primitives into the few forms that nests are good at.
+
+Each takes one application and a policy, and returns the result, or None where it does not apply.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from slope import primitives as p
+from slope.backend import (
+    Params,
+    Primitive,
+    Values,
+    halves_in_float32,
+    keep_channels_last,
+    without_empty_arrays,
+)
+from slope_loops.policy import Policy
+from slope_loops.rewrites.convolutions import convolutions, packed
+from slope_loops.rewrites.products import rows_first, split_depth, thin_products
+from slope_loops.rewrites.reductions import in_stages, wide_running_sums
+
+BARRIERS = frozenset({p.barrier, packed})
+_RULES = convolutions, thin_products, split_depth, rows_first, in_stages, wide_running_sums
+
+
+def for_nests(primitive: Primitive, args: Values, params: Params, policy: Policy) -> Any:
+    """The first rewrite that applies, of all that suit a CPU. The shapes must be static."""
+    for general in without_empty_arrays, halves_in_float32, keep_channels_last:
+        if (result := general(primitive, args, params)) is not None:
+            return result
+    results = (rule(primitive, args, params, policy) for rule in _RULES)
+    return next((result for result in results if result is not None), None)

@@ -1,0 +1,146 @@
+"""What the middle end hands to a backend: stages of nests, and the control flow around them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from slope.backend import Atom, Equation, Program, Var
+from slope_loops.access import bytes_of
+from slope_loops.nests import Nest
+from slope_loops.policy import Policy
+
+
+class Blocks(NamedTuple):
+    """A stage runs `size` rows at a time. In each `period` of rows, the last block has the rest."""
+
+    rows: int
+    size: int
+    parallel: bool
+    period: int
+
+    @staticmethod
+    def whole(rows: int) -> Blocks:
+        """One block."""
+        return Blocks(rows, rows, False, rows)
+
+    @property
+    def number(self) -> int:
+        """How many there are."""
+        return self.rows // self.period * (self.period // self.size)
+
+    @property
+    def largest(self) -> int:
+        """The most rows in one."""
+        return self.size + self.period % self.size
+
+
+@dataclass(eq=False)
+class Stage:
+    """Nests that run block by block over `rows` equal shares of their outermost loops."""
+
+    nests: list[Nest]
+
+    @property
+    def rows(self) -> int:
+        """The most shares that every nest can be cut into."""
+        return math.gcd(*(nest.loops[0].extent for nest in self.nests))
+
+    @property
+    def period(self) -> int:
+        """A block lies within one run of this many rows."""
+        return math.gcd(self.rows, *(nest.period for nest in self.nests))
+
+    @property
+    def work(self) -> int:
+        """Roughly how many scalar instructions it takes."""
+        return sum(nest.work for nest in self.nests)
+
+    @property
+    def outputs(self) -> list[Var]:
+        """All that it stores, if only for its own later nests."""
+        return list(dict.fromkeys(var for nest in self.nests for var in nest.results))
+
+    @property
+    def inputs(self) -> list[Var]:
+        """All that must be stored before it runs."""
+        own = set(self.outputs)
+        return list(dict.fromkeys(x for nest in self.nests for x in nest.inputs if x not in own))
+
+    def passes(self, nest: Nest) -> int:
+        """How many of a nest's outermost loop make one row."""
+        return nest.loops[0].extent // self.rows
+
+    def blocks(self, grains: Sequence[int], policy: Policy) -> Blocks:
+        """A cut for the cache and the threads. Each nest does best in multiples of its grain."""
+        rows, work, first, threads = self.rows, self.work, self.nests[0], policy.threads
+        # A few large products are better shared out by tiles.
+        few = len(self.nests) == 1 and first.product and not is_shared_evenly(rows, policy)
+        if few or not first.splittable:
+            return Blocks.whole(rows)
+        parallel = threads > 1 and work >= policy.parallel_work
+        touched = sum(map(bytes_of, self.outputs)) + sum(
+            min(bytes_of(x), work) for x in self.inputs
+        )
+        for_threads = min(work // policy.parallel_work, 4) * 2 * threads * parallel
+        wanted = max(touched // policy.in_cache_bytes, for_threads, 1)
+        pairs = zip(self.nests, grains, strict=True)
+        grain = math.lcm(*(each // math.gcd(each, self.passes(nest)) for nest, each in pairs))
+        size = min(self.period, max(rows // wanted // grain, 1) * grain)
+        cut = Blocks(rows, size, False, self.period)
+        return cut._replace(parallel=parallel and cut.number > 1)
+
+    def reads_by_rows(self, arrays: Collection[Atom]) -> bool:
+        """Whether each row of these arrays is done with after its own turn."""
+        return all(n.reads_by_rows(x) for n in self.nests for x in n.loads if x in arrays)
+
+    def reads_last(self, nest: Nest, arrays: Collection[Atom]) -> bool:
+        """Whether no later nest reads these arrays, and this one only where it writes."""
+        here = {at for x, places in nest.loads.items() if x in arrays for at in places}
+        later = self.nests[self.nests.index(nest) + 1 :]
+        return here <= {nest.destination} and not any(x in arrays for n in later for x in n.loads)
+
+
+def is_shared_evenly(rows: int, policy: Policy) -> bool:
+    """Whether this many rows keep all the threads busy for about as long."""
+    return rows >= policy.rows_per_thread * policy.threads or rows % policy.threads == 0
+
+
+class Control(NamedTuple):
+    """A branch or a loop, with each of its sub-programs by the name of the parameter.
+
+    A `small` loop is all stages, with too little work for threads, and should be one launch.
+    """
+
+    equation: Equation
+    bodies: dict[str, Fused]
+    small: bool
+
+    @property
+    def inputs(self) -> tuple[Atom, ...]:
+        """The equation's."""
+        return self.equation.inputs
+
+    @property
+    def outputs(self) -> tuple[Var, ...]:
+        """The equation's."""
+        return self.equation.outputs
+
+
+Step: TypeAlias = Stage | Control | Equation  # an equation is one that the backend runs by itself
+
+
+class Fused(NamedTuple):
+    """A Program, and the steps that compute it. Nothing computes an empty array."""
+
+    program: Program
+    steps: list[Step]
+
+    def walk(self) -> Iterator[Step]:
+        """Every step, those of sub-programs included."""
+        for step in self.steps:
+            yield step
+            for body in step.bodies.values() if isinstance(step, Control) else ():
+                yield from body.walk()

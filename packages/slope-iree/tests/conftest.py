@@ -9,7 +9,7 @@ from slope_iree import _emit, _rewrites
 def iree_schedules(monkeypatch):
     """Treat every equation as one with dynamic sizes, which IREE schedules itself."""
     monkeypatch.setattr(_rewrites, "is_static", lambda shape: False)
-    monkeypatch.setattr(_emit, "into_kernels", lambda program: program)
+    monkeypatch.setattr(_emit, "into_kernels", lambda program, policy: program)
 
 
 @pytest.fixture(params=["own kernels", "iree's schedules"])

@@ -1,6 +1,5 @@
 """Slope's own CPU kernels against eager ops, at sizes that take each of their paths."""
 
-import itertools
 import math
 import random
 import re
@@ -13,8 +12,9 @@ from slope import nn
 from slope.nn import functional as F
 from slope.testing import assert_close
 from slope_iree._compiler import compile_module
-from slope_iree._cpu.access import Access, merged, strided, through
+from slope_iree._cpu.values import step_of
 from slope_iree._targets import HOST
+from slope_loops.indices import Index, Loop, strided
 
 sweep = pytest.mark.sweep
 
@@ -33,26 +33,26 @@ def launches(fn, *args):
     return re.findall(r"flow\.dispatch @kernels::@(\w+)", slope.jit(fn, "iree").lower(*args).code)
 
 
-def places(access):
-    digits = [digit for group in access.groups for digit in group]
-    counts = itertools.product(*(range(digit.extent) for digit in digits))
-    return [
-        access.offset + sum(i * d.stride for i, d in zip(c, digits, strict=True)) for c in counts
-    ]
+def test_a_step_between_lanes_is_claimed_only_where_it_holds():
+    rng, claimed = random.Random(0), 0
 
+    def value(index, at):
+        def of(atom):
+            return at if atom == loop else value(atom.inner, at) // atom.divisor % atom.extent
 
-def test_an_access_through_a_view_touches_what_the_two_do_in_turn():
-    rng, composed = random.Random(0), 0
-    for _ in range(5000):
-        shape = [rng.choice([2, 3, 4, 6]) for _ in range(3)]
-        view = strided(shape, [rng.randint(-9, 9) for _ in shape], 7)
-        digits = [(rng.randint(1, 6), rng.choice([-4, -1, 0, 1, 2, 3, 6, 12])) for _ in range(2)]
-        access = Access(rng.randrange(24), (merged(digits[:1]), merged(digits[1:])))
-        inside = all(0 <= place < math.prod(shape) for place in places(access))
-        if inside and (result := through(access, view)) is not None:
-            composed += 1
-            assert places(result) == [places(view)[place] for place in places(access)]
-    assert composed > 500
+        return index.offset + sum(k * of(atom) for atom, k in index.terms)
+
+    for _ in range(2000):
+        shape = [rng.choice([2, 3, 4, 8, 12]) for _ in range(3)]
+        shift, window = rng.choice([0, 0, 1, 4]), rng.choice([0, 2, 4])
+        loop, lanes = Loop("i", math.prod(shape) - shift), window or 3
+        index = strided(Index.of(loop) + shift, shape, [rng.randint(-9, 9) for _ in shape])
+        if (step := step_of(index, loop, window)) is not None:
+            claimed += len(list(index.atoms())) > 1
+            for first in range(0, loop.extent - lanes + 1, window or 1):
+                places = [value(index, first + lane) for lane in range(lanes)]
+                assert places == [places[0] + lane * step for lane in range(lanes)]
+    assert claimed > 200
 
 
 def scrambled(x, seed):

@@ -7,16 +7,10 @@ from slope.backend import Equation, Shape, Var, is_static
 from slope_iree._builder import Builder, Operand, element, listed, names, spelled, types
 from slope_iree._loops import clamped
 from slope_iree._matmul import matmul
-from slope_iree._scalars import COMBINERS, Scalars, identity_of
+from slope_iree._scalars import Scalars, identity_of
 
-_REDUCERS = {
-    p.reduce_sum: "add",
-    p.reduce_prod: "multiply",
-    p.reduce_max: "maximum",
-    p.reduce_min: "minimum",
-}
 SUPPORTED = {
-    *_REDUCERS,
+    *(p.reduce_sum, p.reduce_prod, p.reduce_max, p.reduce_min),
     *(p.reshape, p.transpose, p.flip, p.concatenate, p.strided_slice, p.pad, p.unfold),
     *(p.scatter, p.dot_general),
 }
@@ -50,15 +44,17 @@ def array_op(b: Builder, equation: Equation, x: Operand, *rest: Operand) -> Oper
         parts = [x, *rest]
         text = f"stablehlo.concatenate {names(parts)}, dim = {params['axis']} : ({types(parts)}) ->"
     else:
-        identity = spelled(identity_of(primitive, x.dtype), x.dtype)
+        combiner = primitive.traits.combiner
+        assert combiner is not None
+        identity = spelled(identity_of(combiner, x.dtype), x.dtype)
         init = b.tensor(f"stablehlo.constant dense<{identity}> :", (), x.dtype)
         text = (
             f"stablehlo.reduce({x.name} init: {init.name}) "
-            f"applies stablehlo.{_REDUCERS[primitive]} "
+            f"applies stablehlo.{'multiply' if combiner is p.mul else combiner} "
             f"across dimensions = {listed(params['axes'])} : ({x.type}, {init.type}) ->"
         )
     result = b.tensor(text, out.shape, out.dtype)
-    return _finished(b, result) if primitive in _REDUCERS and not b.cpu else result
+    return _finished(b, result) if primitive.traits.combiner and not b.cpu else result
 
 
 def _finished(b: Builder, x: Operand) -> Operand:
@@ -112,6 +108,7 @@ def _scatter(b: Builder, x: Operand, updates: Operand, rows: Operand, mode: str)
     new, old = b.fresh(), b.fresh()
     b.write(f"^bb0({new}: {kind}, {old}: {kind}):")
     with b.region(f"}} -> {x.type}"):
-        value = new if mode == "set" else Scalars(b, x.dtype).apply(COMBINERS[mode], old, new)
+        combiner = p.scatter.combiners.get(mode)
+        value = Scalars(b, x.dtype).apply(combiner, old, new) if combiner else new
         b.write(f"iree_linalg_ext.yield {value} : {kind}")
     return out

@@ -25,18 +25,19 @@ from slope.backend import (
     Program,
     TimedExecutable,
     Values,
-    is_static,
-    numel,
 )
-from slope.errors import BackendError, DeviceError, DTypeError, PlatformError
+from slope.errors import BackendError, DeviceError, PlatformError
 from slope_iree import _emit, _rewrites
 from slope_iree._compiler import compile_module
+from slope_iree._cpu import Tuning, tuning
 from slope_iree._gpu import discovery, scalars
 from slope_iree._gpu import rewrites as gpu_rewrites
-from slope_iree._targets import HOST, Target, target_named
-from slope_numpy import poisoned_memory
+from slope_iree._targets import HOST, Target, require_dtypes, require_small, target_named
+from slope_loops.fusion import can_nest
+from slope_numpy import poisoned_memory, usable_threads
 
 _NOTHING = "// Every result is empty.\n"
+_EXPORT_THREADS = 8  # the fewest that an export has tasks for, since it may run on a larger machine
 # The machines that IREE has wheels for, as in pyproject.toml's markers.
 _WHEELS = {"linux": ("x86_64", "aarch64"), "darwin": ("arm64",), "win32": ("AMD64",)}
 
@@ -59,6 +60,7 @@ class IreeBackend(Backend):
                 raise ModuleNotFoundError(f"iree-base-{part} is not installed")
         self.target, self._index = target, index
         self._threads: int | None = None  # if it does not depend on the work
+        self._planned_threads = usable_threads()
 
     def devices(self, kind: str) -> Sequence[Device]:
         """The GPUs that IREE's runtime sees."""
@@ -77,11 +79,23 @@ class IreeBackend(Backend):
         """Whether the emitter writes it. IREE's own math library is not accurate enough to use."""
         return primitive in _emit.SUPPORTED
 
+    def supports_operands(self, primitive: Primitive, args: Values, params: Params) -> bool:
+        """Slope's own kernels compute running totals too."""
+        own = self.tuning is not None and _rewrites.is_for_kernels(primitive, args)
+        running = own and primitive.traits.running and can_nest(primitive)
+        return running or super().supports_operands(primitive, args, params)
+
+    @property
+    def tuning(self) -> Tuning | None:
+        """What Slope's own kernels are made for, unless this is for a GPU."""
+        processor, threads = self.target.processor, self._threads or self._planned_threads
+        return tuning(processor, threads, bool(self._threads)) if processor else None
+
     def rewrite(self, primitive: Primitive, args: Values, params: Params) -> Any:
         """Work round what IREE lacks, and bring products and scatters into one form each."""
-        if self.target.driver is not None:
+        if (own := self.tuning) is None:
             return gpu_rewrites.rewrite(primitive, args, params, self.target)
-        return _rewrites.rewrite(primitive, args, params, cpu=True)
+        return _rewrites.rewrite(primitive, args, params, own.policy)
 
     def build(self, source: str, cautious_source: Callable[[], str]) -> tuple[str, bytes]:
         """Compile a source, or else its cautious form. Returns the one used, and the module."""
@@ -103,8 +117,8 @@ class IreeBackend(Backend):
         parts = scalars.split(program, options.donations, slope.float64 in self.target.dtypes)
         program = parts.device
         require_dtypes(program, self.target)
-        _require_small(program, self.target)
-        write = partial(_emit.emit, program, parts.donations, self.target.driver is None)
+        require_small(program, self.target)
+        write = partial(_emit.emit, program, parts.donations, self.tuning)
         source = write()
 
         def load() -> Executable:
@@ -130,7 +144,7 @@ class IreeBackend(Backend):
 
     @contextmanager
     def under_test(self, threads: int) -> Iterator[Backend]:
-        """A copy that runs even small programs on that many workers."""
+        """A copy that verifies its nests, and runs even small programs on that many workers."""
         twin = copy.copy(self)
         twin._threads = threads
         with poisoned_memory():
@@ -140,30 +154,9 @@ class IreeBackend(Backend):
         """Exports a module for this CPU, or cross-compiles one for `target`."""
         from slope_iree._export import IreeExporter
 
-        return IreeExporter(target)
+        def backend_for(target: Target) -> IreeBackend:
+            backend = IreeBackend(target)
+            backend._planned_threads = max(backend._planned_threads, _EXPORT_THREADS)
+            return backend
 
-
-def _require_small(program: Program, target: Target) -> None:
-    """A shader's positions have 32 bits."""
-    for equation in program.walk() if target.driver in ("vulkan", "metal") else ():
-        for x in (*equation.inputs, *equation.outputs):
-            if is_static(x.shape) and numel(x.shape) * x.dtype.itemsize >= 2**31:
-                raise DeviceError(
-                    f"{equation.primitive}: on {target.driver}, an array must take less than "
-                    f"2 GiB, and {x.spec} does not. Split it."
-                )
-
-
-def require_dtypes(program: Program, target: Target) -> None:
-    """Raise unless a GPU has every dtype in a Program."""
-    if target.driver is None:
-        return
-    for equation in program.walk():
-        for x in (*equation.inputs, *equation.outputs):
-            if x.dtype not in target.dtypes:
-                where = f" at {equation.source}" if equation.source else ""
-                raise DTypeError(
-                    f"{equation.primitive}{where}: this {target.driver} device has no {x.dtype}, "
-                    "and Slope never narrows a dtype for you. Cast to one that it has, or compute "
-                    "this part on the CPU."
-                )
+        return IreeExporter(target, backend_for)

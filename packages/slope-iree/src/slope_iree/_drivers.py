@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from slope import primitives as p
 from slope.backend import Equation, Extent, Program, Size, numel
-from slope_iree._cpu.primitives import dispatch, standard
+from slope_iree._launches import dispatch
 
 # Waking IREE's worker threads takes about as long as this many elementwise operations. Below it,
 # the caller's thread does the work itself.
@@ -20,16 +20,16 @@ def _equations(program: Program) -> Iterator[Equation]:
     """Every equation, with those of a kernel in the place of its launch."""
     for equation in program.walk():
         is_launch = equation.primitive is dispatch
-        yield from equation.params["kernel"].all_equations() if is_launch else [equation]
+        yield from equation.params["launch"].computes if is_launch else [equation]
 
 
 def work(program: Program) -> Extent:
     """A rough count of operations. A loop's body counts once, since threads meet on every step."""
     total = 0
-    for equation in map(standard, _equations(program)):
+    for equation in _equations(program):
         shapes = [atom.shape for atom in (*equation.inputs[:1], *equation.outputs[:1])]
         if equation.primitive is p.dot_general:
-            depth = shapes[0][equation.params["contract"][0][0]]
+            depth = numel(shapes[0][axis] for axis in equation.params["contract"][0])
             total += numel(shapes[1]) * depth
         elif not equation.primitive.multiple and equation.primitive not in (p.broadcast, p.reshape):
             reads = "axes" in equation.params and equation.primitive is not p.gather

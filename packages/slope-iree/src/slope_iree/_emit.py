@@ -15,20 +15,21 @@ from slope.backend import Atom, Equation, Kernel, Literal, Program, Var
 from slope_iree import _arrays, _control, _scalars
 from slope_iree._arrays import array_op
 from slope_iree._builder import Builder, Operand, names, types
+from slope_iree._cpu import Tuning
 from slope_iree._cpu.executable import Executable
-from slope_iree._cpu.fusion import into_kernels
-from slope_iree._cpu.primitives import dispatch, partials, tiles
 from slope_iree._drivers import may_run_long
-from slope_iree._fusion import Loop, fuse
 from slope_iree._in_place import Reuse, has_jumps, is_one_batch, is_scatter
+from slope_iree._launches import dispatch, grouped, into_kernels
 from slope_iree._loops import Scope, hidden
 from slope_iree._timing import ONE_AT_A_TIME, Timer, clock_of
+from slope_loops.partition import Group
+from slope_loops.rewrites import BARRIERS
 
 _VIEWS = (p.broadcast, p.iota, p.size_of)
 _LOOPS = (p.scan, p.while_loop)
 SUPPORTED = {
     *(*_scalars.SUPPORTED, *_arrays.SUPPORTED, *_VIEWS, *_LOOPS),
-    *(p.gather, p.barrier, p.cond, partials, tiles),
+    *(p.gather, p.cond, *BARRIERS),
 }
 
 
@@ -87,11 +88,11 @@ class _Body:
         self._scope, self._reuse = Scope(module.builder), Reuse(program)
         self._writable, self._replaces = set(writable), replaces or {}
         self._scope.define(filled(program.inputs), args)
-        for step in fuse(program):
+        for step in grouped(program):
             if isinstance(step, Equation) and step.primitive in _VIEWS:
                 self._view(step)
             elif outputs := filled(step.outputs):
-                results = self._fused(step) if isinstance(step, Loop) else self._equation(step)
+                results = self._fused(step) if isinstance(step, Group) else self._equation(step)
                 self._scope.define(outputs, results)
                 if module.timer:
                     module.timer.after(step, results[0], module.executable.latest)
@@ -109,7 +110,7 @@ class _Body:
             if equation.inputs and isinstance(equation.inputs[0], Literal):
                 self._writable.update(equation.outputs)
 
-    def _fused(self, loop: Loop) -> list[Operand]:
+    def _fused(self, loop: Group) -> list[Operand]:
         # IREE's fusion goes wrong on loops with several results, and a producer that it fused into
         # a loop might read what the loop overwrites.
         alone = len(loop.outputs) > 1 or loop.outputs[0] in self._replaces
@@ -119,7 +120,7 @@ class _Body:
         b, primitive, params = self._b, equation.primitive, equation.params
         if primitive is p.gather:
             table = self._scope.operand(equation.inputs[0])
-            return self._scope.loop(Loop([equation], [*equation.outputs]), self._cautious, table)
+            return self._scope.loop(Group([equation], [*equation.outputs]), self._cautious, table)
         if primitive in _LOOPS:
             return self._loop(equation)
         if primitive is p.cond:
@@ -128,7 +129,7 @@ class _Body:
         if "iree" in primitive.lowerings:
             text = primitive.lowerings["iree"](*args, result=types(equation.outputs), **params)
             return b.results(text, equation.outputs)
-        if primitive is p.barrier:
+        if primitive in BARRIERS:
             return [hidden(b, x) for x in args]
         if is_scatter(equation):
             if equation.inputs[0] not in self._writable or not self._reuse.is_last_reader(equation):
@@ -184,20 +185,21 @@ class _Body:
 def emit(
     program: Program,
     donations: Mapping[int, int],
-    cpu: bool = True,
+    tuning: Tuning | None,
     returned: bool = False,
     cautious: bool = False,
     timed: bool = False,
 ) -> Source:
     """A module whose `main` takes the inputs and then a buffer for each output but the donated.
 
-    With `returned`, IREE allocates those outputs instead. With `cautious`, it is left next to
-    nothing to fuse. With `timed`, the module has one more result, its clock.
+    A GPU has no `tuning`. With `returned`, IREE allocates those outputs instead. With `cautious`,
+    it is left next to nothing to fuse. With `timed`, the module has one more result, its clock.
     """
+    cpu = tuning is not None
     b, outputs = Builder(cpu), filled(program.outputs)
     if not outputs:
         return Source("", {})
-    program = into_kernels(program) if cpu else program
+    program = into_kernels(program, tuning.policy) if tuning else program
     jumps = has_jumps(program)
     donations = {} if jumps and not cpu else donations  # see `Module._fetch_strays`
     in_place, clock = Reuse(program).safe_donations(donations), clock_of(program) if timed else None
@@ -215,7 +217,9 @@ def emit(
     if scratch := not returned and is_one_batch(program):
         parameters.append(f"{b.fresh()}: !hal.buffer {{iree.abi.transients}}")
     b.measure(inputs.values())
-    module = _Module(b, Executable(b), cautious, timer := Timer(b, clock) if clock else None)
+    module = _Module(
+        b, Executable(b, tuning), cautious, timer := Timer(b, clock) if clock else None
+    )
     results = _Body(module, program, inputs.values(), set(homes.values()), homes).results
     results = list(map(b.here, results + module.clock()))
     b.write(f"return {names(results)} : {types(results)}")

@@ -8,13 +8,14 @@ back there.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 
 from slope import primitives as p
 from slope.backend import Atom, Equation, Program, Var
-from slope_iree._cpu.primitives import dispatch
-from slope_iree._fusion import Loop, fuse, users_of
+from slope_iree._launches import dispatch, grouped
+from slope_loops.partition import Group
 
 _MOST_AWAITED = 2  # for each donation, since a launch takes only so many arrays
 
@@ -22,7 +23,7 @@ _MOST_AWAITED = 2  # for each donation, since a launch takes only so many arrays
 def is_scatter(equation: Equation) -> bool:
     """Whether its result takes over the memory of its first operand."""
     if equation.primitive is dispatch:
-        return equation.params["kernel"].overwrites is not None
+        return bool(equation.params["launch"].overwrites)
     return equation.primitive is p.scatter
 
 
@@ -41,8 +42,12 @@ class Reuse:
 
     def __init__(self, program: Program) -> None:
         self._program, self._equations = program, program.equations
-        self._users, self._one_batch = users_of(program), is_one_batch(program)
-        self._has_jumps = has_jumps(program)
+        self._one_batch, self._has_jumps = is_one_batch(program), has_jumps(program)
+        # The positions of the equations that read each value. An output is read after the last.
+        self._users: dict[Atom, list[int]] = defaultdict(list)
+        for position, atoms in enumerate([*(eq.inputs for eq in self._equations), program.outputs]):
+            for atom in atoms:
+                self._users[atom].append(position)
         self._positions: dict[Atom, int] = {
             var: i for i, equation in enumerate(program.equations) for var in equation.outputs
         }
@@ -124,17 +129,17 @@ class Reuse:
         maker = self._maker(new)
         if maker is None or maker.primitive is not dispatch:
             return False
-        kernel = maker.params["kernel"]
-        written = kernel.outputs[maker.outputs.index(new)]
-        alone = old not in maker.inputs or kernel.can_replace(old, written)
+        launch = maker.params["launch"]
+        read = [inner for inner, x in zip(launch.inputs, maker.inputs, strict=True) if x is old]
+        alone = not read or (len(read) == 1 and launch.can_replace(read, new))
         others = self._unfinished(old, position := self._positions[new])
         earlier = all(i < position and self._equations[i].primitive is dispatch for i in others)
         return alone and earlier and len(others) <= _MOST_AWAITED
 
     @cached_property
-    def _loops(self) -> dict[Atom, Loop]:
-        steps = fuse(self._program)
-        return {var: step for step in steps if isinstance(step, Loop) for var in step.outputs}
+    def _loops(self) -> dict[Atom, Group]:
+        steps = grouped(self._program)
+        return {var: step for step in steps if isinstance(step, Group) for var in step.outputs}
 
     def _reached(self, roots: Iterable[Atom], through: Callable[[Equation], bool]) -> set[Atom]:
         found, pending = set[Atom](), list(roots)

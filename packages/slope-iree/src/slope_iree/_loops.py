@@ -9,8 +9,8 @@ import slope
 from slope import primitives as p
 from slope.backend import Atom, Equation, Extent, Literal, Shape, Var, numel
 from slope_iree._builder import Builder, Operand, element, listed, spelled
-from slope_iree._fusion import Loop
 from slope_iree._scalars import Scalars, scalar_op
+from slope_loops.partition import Group
 
 
 class _View(NamedTuple):
@@ -73,13 +73,13 @@ class Scope:
         source = self._views[atom].source
         if isinstance(source, Literal):
             return self._b.full(atom.shape, source.number, atom.dtype)
-        return self.loop(Loop([], [atom]))[0]
+        return self.loop(Group([], [atom]))[0]
 
     def passed(self, atom: Atom) -> Operand:
         """The atom for a jump or another block, which needs no tensor of this one."""
         return self._operands.get(atom) or self.operand(atom)
 
-    def loop(self, loop: Loop, alone: bool = False, table: Operand | None = None) -> list[Operand]:
+    def loop(self, loop: Group, alone: bool = False, table: Operand | None = None) -> list[Operand]:
         """Write a loop nest, with `alone` as a kernel. With `table`, it is one gather from that."""
         b, shape, skip = self._b, loop.outputs[0].shape, 0 if table is None else 1
         made = {equation.outputs[0] for equation in loop.equations}
@@ -95,10 +95,11 @@ class Scope:
                 scalars |= {a: self._computed(v, a) for a, v in views.items() if a not in arrays}
                 for equation in loop.equations:
                     args = [scalars[atom] for atom in equation.inputs[skip:]]
-                    scalars[equation.outputs[0]] = (
+                    primitive, inputs, _, (out,), _ = equation
+                    scalars[out] = (
                         self._lookup(table, equation, args)
                         if table
-                        else scalar_op(b, equation, args)
+                        else scalar_op(b, primitive, inputs, args, out.dtype)
                     )
                 # If IREE finds two results of a kernel equal, it gives the first result for both.
                 kinds = [element(var.dtype) for var in loop.outputs]

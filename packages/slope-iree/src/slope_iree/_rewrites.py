@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import slope
@@ -13,15 +14,13 @@ from slope.backend import (
     Value,
     Values,
     halves_in_float32,
-    in_phases,
     is_static,
-    keep_channels_last,
     numel,
     sums_in_stages,
     without_empty_arrays,
 )
-from slope_iree._cpu import convolutions, rewrites
-from slope_iree._cpu.kernels import REDUCTIONS
+from slope_loops.policy import Policy
+from slope_loops.rewrites import for_nests
 
 _NARROWING = slope.float32, slope.bfloat16
 
@@ -122,7 +121,7 @@ def _exact_windows(primitive: Primitive, args: Values, params: Params) -> Any:
     return None if span == x.shape[axis] else primitive(p.narrow(x, axis, 0, span), **params)
 
 
-_PORTABLE = {
+_PORTABLE: dict[Primitive, Callable[[Primitive, Values, Params], Any]] = {
     p.unfold: _exact_windows,
     p.reduce_max: _signed_extreme,
     p.reduce_min: _signed_extreme,
@@ -130,25 +129,18 @@ _PORTABLE = {
     p.scatter: _scatter_of_rows,
     p.dot_general: _matrix_product,
 }
-_FOR_KERNELS = {
-    **dict.fromkeys(REDUCTIONS, rewrites.in_stages),
-    p.concatenate: rewrites.few_parts,
-    p.dot_general: rewrites.product,
-    p.conv: convolutions.conv,
-    p.conv_input: in_phases,
-    p.fold: in_phases,
-    p.conv_weight: convolutions.conv_weight,
-}
 
 
-def rewrite(primitive: Primitive, args: Values, params: Params, cpu: bool) -> Any:
-    """The replacement for one application, or None."""
-    static = cpu and not primitive.multiple and all(is_static(x.shape) for x in args)
-    own = [keep_channels_last, _FOR_KERNELS.get(primitive)]
-    for rule in (
-        *(without_empty_arrays, halves_in_float32, _to_bfloat16, _wide_products),
-        *(own if static else [_PORTABLE.get(primitive)]),
-    ):
-        if rule and (result := rule(primitive, args, params)) is not None:
+def is_for_kernels(primitive: Primitive, args: Values) -> bool:
+    """Whether on a CPU it goes to Slope's own kernels."""
+    return not primitive.multiple and all(is_static(x.shape) for x in args)
+
+
+def rewrite(primitive: Primitive, args: Values, params: Params, policy: Policy | None) -> Any:
+    """The replacement for one application, or None. A GPU has no `policy`."""
+    for rule in without_empty_arrays, halves_in_float32, _to_bfloat16, _wide_products:
+        if (result := rule(primitive, args, params)) is not None:
             return result
-    return None
+    if policy and is_for_kernels(primitive, args):
+        return for_nests(primitive, args, params, policy)
+    return _PORTABLE[primitive](primitive, args, params) if primitive in _PORTABLE else None

@@ -24,7 +24,7 @@ from slope.backend import (
 from slope_iree._buffers import Storage, allocate, config, copy_of, storage_of
 from slope_iree._drivers import driver, work
 from slope_iree._emit import Source
-from slope_iree._export._engine import give_stop, new_stop
+from slope_iree._engine import give_stop, new_stop
 from slope_iree._timing import report
 from slope_numpy import host_pool, numpy_dtype
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import slope
 from slope import primitives as p
-from slope.backend import Atom, Equation, Literal, Primitive, limits
+from slope.backend import Atom, Literal, Primitive, limits
 from slope_iree._builder import Writer, vector_type
+from slope_loops.nests import Constant, Node
 
 # The op for floats, for signed integers, and for unsigned integers and bools.
 _DIRECT: dict[Primitive, tuple[str, str, str]] = {
@@ -37,13 +38,12 @@ SUPPORTED = {
     *(*_DIRECT, p.mul_add, p.bit_not, p.shift_left, p.shift_right),
     *(p.select, p.cast, p.bitcast),
 }
-COMBINERS = {"add": p.add, "mul": p.mul, "min": p.minimum, "max": p.maximum}  # by scatter's mode
 
 
-def identity_of(reduction: Primitive, dtype: slope.DType) -> Any:
+def identity_of(combiner: Primitive, dtype: slope.DType) -> Any:
     """The result of a reduction of no terms."""
-    low, high = limits(dtype)
-    return {p.reduce_sum: 0, p.reduce_prod: 1, p.reduce_max: low, p.reduce_min: high}[reduction]
+    assert combiner.traits.identity is not None
+    return combiner.traits.identity(dtype)
 
 
 def _truth_types(lanes: int) -> tuple[str, str]:
@@ -158,17 +158,24 @@ class Scalars:
         return whole.apply(p.select, above, whole._number(high), converted)
 
 
-def _is_bound(atom: Atom) -> bool:
-    return isinstance(atom, Literal) and atom.dtype.kind == "f" and not math.isnan(atom.number)
-
-
-def scalar_op(writer: Writer, equation: Equation, args: Sequence[str], lanes: int = 0) -> str:
-    """Write an elementwise equation for one element, or one vector."""
-    primitive, scalars = equation.primitive, Scalars(writer, equation.inputs[-1].dtype, lanes)
+def scalar_op(
+    writer: Writer,
+    primitive: Primitive,
+    operands: Sequence[Atom | Node],
+    args: Sequence[str],
+    dtype: slope.DType,
+    lanes: int = 0,
+) -> str:
+    """Write an elementwise op that gives `dtype`, for one element or one vector."""
+    last = operands[-1]
+    scalars = Scalars(writer, last.dtype, lanes)
     if primitive is p.cast:
-        return scalars.cast(args[0], equation.params["dtype"])
+        return scalars.cast(args[0], dtype)
     if primitive is p.bitcast:
-        return scalars.convert("bitcast", args[0], equation.params["dtype"])
-    if primitive in (p.maximum, p.minimum) and _is_bound(equation.inputs[1]):
+        return scalars.convert("bitcast", args[0], dtype)
+    is_bound = (
+        isinstance(last, Literal | Constant) and dtype.kind == "f" and not math.isnan(last.number)
+    )
+    if primitive in (p.maximum, p.minimum) and is_bound:
         return scalars.bounded(primitive, *args)
     return scalars.apply(primitive, *args)

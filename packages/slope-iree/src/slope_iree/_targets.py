@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import platform
 import re
 from typing import NamedTuple
 
+import numpy as np
+
 import slope
-from slope.errors import BackendError
+from slope.backend import Program, is_static, numel
+from slope.errors import BackendError, DeviceError, DTypeError
 
 REAL_DTYPES = frozenset(
     [
@@ -17,6 +21,26 @@ REAL_DTYPES = frozenset(
 )
 
 
+class Processor(NamedTuple):
+    """What the schedules know of a CPU. LLVM makes any of their code run on any other."""
+
+    vector_bytes: int
+    registers: int
+
+
+_X86, _ARM = Processor(16, 16), Processor(16, 32)
+
+
+def _host() -> Processor:
+    if platform.machine().lower() in ("aarch64", "arm64"):
+        return _ARM
+    extensions = np.show_config(mode="dicts")["SIMD Extensions"]
+    found = {*extensions.get("baseline", ()), *extensions.get("found", ())}
+    if found & {"AVX512_SKX", "X86_V4"}:
+        return Processor(64, 32)
+    return Processor(32, 16) if found & {"AVX2", "X86_V3"} else _X86
+
+
 class Target(NamedTuple):
     """A kind of processor, and the compiler's flags for it."""
 
@@ -24,6 +48,7 @@ class Target(NamedTuple):
     flags: tuple[str, ...]
     driver: str | None = None  # of IREE's runtime; None for a CPU
     dtypes: frozenset[slope.DType] = REAL_DTYPES
+    processor: Processor | None = None  # for a CPU
 
 
 _COMMON = (
@@ -63,9 +88,9 @@ def _spirv(driver: str, form: str, width: int, floats: str) -> str:
     )
 
 
-def _generic(name: str, triple: str) -> Target:
+def _generic(name: str, triple: str, processor: Processor) -> Target:
     flags = f"--iree-llvmcpu-target-triple={triple}", "--iree-llvmcpu-target-cpu=generic"
-    return Target(name, (*_CPU, *flags))
+    return Target(name, (*_CPU, *flags), processor=processor)
 
 
 def _cuda(name: str, architecture: str) -> Target:
@@ -78,11 +103,11 @@ def _cuda(name: str, architecture: str) -> Target:
     return Target(name, (*_GPU, *flags), "cuda")
 
 
-HOST = Target("host", (*_CPU, "--iree-llvmcpu-target-cpu=host"))
+HOST = Target("host", (*_CPU, "--iree-llvmcpu-target-cpu=host"), processor=_host())
 _TARGETS = (
     HOST,
-    _generic("x86-64", "x86_64-unknown-linux-gnu"),
-    _generic("aarch64", "aarch64-unknown-linux-gnu"),
+    _generic("x86-64", "x86_64-unknown-linux-gnu", _X86),
+    _generic("aarch64", "aarch64-unknown-linux-gnu", _ARM),
     _cuda("cuda", "sm_60"),  # the driver compiles this PTX for any later GPU
     Target("vulkan", (*_GPU, _spirv("vulkan", "vulkan-spirv-fb", 64, "fp64|fp32|fp16")), "vulkan"),
     Target(
@@ -105,3 +130,29 @@ def target_named(name: str) -> Target:
         f"iree: there is no target {name!r}. Choose one of "
         f"{', '.join(target.name for target in _TARGETS)}, or an architecture as in cuda:sm_86."
     )
+
+
+def require_small(program: Program, target: Target) -> None:
+    """A shader's positions have 32 bits."""
+    for equation in program.walk() if target.driver in ("vulkan", "metal") else ():
+        for x in (*equation.inputs, *equation.outputs):
+            if is_static(x.shape) and numel(x.shape) * x.dtype.itemsize >= 2**31:
+                raise DeviceError(
+                    f"{equation.primitive}: on {target.driver}, an array must take less than "
+                    f"2 GiB, and {x.spec} does not. Split it."
+                )
+
+
+def require_dtypes(program: Program, target: Target) -> None:
+    """Raise unless a GPU has every dtype in a Program."""
+    if target.driver is None:
+        return
+    for equation in program.walk():
+        for x in (*equation.inputs, *equation.outputs):
+            if x.dtype not in target.dtypes:
+                where = f" at {equation.source}" if equation.source else ""
+                raise DTypeError(
+                    f"{equation.primitive}{where}: this {target.driver} device has no {x.dtype}, "
+                    "and Slope never narrows a dtype for you. Cast to one that it has, or compute "
+                    "this part on the CPU."
+                )

@@ -7,14 +7,14 @@ clock: for each kernel the cycles and the runs, after a row that holds the lates
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import slope
 from slope.backend import Equation, Extent, Kernel, Program, Record, Var, numel
 from slope_iree._builder import Builder, Operand
-from slope_iree._cpu.primitives import dispatch, standard
-from slope_iree._fusion import Loop
+from slope_iree._launches import dispatch
+from slope_loops.partition import Group
 
 ONE_AT_A_TIME = 'attributes {stream.partitioning = #stream.partitioning_config<"debug">}'
 _DEFINITIONS = """\
@@ -59,17 +59,6 @@ def report(kernels: Sequence[Kernel], clock: Any, start: float, end: float, reco
             start += cycles * scale
 
 
-def _computed(equation: Equation) -> Iterator[Equation]:
-    """The equations that a launch stands for."""
-    if equation.primitive is dispatch:
-        yield from map(standard, equation.params["kernel"].all_equations())
-    elif "one_kernel" in equation.params:
-        body: Program = equation.params["body"]
-        yield from (inner for step in body.equations for inner in _computed(step))
-    else:
-        yield equation
-
-
 class Timer:
     """Writes the readings of the clock, and keeps the kernel that each stands for."""
 
@@ -86,14 +75,16 @@ class Timer:
         kinds = f"({clock.type}, {b.sized(after)}, index, index) -> {clock.name}"
         self.clock = clock._replace(name=b.let(f"{call} : {kinds}"))
 
-    def after(self, step: Equation | Loop, result: Operand, latest: str) -> None:
+    def after(self, step: Equation | Group, result: Operand, latest: str) -> None:
         """Read the clock once a step has this result. `latest` is the last kernel launched."""
-        if isinstance(step, Loop):
+        if isinstance(step, Group):
             name, equations = "fused", step.equations
             made = {equation.outputs[0] for equation in equations}
             inputs = {x for equation in equations for x in equation.inputs} - made
-        elif step.primitive is dispatch or "one_kernel" in step.params:
-            name, equations, inputs = latest, list(_computed(step)), set(step.inputs)
+        elif step.primitive is dispatch:
+            name, equations, inputs = latest, step.params["launch"].computes, set(step.inputs)
+        elif "one_kernel" in step.params:
+            name, equations, inputs = latest, list(step.params["body"].equations), set(step.inputs)
         elif step.programs:  # its own steps are timed
             return
         else:
@@ -101,6 +92,8 @@ class Timer:
         arrays = [x for x in (*inputs, *step.outputs) if isinstance(x, Var)]
         size = sum(numel(x.shape) * x.dtype.itemsize for x in arrays)
         # Each step of a scan that is one kernel counts as a run.
-        steps = 1 if isinstance(step, Loop) or not step.programs else step.params.get("length") or 1
+        steps = (
+            1 if isinstance(step, Group) or not step.programs else step.params.get("length") or 1
+        )
         self.kernels.append(Kernel(name, equations, size // steps))
         self._lap(result, steps)

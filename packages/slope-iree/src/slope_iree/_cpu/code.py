@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import slope
 from slope_iree._builder import Writer, element, listed, vector_type
-from slope_iree._cpu.access import Digits
+
+SCRATCH = "%scratch"  # the parameter that holds a kernel's temporaries
+SQUARE = 8  # the side of a part of an array that is transposed in registers
+_LINE_BYTES = 128  # two cache lines, which processors fetch together
 
 
 class Index:
@@ -22,10 +26,18 @@ class Index:
 
     __radd__ = __add__
 
-    def __mul__(self, factor: int) -> Int:
+    def __sub__(self, other: Int) -> Int:
+        return self if other == 0 else self._code.index_op("subi", self, other)
+
+    def __rsub__(self, other: int) -> Int:
+        return self._code.index_op("subi", other, self)
+
+    def __mul__(self, factor: Int) -> Int:
         if factor in (0, 1):
             return self if factor else 0
         return self._code.index_op("muli", self, factor)
+
+    __rmul__ = __mul__
 
     def __floordiv__(self, divisor: int) -> Int:
         return self if divisor == 1 else self._code.index_op("divui", self, divisor)
@@ -50,6 +62,39 @@ class Array(NamedTuple):
         return f"memref<{self.size}x{element(self.dtype)}>"
 
 
+class Span(NamedTuple):
+    """Some passes of a loop of `extent`. Each end is the loop's own, or a multiple of `grain`."""
+
+    start: Int
+    stop: Int
+    extent: int
+    grain: int = 0
+
+    @staticmethod
+    def whole(extent: int) -> Span:
+        return Span(0, extent, extent)
+
+    def share(self, code: Code, unit: int, part: Int, parts: int) -> Span:
+        """One of `parts` spans of nearly equal length, in whole units."""
+        if parts == 1:
+            return self
+        low, high = share((self.stop - self.start + (unit - 1)) // unit, part, parts)
+        return self.cut(code, self.start + low * unit, (high - low) * unit, unit)
+
+    def cut(self, code: Code, start: Int, length: Int, unit: int) -> Span:
+        """What there is of `length` from `start`. Both are whole units from this one's start."""
+        stop = code.least(start + length, self.stop)
+        return Span(start, stop, self.extent, math.gcd(self.grain, unit))
+
+
+class Vector(NamedTuple):
+    """Neighbouring passes of a loop, all of which lie between two multiples of `window`, if any."""
+
+    start: Int
+    lanes: int
+    window: int = 0
+
+
 class Code(Writer):
     """Collects the lines of one kernel."""
 
@@ -57,6 +102,21 @@ class Code(Writer):
         super().__init__()
         # The ops on indices so far, in each region that is open.
         self._known: list[dict[str, Index]] = [{}]
+        self.scratch_bytes = 0
+
+    def bound(self, binding: str, size: int, dtype: slope.DType, offset: int = 0) -> Array:
+        """The array at an offset in bytes into one of the kernel's parameters."""
+        array, at = Array(self.fresh(), size, dtype), self.fresh()
+        span = f"stream.binding.subspan {binding}[{at}] : !stream.binding -> {array.type}"
+        self.lines[:0] = [f"  {at} = arith.constant {offset} : index", f"  {array.name} = {span}"]
+        return array
+
+    def scratch(self, size: int, dtype: slope.DType, task: Int = 0, tasks: int = 1) -> Array:
+        """An array that is one task's own. IREE allows a kernel very little stack."""
+        size = -(-size * dtype.itemsize // _LINE_BYTES) * _LINE_BYTES // dtype.itemsize
+        array = self.bound(SCRATCH, size * tasks, dtype, self.scratch_bytes)
+        self.scratch_bytes += size * tasks * dtype.itemsize
+        return array._replace(start=task * size)
 
     def _once(self, text: str) -> Index:
         for known in self._known:
@@ -108,6 +168,35 @@ class Code(Writer):
 
         self.fold(bounds, without_carry, (), (), step)
 
+    def sweep(
+        self,
+        span: Span,
+        lanes: int,
+        body: Callable[..., Any],
+        carry: Sequence[str] = (),
+        kinds: Sequence[str] = (),
+    ) -> Sequence[str]:
+        """`fold` over a span's vectors. It ends with a shorter one, or else lane by lane."""
+        (start, stop, extent, grain), window = span, lanes * (span.grain % lanes == 0)
+        runs: list[tuple[tuple[Int, Int], int]]
+        if isinstance(start, int) and isinstance(stop, int):
+            rest = (stop - start) % lanes
+            runs = [((start, stop - rest), lanes), ((stop - rest, stop), rest)]
+        elif grain % lanes == 0:
+            end = extent - extent % lanes
+            runs = [((start, self.least(stop, end) if end < extent else stop), lanes)]
+            runs = [*runs[: end > 0], ((end, stop), extent - end)]
+        else:
+            middle = start + (stop - start) // lanes * lanes
+            runs = [((start, middle), lanes)] * (lanes <= extent) + [((middle, stop), 1)]
+        for bounds, count in runs:
+
+            def step(at: Int, *carry: str, count: int = count) -> Sequence[str]:
+                return body(Vector(at, count, window), *carry) or ()
+
+            carry = self.fold(bounds, step, carry, kinds, count) if count else carry
+        return carry
+
     @contextmanager
     def region(self, closing: str = "}") -> Iterator[None]:
         self._known.append({})
@@ -132,25 +221,22 @@ class Code(Writer):
         scalars = [self.element(array, at + place) for place in places]
         return self.let(f"vector.from_elements {', '.join(scalars)} : {kind}")
 
-    def load_turned(self, array: Array, places: Sequence[int], at: Int, size: int) -> list[str]:
-        """`load` at `size` adjacent places. Both that and the lanes are powers of two."""
-        lines, lanes = [self.load(array, range(size), at + place) for place in places], size
-        while len(lines) > size:
-            kind, half, lanes = vector_type(array.dtype, lanes), len(lines) // 2, lanes * 2
-            pairs = [(i // size * 2 * size + i % size) for i in range(half)]
-            lines = [self.shuffle(lines[i], lines[i + size], range(lanes), kind) for i in pairs]
+    def turned(self, lines: Sequence[str], dtype: slope.DType, lanes: int) -> list[str]:
+        """The columns of up to `SQUARE` vectors, each of which has that many lanes at most."""
+        count, size = len(lines), SQUARE
+        lines = [self.resized(lines[min(i, count - 1)], dtype, lanes, size) for i in range(size)]
         # Each round swaps the off-diagonal blocks of one size.
-        kind = vector_type(array.dtype, lanes)
+        kind = vector_type(dtype, size)
         for gap in (1 << bit for bit in range(size.bit_length() - 1)):
-            upper = [lanes + j - gap if j & gap else j for j in range(lanes)]
+            upper = [size + j - gap if j & gap else j for j in range(size)]
             lower = [pick + gap for pick in upper]
             lines = [
                 self.shuffle(lines[i & ~gap], lines[i | gap], lower if i & gap else upper, kind)
                 for i in range(size)
             ]
-        return lines
+        return [self.resized(line, dtype, size, count) for line in lines[:lanes]]
 
-    def store(self, value: str, array: Array, places: Sequence[int], at: Int) -> None:
+    def store(self, value: str, array: Array, places: Sequence[Int], at: Int) -> None:
         """The inverse of `load`."""
         kind = vector_type(array.dtype, len(places))
         if places == range(len(places)):
@@ -188,18 +274,6 @@ def spaced(lanes: int, stride: int) -> Sequence[int]:
     return range(0, lanes * stride, stride) if stride else range(1) if lanes == 1 else [0] * lanes
 
 
-def offset(digits: Digits, count: Int) -> Int:
-    """The sum of each digit of a count times its stride."""
-    total: Int = 0
-    place = 1
-    for number, (extent, stride) in enumerate(reversed(digits), 1):
-        if stride:
-            digit = count // place
-            total = total + (digit if number == len(digits) else digit % extent) * stride
-        place *= extent
-    return total
-
-
 def split(count: Int, sizes: Sequence[int]) -> list[Int]:
     """The coordinates of a count through a grid."""
     coordinates = []
@@ -209,6 +283,6 @@ def split(count: Int, sizes: Sequence[int]) -> list[Int]:
     return coordinates[::-1]
 
 
-def share(size: int, part: Int, parts: int) -> tuple[Int, Int]:
+def share(size: Int, part: Int, parts: int) -> tuple[Int, Int]:
     """One of `parts` ranges of nearly equal length that make up `range(size)`."""
     return part * size // parts, (part + 1) * size // parts

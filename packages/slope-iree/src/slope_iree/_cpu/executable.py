@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import slope
 from slope import primitives as p
 from slope.backend import Atom, Equation, Var
 from slope_iree._builder import Builder, Operand, types
-from slope_iree._cpu import products
-from slope_iree._cpu.access import size_of
-from slope_iree._cpu.code import Array, Code, Index, Int
-from slope_iree._cpu.kernels import Kernel, Nest, copying
-from slope_iree._cpu.nests import Task
-from slope_iree._cpu.reductions import ReductionTask
-from slope_iree._cpu.schedule import schedule
+from slope_iree._cpu import Tuning
+from slope_iree._cpu.code import SCRATCH, Array, Code, Index, Int
+from slope_iree._cpu.stages import in_turn, side_by_side
 from slope_iree._drivers import stretch
+from slope_iree._launches import Launch
 from slope_iree._scalars import truth
-
-Arrays = Mapping[Atom, Array]
+from slope_loops.access import size_of
+from slope_loops.building import copying
+from slope_loops.stages import Fused, Stage
 
 _STOP = "%stop"  # the address of the flag that tells loops to end
 _ENTRY = """\
@@ -30,75 +30,47 @@ _ENTRY = """\
   }}"""
 
 
-def _tasks(code: Code, nest: Nest, arrays: Arrays) -> tuple[int, Callable[[Int], None]]:
-    """How many tasks a nest has, and a function that writes the one of a given number."""
-    if nest.kind == "product":
-        tiling = products.tiling(nest)
-        return tiling.tasks, lambda i: products.write_task(code, nest, tiling, arrays, i)
-    plan, task = schedule(nest), ReductionTask if nest.kind == "reduction" else Task
-    return plan.tasks, lambda i: task(code, nest, plan, arrays, i).write()
-
-
-def _in_turn(code: Code, nests: Sequence[Nest], arrays: Arrays) -> int:
-    """Write the nests as one task."""
-    for nest in nests:
-        count, write = _tasks(code, nest, arrays)
-        code.loop((0, count), write)
-    return 1
-
-
-def _side_by_side(code: Code, nests: Sequence[Nest], arrays: Arrays) -> int:
-    """Write the nests with a workgroup for each task, and return how many that makes."""
-    number, total = Index(code, code.let("stream.dispatch.workgroup.id[0] : index")), 0
-    for nest in nests:
-        count, write = _tasks(code, nest, arrays)
-        if len(nests) == 1:
-            write(number)
-        else:  # a loop of one step or none
-            own = number + -total
-            code.loop((code.index_op("maxsi", own, 0), code.least(own + 1, count)), write)
-        total += count
-    return total
-
-
 class _Loop:
-    """A `scan` or a `while` that runs within one task. Its temporaries lie in scratch arrays."""
+    """A `scan` or a `while` that runs within one task. Its temporaries lie in scratch memory."""
 
-    def __init__(self, equation: Equation, can_stop: bool) -> None:
-        self._equation, self._body = equation, equation.params["body"]
+    def __init__(self, equation: Equation, tuning: Tuning, can_stop: bool) -> None:
+        self._equation = equation
+        self._tuning = tuning._replace(policy=replace(tuning.policy, threads=1))
         self._stretch = stretch(equation) if equation.primitive is p.scan else 1
         self.reads_stop = can_stop and self._stretch is not None
-        self._stacked = self._body.outputs[equation.params["carries"] :]
-        self._starts: dict[Var, int] = {}
-        sizes: dict[slope.DType, int] = {}
-        for var in (var for step in self._body.equations for var in step.outputs):
-            if var not in self._stacked:
-                self._starts[var] = sizes.get(var.dtype, 0)
-                sizes[var.dtype] = self._starts[var] + -(-size_of(var) // 16) * 16
-        self.scratch = [Var((size,), dtype) for dtype, size in sizes.items()]
 
     def write(self, code: Code, inputs: list[Array], outputs: list[Array]) -> int:
-        params, body, carries = self._equation.params, self._body, self._equation.params["carries"]
+        params = self._equation.params
+        fused: Fused = params["one_kernel"]
+        body, stages = fused.program, [step for step in fused.steps if isinstance(step, Stage)]
         consts, init, xs = p.sections(inputs, params)
-        const_vars, old, rows = p.sections(body.inputs, params)
-        stacks = outputs[carries : len(body.outputs)]
-        scratch = {array.dtype: array for array in outputs[len(body.outputs) :]}
-        arrays: dict[Atom, Array] = dict(zip(const_vars + old, consts + outputs, strict=False))
-        arrays |= {var: scratch[var.dtype]._replace(start=at) for var, at in self._starts.items()}
-        for var, first in zip(old, init, strict=True):
-            source = Var(var.shape, var.dtype)
-            _in_turn(code, [copying(source, var)], {**arrays, source: first})
+        fixed, old, rows = p.sections(body.inputs, params)
+        arrays: dict[Atom, Array] = dict(zip(fixed + old, consts + outputs, strict=False))
+        arrays |= {x: code.scratch(size_of(x), x.dtype) for stage in stages for x in stage.outputs}
+
+        def copy(x: Atom, to: Array) -> Var:
+            new = Var(x.shape, x.dtype)
+            arrays[new] = to
+            in_turn(code, Stage([copying(x, new)]), arrays, self._tuning)
+            return new
+
+        for x, first, carry in zip(old, init, outputs, strict=False):
+            arrays[source := Var(x.shape, x.dtype)] = first
+            copy(source, carry)
 
         def step(count: Int) -> None:
-            at = count * -1 + (params["length"] - 1) if params.get("reverse") else count
-            for var, array in zip([*rows, *self._stacked], xs + stacks, strict=True):
-                arrays[var] = array._replace(start=at * size_of(var))
-            for launch in body.equations:
-                kernel = launch.params["kernel"]
-                renamed = zip(kernel.outputs, launch.outputs, strict=True)
-                arrays.update({inner: arrays[outer] for inner, outer in renamed})
-                _in_turn(code, kernel.nests, arrays)
-            _in_turn(code, list(map(copying, body.outputs, old)), arrays)
+            at = (params["length"] - 1) - count if params.get("reverse") else count
+            for x, array in zip(rows, xs, strict=True):
+                arrays[x] = array._replace(start=at * size_of(x))
+            for stage in stages:
+                in_turn(code, stage, arrays, self._tuning)
+            for y, stack in zip(body.outputs[len(old) :], outputs[len(old) :], strict=True):
+                copy(y, stack._replace(start=at * size_of(y)))
+            moves = [(y, arrays[x]) for y, x in zip(body.outputs, old, strict=False) if y is not x]
+            # One carry may become another, so all of those are read before any is written.
+            saved = {y: copy(y, code.scratch(size_of(y), y.dtype)) for y, _ in moves if y in old}
+            for y, carry in moves:
+                copy(saved[y] if y in old else y, carry)
 
         if self._equation.primitive is p.while_loop:
             code.write("scf.while : () -> () {")
@@ -145,8 +117,8 @@ class _Loop:
 class Executable:
     """The kernels of one module."""
 
-    def __init__(self, builder: Builder) -> None:
-        self._b = builder
+    def __init__(self, builder: Builder, tuning: Tuning | None) -> None:
+        self._b, self._tuning, self._calls = builder, tuning, Counter[str]()
         self._names: dict[tuple[int, str], str] = {}  # by the number of tasks and the code
         self.latest = ""  # the name of the kernel last launched
 
@@ -170,25 +142,28 @@ class Executable:
 
         The kernel takes the `awaited` arrays too, and never reads them.
         """
-        kernel: Kernel = equation.params["kernel"]
-        homes = [replaces.get(var) for var in equation.outputs]
+        launch: Launch = equation.params["launch"]
+        homes, tuning = [replaces.get(var) for var in equation.outputs], self._tuning
+        assert tuning is not None
         ties = [equation.inputs.index(x) if x in equation.inputs else None for x in homes]
-        serial = kernel.nests[-1].kind == "scatter"
 
         def write(code: Code, inputs: list[Array], outputs: list[Array]) -> int:
             used = inputs[: len(args)] + outputs
-            arrays = dict(zip([*equation.inputs, *kernel.outputs], used, strict=True))
-            return (_in_turn if serial else _side_by_side)(code, kernel.nests, arrays)
+            arrays = dict(zip([*launch.inputs, *launch.outputs], used, strict=True))
+            return side_by_side(code, launch.stages, arrays, tuning)
 
-        ties = [0] if kernel.overwrites is not None else ties
-        return self._launch(kernel.nests[-1].kind, write, args + awaited, equation.outputs, ties)
+        nest, *others = launch.stages[0].nests
+        kind = "product" if nest.product else "reduction" if nest.steps else "map"
+        kind = "stage" if others else "update" if nest.update else kind
+        return self._launch(
+            kind, write, args + awaited, equation.outputs, [0] if launch.overwrites else ties
+        )
 
     def loop(self, equation: Equation, args: list[Operand]) -> list[Operand]:
         """Launch a whole loop."""
-        loop = _Loop(equation, self._b.can_stop)
-        like = [*equation.outputs, *loop.scratch]
-        results = self._launch("loop", loop.write, args, like, [None] * len(like), loop.reads_stop)
-        return results[: len(equation.outputs)]
+        assert self._tuning is not None
+        loop, like = _Loop(equation, self._tuning, self._b.can_stop), equation.outputs
+        return self._launch("loop", loop.write, args, like, [None] * len(like), loop.reads_stop)
 
     def _launch(
         self,
@@ -202,15 +177,15 @@ class Executable:
         code, bindings = Code(), list[str]()
 
         def bind(x: Any) -> Array:
-            array = Array(code.fresh(), size_of(x), x.dtype)
             bindings.append(f"%array{len(bindings)}")
-            span = f"stream.binding.subspan {bindings[-1]}[{code.name_of(0)}]"
-            code.write(f"{array.name} = {span} : !stream.binding -> {array.type}")
-            return array
+            return code.bound(bindings[-1], size_of(x), x.dtype)
 
         inputs = list(map(bind, args))
         pairs = list(zip(like, ties, strict=True))
         tasks = write(code, inputs, [bind(x) if tie is None else inputs[tie] for x, tie in pairs])
+        if code.scratch_bytes:  # it is one more result, which nothing reads
+            bindings.append(SCRATCH)
+            pairs.append((Var((code.scratch_bytes,), slope.uint8), None))
         parameters = [f"{binding}: !stream.binding" for binding in bindings]
         operands, kinds = [x.name for x in args], [x.type for x in args]
         if reads_stop:
@@ -221,4 +196,8 @@ class Executable:
         self.latest = self._names.setdefault((tasks, text), f"{kind}{len(self._names)}")
         results = ", ".join(types([x]) if tie is None else args[tie].name for x, tie in pairs)
         call = f"flow.dispatch @kernels::@{self.latest}({', '.join(operands)})"
-        return self._b.results(f"{call} : ({', '.join(kinds)}) -> ({results})", like)
+        # IREE would merge launches that are alike, and so undo a recomputation.
+        self._calls[call] += 1
+        call += f" {{slope.again = {self._calls[call]}}}" * (self._calls[call] > 1)
+        call += f" : ({', '.join(kinds)}) -> ({results})"
+        return self._b.results(call, [x for x, _ in pairs])[: len(like)]

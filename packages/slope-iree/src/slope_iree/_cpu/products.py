@@ -1,116 +1,187 @@
-"""Writes one task of a matrix product.
+"""Writes a matrix product.
 
-A tile of the result stays in registers while the depth goes by. Each step loads one row of a panel
-of the right operand, and one element for each of the tile's rows from wherever the left one lies.
-Tiles at the far edges overlap their neighbours, so there is no code for ragged sizes.
+A tile of the result stays in registers while the depth goes by. Each step loads one row of a panel,
+and one element for each of the tile's rows. Tiles may overhang the edges, since they go to scratch
+memory, from which a band of rows is finished while it is in the cache.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import partial
 
 from slope import primitives as p
-from slope.backend import Atom
 from slope_iree._builder import vector_type
-from slope_iree._cpu.access import Access, Axis, Digits, common_axes, digits_along
-from slope_iree._cpu.code import Array, Code, Int, carried_lanes, offset, share, split
-from slope_iree._cpu.kernels import Nest, Read
-from slope_iree._cpu.schedule import MOST_TASKS
+from slope_iree._cpu.code import SQUARE, Array, Int, Span, Vector, spaced, split
+from slope_iree._cpu.tiles import Tiles
+from slope_iree._cpu.values import Task, Values
 from slope_iree._scalars import Scalars
-
-TILE_ROWS = 6  # with two 256-bit vectors for each, a tile takes 12 of AVX2's 16 registers
-_CACHED_BYTES = 192 << 10  # of panels that one task goes over again and again
-_TASK_WORK = 1 << 20  # multiplications
-
-
-class Tiling(NamedTuple):
-    """A product in tiles of `height` by `width`."""
-
-    height: int
-    width: int
-    panels: tuple[int, int]  # tiles down and across
-    blocks: tuple[int, int, int, int]  # parts, matrices, and blocks of panels across and down
-
-    @property
-    def tasks(self) -> int:
-        return math.prod(self.blocks)
+from slope_loops.indices import Loop
+from slope_loops.nests import Load, Node
+from slope_loops.operands import is_adjacent
 
 
-def tiling(nest: Nest) -> Tiling:
-    (batch, rows, columns, depth), right = nest.sizes, nest.roots[0].operands[1].atom
-    height, width = min(TILE_ROWS, rows), int(right.shape[3])
-    down, across = -(-rows // height), -(-columns // width)
-    panel_bytes = depth // nest.parts * width * right.dtype.itemsize
-    wanted = min(nest.steps // _TASK_WORK, MOST_TASKS) // (batch * nest.parts)
-    column_blocks = -(-across // max(1, _CACHED_BYTES // max(1, panel_bytes)))
-    # Several rows of tiles in a task repay fetching its panels.
-    row_blocks = max(1, min(wanted // column_blocks, down // 8))
-    column_blocks = max(column_blocks, min(wanted // row_blocks, across // 4))
-    return Tiling(height, width, (down, across), (nest.parts, batch, column_blocks, row_blocks))
+def write_product(task: Task, plan: Tiles, blocks: tuple[Int, Int] | None = None) -> None:
+    """A range of the blocks of the task's matrices, or else all of them."""
+    count = 1 if task.nest.period else task.outer.stop - task.outer.start
+    task.code.loop(blocks or (0, count * plan.blocks), lambda i: _Block(task, plan, i).write())
 
 
-def _stored(nest: Nest, read: Read) -> Read:
-    while read in nest.values:
-        (read,) = nest.values[read].operands
-    return read
+class _Block:
+    """Some rows and columns of one matrix."""
 
+    def __init__(self, task: Task, plan: Tiles, number: Int) -> None:
+        self._task, self._code, self._plan, nest = task, task.code, plan, task.nest
+        assert nest.product is not None
+        self._product, self._dtype, (self._depth,) = nest.product, nest.product.dtype, nest.steps
+        order = -1 if plan.swapped else 1
+        (self._left, self._right), (self._down, self._across) = (
+            nest.product.args[::order],
+            nest.loops[-2:][::order],
+        )
+        # Taken by rows, a block is in one matrix, and its first row says which.
+        self._at = {nest.loops[0]: task.outer.start + number // plan.blocks}
+        column, row = split(number, [plan.across, plan.down])
+        self._rows = task.span(self._down).share(self._code, plan.band, row, plan.down)
+        self._columns = task.span(self._across).share(self._code, plan.width, column, plan.across)
+        self._pitch = -(-self._across.extent // (plan.width * plan.across)) * plan.width
+        self._totals = task.scratch(plan.band * self._pitch, self._dtype)
+        self._lefts = self._source(self._left, plan.jump, plan.band)
+        self._rights = self._source(self._right, plan.leap, self._pitch)
 
-def _depth_loops(a: Digits, b: Digits, depth: int) -> tuple[list[int], list[list[Digits]]]:
-    """The extents of two loops over the depth, and each operand's digits in each."""
-    both = [Access(0, (digits,)) for digits in (a, b)]
-    *outer, inner = common_axes(both, 0, depth) or [Axis(0, 1, 1)]
-    digits = [[digits_along(x, *outer), digits_along(x, inner)] for x in both]
-    return [depth // inner.extent, inner.extent], digits
+    def _source(self, operand: Node, in_place: int, size: int) -> Array:
+        if in_place and isinstance(operand, Load):
+            return self._task.arrays[operand.array]
+        return self._task.scratch(size * self._plan.depth, self._dtype)
 
+    def write(self) -> None:
+        code, plan, whole = self._code, self._plan, Span.whole(self._depth.extent)
+        once = plan.depth == self._depth.extent
 
-def write_task(
-    code: Code, nest: Nest, plan: Tiling, arrays: Mapping[Atom, Array], number: Int
-) -> None:
-    (root,), (batch, rows, columns, depth) = nest.roots, nest.sizes
-    (left, a), (right, b) = (_stored(nest, read) for read in root.operands)
-    out, height, width = arrays[root.equation.outputs[0]], plan.height, plan.width
-    part, matrix, column_block, row_block = split(number, plan.blocks)
-    extents, (a_steps, b_steps) = _depth_loops(a.groups[2], b.groups[2], depth)
-    shared = 0 if extents[0] >= nest.parts else 1
-    bounds = [share(n, part, nest.parts) if i == shared else (0, n) for i, n in enumerate(extents)]
-    wide = carried_lanes(width)
-    scalars, kinds = Scalars(code, out.dtype, wide), [vector_type(out.dtype, wide)] * height
-    lanes = [offset(b.groups[3], lane) for lane in range(width)]
-    places = range(width) if lanes == list(range(width)) else lanes
+        def pack_columns(steps: Span) -> None:
+            if not plan.leap:
+                self._pack(
+                    self._right, self._across, self._columns, plan.width, steps, self._rights
+                )
 
-    def row_of_tiles(i: Int) -> None:
-        top, base = code.least(i * height, rows - height), offset(a.groups[0], matrix) + a.offset
-        if len(a.groups) == 3:
-            starts = [base + offset(a.groups[1], top + r) for r in range(height)]
+        def band(top: Int) -> None:
+            def one_pass(first: Int) -> None:
+                steps = whole.cut(code, first, plan.depth, plan.depth)
+                if not once:
+                    pack_columns(steps)
+                if not plan.jump:
+                    self._pack(self._left, self._down, rows, plan.rows, steps, self._lefts)
+                code.loop(rows[:2], partial(self._row_of_tiles, rows, steps), plan.rows)
+
+            rows = self._rows.cut(code, top, plan.band, plan.band)
+            if not once:
+                zeros, lanes = code.constant(0, self._dtype, plan.lanes), range(plan.lanes)
+                code.loop(
+                    (0, plan.band * self._pitch),
+                    partial(code.store, zeros, self._totals, lanes),
+                    plan.lanes,
+                )
+            code.loop(whole[:2], one_pass, plan.depth)
+            self._finish(rows)
+
+        if once:
+            pack_columns(whole)
+        code.loop(self._rows[:2], band, plan.band)
+
+    def _pack(
+        self, operand: Node, free: Loop, span: Span, width: int, steps: Span, into: Array
+    ) -> None:
+        """Store an operand as (panel, step, width)."""
+        code, task, depth = self._code, self._task, self._depth
+
+        def store(value: str, vector: Vector, step: Int) -> None:
+            at = vector.start - span.start
+            place = (at // width * self._plan.depth + (step - steps.start)) * width + at % width
+            code.store(value, into, range(vector.lanes), place)
+
+        def line(step: Int, vector: Vector) -> None:
+            store(Values(task, {**self._at, depth: step}, free, vector)[operand], vector, step)
+
+        def square(vector: Vector, deep: Vector) -> None:
+            places = ({**self._at, free: vector.start + i} for i in range(vector.lanes))
+            lines = [Values(task, at, depth, deep)[operand] for at in places]
+            for i, turned in enumerate(code.turned(lines, self._dtype, deep.lanes)):
+                store(turned, vector, deep.start + i)
+
+        lanes = width if width <= SQUARE else math.gcd(width, SQUARE)
+        if is_adjacent(operand, free):
+            code.loop(steps[:2], lambda step: code.sweep(span, width, partial(line, step)))
+        elif is_adjacent(operand, depth):
+            code.sweep(span, lanes, lambda v: code.sweep(steps, SQUARE, partial(square, v)))
         else:
-            starts = [base + offset(a.groups[1], i) + offset(a.groups[3], r) for r in range(height)]
-        panels = share(plan.panels[1], column_block, plan.blocks[2])
-        code.loop(panels, lambda j: tile(top, starts, j))
+            code.sweep(span, lanes, lambda v: code.loop(steps[:2], lambda step: line(step, v)))
 
-    def tile(top: Int, starts: list[Int], j: Int) -> None:
-        panel = offset(b.groups[0], matrix) + b.offset + offset(b.groups[1], j)
+    def _start(self, operand: Node, free: Loop, at: Int, step: Int) -> Int:
+        values = Values(self._task, {**self._at, free: at}, self._depth, Vector(step, 1))
+        return values.position(operand.indices[0])
 
-        def run(outer: Int, *sums: str) -> Sequence[str]:
-            def step(inner: Int, *sums: str) -> list[str]:
-                at = panel + offset(b_steps[0], outer) + offset(b_steps[1], inner)
-                vector = code.resized(code.load(arrays[right], places, at), out.dtype, width, wide)
-                results = []
-                for start, total in zip(starts, sums, strict=True):
-                    at = start + offset(a_steps[0], outer) + offset(a_steps[1], inner)
-                    factor = code.load(arrays[left], [0] * wide, at)
-                    results.append(scalars.apply(p.mul_add, factor, vector, total))
-                return results
+    def _row_of_tiles(self, band: Span, steps: Span, top: Int) -> None:
+        code, plan, dtype = self._code, self._plan, self._dtype
+        scalars, lanes = Scalars(code, dtype, plan.lanes), range(plan.lanes)
+        cells = [(r, v * plan.lanes) for r in range(plan.rows) for v in range(plan.vectors)]
+        kinds = [vector_type(dtype, plan.lanes)] * len(cells)
+        # A tile that overhangs the last row repeats it.
+        rows = [code.least(top + r, band.stop - 1) for r in range(plan.rows)]
 
-            return code.fold(bounds[1], step, sums, kinds)
+        def tile(column: Int) -> None:
+            def run(first: Int, *sums: str) -> Sequence[str]:
+                done = first - steps.start
+                if plan.jump:
+                    starts = [self._start(self._left, self._down, row, first) for row in rows]
+                else:
+                    starts = [(top - band.start) * plan.depth + r for r in range(plan.rows)]
+                if plan.leap:
+                    panel = self._start(self._right, self._across, column, first)
+                else:
+                    panel = (column - self._columns.start) * plan.depth + done * plan.width
 
-        sums = code.fold(bounds[0], run, [code.constant(0, out.dtype, wide)] * height, kinds)
-        corner = ((part * batch + matrix) * rows + top) * columns
-        corner = corner + code.least(j * width, columns - width)
-        for r, total in enumerate(sums):
-            code.store(
-                code.resized(total, out.dtype, wide, width), out, range(width), corner + r * columns
-            )
+                def step(i: Int, *sums: str) -> list[str]:
+                    at, moved = panel + i * (plan.leap or plan.width), i * (plan.jump or plan.rows)
+                    vectors = {
+                        c: code.load(self._rights, lanes, at + c) for _, c in cells[: plan.vectors]
+                    }
+                    results = []
+                    for (r, c), total in zip(cells, sums, strict=True):
+                        if not c:
+                            factor = code.load(
+                                self._lefts, spaced(plan.lanes, 0), starts[r] + moved
+                            )
+                        results.append(scalars.apply(p.mul_add, factor, vectors[c], total))
+                    return results
 
-    code.loop(share(plan.panels[0], row_block, plan.blocks[3]), row_of_tiles)
+                even = self._depth.extent % plan.run == 0
+                count = plan.run if even else steps.stop - first
+                return code.fold((0, count), step, sums, kinds)
+
+            zeros = [code.constant(0, dtype, plan.lanes)] * len(cells)
+            if plan.run == plan.depth:
+                sums = run(steps.start, *zeros)
+            else:
+                sums = code.fold(steps[:2], run, zeros, kinds, plan.run)
+            corner = (top - band.start) * self._pitch + (column - self._columns.start)
+            for (r, c), total in zip(cells, sums, strict=True):
+                at = corner + (r * self._pitch + c)
+                if plan.depth < self._depth.extent:
+                    total = scalars.apply(p.add, code.load(self._totals, lanes, at), total)
+                code.store(total, self._totals, lanes, at)
+
+        code.loop(self._columns[:2], tile, plan.width)
+
+    def _finish(self, band: Span) -> None:
+        code, plan, (*_, outer, inner) = self._code, self._plan, self._task.nest.loops
+        sides = (band, self._pitch), (self._columns, 1)
+        (rows, row_step), (columns, step) = sides[::-1] if plan.swapped else sides
+
+        def vector(row: Int, v: Vector) -> None:
+            at = (row - rows.start) * row_step + (v.start - columns.start) * step
+            total = code.load(self._totals, spaced(v.lanes, step), at)
+            Values(self._task, {**self._at, outer: row}, inner, v).store({self._product: total})
+
+        lanes = math.gcd(plan.band if plan.swapped else plan.width, 2 * plan.lanes)
+        code.loop(rows[:2], lambda row: code.sweep(columns, lanes, partial(vector, row)))

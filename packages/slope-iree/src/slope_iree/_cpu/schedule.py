@@ -1,88 +1,148 @@
-"""Chooses which loop of a nest is vectorised, and how threads share the others."""
+"""Chooses each stage's tasks, and which of a nest's loops go through the lanes of vectors."""
 
 from __future__ import annotations
 
-import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
 
-from slope import primitives as p
-from slope_iree._cpu.access import VIEWS, Access, Axis, common_axes, digits_along, stride_along
-from slope_iree._cpu.kernels import Nest
+from slope_iree._cpu import tiles
+from slope_iree._cpu.code import SQUARE
+from slope_iree._cpu.tiles import Tiles
+from slope_iree._cpu.values import step_of
+from slope_iree._targets import Processor
+from slope_loops.indices import Index, Loop
+from slope_loops.nests import Nest, Node, loads_in, points
+from slope_loops.policy import Policy
+from slope_loops.stages import Blocks, Stage
 
-# Two 256-bit registers or four 128-bit ones. LLVM cuts a vector to what the processor has.
-VECTOR_BYTES = 64
-MOST_TASKS = 256
-_TASK_WORK = 1 << 18  # operations that are worth handing to a thread
-_FEW_OPS, _MANY_OPS = 12, 200
-_SQUARE = 8
-_NO_AXIS = Axis(0, 1, 1)
+_TASKS_PER_THREAD = 8  # each has scratch memory of its own, and more would lose less to a slow one
+_FEW_NODES, _MANY_NODES = 12, 200
+_STRIP_BYTES = 4096  # of a row of running totals
+_TERMS_TOGETHER = 8  # rows of terms that are read side by side
 
 
-class Schedule(NamedTuple):
-    """A task takes a block of `rows` and `columns`, and one part of a reduction's `terms`."""
+class Map(NamedTuple):
+    """Vectors along `loop`. Passes of `down`, along which some arrays are adjacent, go together."""
 
-    rows: tuple[Axis, ...]
-    terms: tuple[Axis, ...]
-    columns: Axis  # the axis along the vectors; in a reduction it may be one of the reduced
+    loop: Loop
     lanes: int
-    blocks: tuple[int, int, int]  # how many parts, blocks of rows and blocks of columns
-    transposes: bool  # if some array is adjacent along the rows, neighbouring rows go together
-    square: int  # and this many of them are transposed in registers
-
-    @property
-    def tasks(self) -> int:
-        return math.prod(self.blocks)
+    down: Loop | None = None
+    squares: bool = False  # whether those arrays are transposed in registers
 
 
-def count(axes: tuple[Axis, ...]) -> int:
-    return math.prod(axis.extent for axis in axes)
+class Along(NamedTuple):
+    """Reductions with their totals' lanes along the innermost step, for `rows` results at once."""
+
+    lanes: int
+    rows: int
 
 
-def _cost(nest: Nest, accesses: list[Access], ops: int, axis: Axis) -> float:
-    """Roughly the cycles for each step, with vectors along this axis."""
-    scattered = sum(stride_along(access, axis) not in (0, 1) for access in accesses)
-    for node in nest.values.values():
-        if node.equation.primitive is p.gather:
-            scattered += any(stride_along(index.access, axis) for index in node.operands[1:])
-    last_lanes = 12 / nest.sizes[1] if nest.kind == "reduction" and axis.group == 1 else 0
-    return ops / 2 / min(axis.extent, 8) + scattered + 4 / axis.extent + last_lanes
+class Across(NamedTuple):
+    """Reductions with a result in each lane.
+
+    With a `strip`, that many totals wait in memory, and take `together` rows of terms at a time.
+    """
+
+    lanes: int
+    strip: int = 0
+    together: int = 0
 
 
-def schedule(nest: Nest) -> Schedule:
-    accesses, nodes = list(nest.accesses()), nest.nodes()
-    ops = len(accesses) + sum(node.equation.primitive not in VIEWS for node in nodes)
-    axes = [a for i, size in enumerate(nest.sizes) for a in common_axes(accesses, i, size)]
-    # A scatter takes its indices one by one, since the order matters if two are equal.
-    candidates = [
-        axis
-        for axis in reversed(axes)
-        if all(len(digits_along(access, axis)) == 1 for access in accesses)
-        and (nest.kind != "scatter" or axis.group == 1)
+Schedule: TypeAlias = Map | Along | Across | Tiles
+
+
+class Scheduled(NamedTuple):
+    """Tasks share out a stage's blocks, or those of its tiling if it is a lone product."""
+
+    blocks: Blocks
+    tasks: int
+    nests: list[Schedule]
+
+
+def _scattered(indices: Sequence[Index], loop: Loop) -> list[Index]:
+    return [at for at in indices if step_of(at, loop, SQUARE) not in (0, 1, -1)]
+
+
+def _cost(indices: Sequence[Index], ops: int, loop: Loop) -> float:
+    """Roughly the cycles for each point, with vectors along this loop."""
+    return ops / 2 / min(loop.extent, SQUARE) + len(_scattered(indices, loop)) + 4 / loop.extent
+
+
+def _indices(nodes: Sequence[Node]) -> list[Index]:
+    return [load.index for load in loads_in(nodes)]
+
+
+def _lanes(nodes: Sequence[Node], loop: Loop, registers: int, processor: Processor) -> int:
+    """The lanes of that many registers, or of one if more would break up a load."""
+    one = max(processor.vector_bytes // max(4, *(node.dtype.itemsize for node in nodes)), 4)
+    even = all(step_of(at, loop, registers * one) in (0, 1, -1) for at in _indices(nodes))
+    return one * registers if even and len(nodes) <= _MANY_NODES else min(one, SQUARE)
+
+
+def _map(nest: Nest, processor: Processor) -> Map:
+    indices, last = [*_indices(nest.nodes), nest.destination], nest.loops[-1]
+    if nest.update:  # the order matters wherever two points may meet
+        apart = step_of(nest.destination, last) == 1
+        return Map(last, _lanes(nest.nodes, last, 2, processor) if apart else 1)
+    loop = min(reversed(nest.loops), key=lambda loop: _cost(indices, len(nest.nodes), loop))
+    scattered = _scattered(indices, loop)
+    for down in nest.loops[::-1]:
+        if down != loop and any(step_of(at, down) == 1 for at in scattered):
+            return Map(loop, SQUARE, down, len(nest.nodes) <= _FEW_NODES and down.extent >= SQUARE)
+    return Map(loop, _lanes(nest.nodes, loop, 2, processor))
+
+
+def _reductions(nest: Nest, processor: Processor) -> Along | Across:
+    terms, step, last, steps = nest.terms, nest.steps[-1], nest.loops[-1], points(nest.steps)
+    indices, few = _indices(terms), len(terms) <= _FEW_NODES
+    # With several running totals, one addition need not wait for the last.
+    registers = 4 if few and len(nest.reductions) == 1 else 2
+    if _cost(indices, len(terms), step) + 4 / steps < _cost(indices, len(terms), last):
+        # Rows at once share their common loads, the sum of their lanes, and what follows it.
+        shared = any(step_of(at, last) == 0 and step_of(at, step) == 1 for at in indices)
+        rows = SQUARE if steps <= 8 * SQUARE else 4 if shared else 1
+        rows = rows if few and last.extent > 1 else 1
+        lanes = _lanes(terms, step, min(registers, SQUARE // rows), processor)
+        return Along(min(lanes, 1 << step.extent.bit_length() - 1), rows)
+    lanes = _lanes(terms, last, registers, processor)
+    if steps <= 2 * _TERMS_TOGETHER or last.extent <= lanes:
+        return Across(lanes)
+    # Long rows are read whole, a few at a time, which the prefetcher follows best.
+    strip = _STRIP_BYTES // max(4, *(node.dtype.itemsize for node in nest.reductions))
+    return Across(lanes, min(strip, -(-last.extent // lanes) * lanes), _TERMS_TOGETHER)
+
+
+def _grain(nest: Nest, schedule: Map | Along | Across) -> int:
+    """A number of passes of the outer loop that a block does best to be a multiple of."""
+    if isinstance(schedule, Map):
+        grains = {schedule.loop: schedule.lanes, schedule.down: 2 * SQUARE}
+        return grains.get(nest.loops[0], 1)
+    if len(nest.loops) > 1:
+        return 1
+    return (
+        schedule.rows
+        if isinstance(schedule, Along)
+        else max(schedule.lanes, schedule.strip // 4 // schedule.lanes * schedule.lanes)
+    )
+
+
+def schedule(stage: Stage, processor: Processor, policy: Policy) -> Scheduled:
+    """For a stage that the policy's threads share."""
+    first, most = stage.nests[0], _TASKS_PER_THREAD * policy.threads
+    if len(stage.nests) == 1 and first.product:
+        tiling = tiles.choose(first, first.loops[0].extent, processor, policy)
+        tasks = first.loops[0].extent * tiling.blocks if tiling.shared else 1
+        return Scheduled(Blocks.whole(stage.rows), min(tasks, most), [tiling])
+    chosen = {
+        nest: _reductions(nest, processor) if nest.steps else _map(nest, processor)
+        for nest in stage.nests
+        if not nest.product
+    }
+    grains = [_grain(n, chosen[n]) if n in chosen else tiles.grain(n) for n in stage.nests]
+    blocks, alone = stage.blocks(grains, policy), replace(policy, threads=1)
+    schedules: list[Schedule] = [
+        chosen.get(n) or tiles.choose(n, blocks.largest * stage.passes(n), processor, alone)
+        for n in stage.nests
     ]
-    columns = min(candidates, key=lambda a: _cost(nest, accesses, ops, a), default=_NO_AXIS)
-    others = [axis for axis in axes if axis != columns]
-    terms = [axis for axis in others if nest.kind == "reduction" and axis.group == 1]
-    rows = [axis for axis in others if axis not in terms]
-
-    scattered = [access for access in accesses if stride_along(access, columns) not in (0, 1)]
-    adjacent = [axis for access in scattered for axis in rows if stride_along(access, axis) == 1]
-    if transposes := nest.kind == "map" and bool(adjacent):
-        rows.sort(key=lambda axis: axis == adjacent[0])
-    square = _SQUARE if transposes and ops <= _FEW_OPS and adjacent[0].extent % _SQUARE == 0 else 1
-    if any(len(digits_along(access, *rows[-1:])) > 1 for access in accesses):
-        square = 1
-
-    atoms = [read.atom for read in (*nest.values, *nest.loads(), *nest.writes)]
-    lanes = VECTOR_BYTES // max([4, *(atom.dtype.itemsize for atom in atoms)])
-    if ops > _MANY_OPS or (scattered and ops > _FEW_OPS):
-        lanes = 8
-    elif nest.kind == "reduction" and ops <= _FEW_OPS:
-        lanes *= 2  # more running totals, so that one addition need not wait for the last
-
-    work = nest.steps * (ops + 8 * len(scattered))
-    wanted = 1 if nest.kind == "scatter" else min(work // _TASK_WORK, MOST_TASKS) // nest.parts
-    row_blocks = max(1, min(wanted, count(tuple(rows)) // (16 if transposes else 1)))
-    reduced = nest.kind == "reduction" and columns.group == 1
-    column_blocks = 1 if reduced else max(1, min(wanted // row_blocks, columns.extent // 256))
-    blocks = nest.parts, row_blocks, column_blocks
-    return Schedule(tuple(rows), tuple(terms), columns, lanes, blocks, transposes, square)
+    return Scheduled(blocks, min(blocks.number, most) if blocks.parallel else 1, schedules)

@@ -5,17 +5,19 @@ from __future__ import annotations
 import platform
 import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from slope.backend import Exporter, ExportJob, Size
 from slope.errors import BackendError
 from slope_iree import _drivers, _emit
-from slope_iree._backend import IreeBackend, require_dtypes
 from slope_iree._export._entry_point import with_entry_point
-from slope_iree._targets import HOST, target_named
+from slope_iree._targets import HOST, Target, require_dtypes, target_named
+
+if TYPE_CHECKING:
+    from slope_iree._backend import IreeBackend
 
 _GENERIC = {"x86_64": "x86-64", "amd64": "x86-64", "aarch64": "aarch64", "arm64": "aarch64"}
 # Those that other makers' processors lack, or that need more than to be present.
@@ -42,7 +44,7 @@ class IreeExporter(Exporter):
     backend: IreeBackend
     exports_lowerings = True
 
-    def __init__(self, name: str | None) -> None:
+    def __init__(self, name: str | None, backend_for: Callable[[Target], IreeBackend]) -> None:
         target, self._features = target_named("host" if name is None else name), []
         self.target = target.name
         if target is HOST:
@@ -51,8 +53,8 @@ class IreeExporter(Exporter):
             target = target_named(_GENERIC.get(platform.machine().lower(), platform.machine()))
             enabled = ",".join(f"+{feature}" for feature in self._features)
             flags = *target.flags, f"--iree-llvmcpu-target-cpu-features={enabled}"
-            target = target._replace(flags=flags)
-        self.backend = IreeBackend(target)
+            target = target._replace(flags=flags, processor=HOST.processor)
+        self.backend = backend_for(target)
 
     def write(self, job: ExportJob) -> Mapping[str, Any]:
         """Write module.mlir and module.vmfb."""
@@ -60,8 +62,9 @@ class IreeExporter(Exporter):
         require_dtypes(program, target)
 
         def source(cautious: bool, features: Sequence[str]) -> str:
-            cpu = target.driver is None
-            text = _emit.emit(program, {}, cpu=cpu, returned=True, cautious=cautious).text
+            text = _emit.emit(
+                program, {}, self.backend.tuning, returned=True, cautious=cautious
+            ).text
             return with_entry_point(text, job, features)
 
         def build(features: Sequence[str]) -> tuple[str, bytes]:
@@ -73,7 +76,7 @@ class IreeExporter(Exporter):
             text, bytecode = build(features := [])
         (job.folder / "module.mlir").write_text(text, encoding="utf-8")
         (job.folder / "module.vmfb").write_bytes(bytecode)
-        shutil.copyfile(Path(__file__).with_name("_engine.py"), job.folder / "_engine.py")
+        shutil.copyfile(Path(__file__).parents[1] / "_engine.py", job.folder / "_engine.py")
         work = _drivers.work(program)
         driver = "local-task" if isinstance(work, Size) else _drivers.driver(work)
         return {

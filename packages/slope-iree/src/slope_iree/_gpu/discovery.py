@@ -28,7 +28,7 @@ def listed(kind: str) -> tuple[Any, list[dict[str, Any]]]:
     """IREE's driver for a kind of device, and its record of each one."""
     import iree.runtime as rt
 
-    from slope_iree._export._engine import cuda_driver
+    from slope_iree._engine import cuda_driver
 
     if kind not in rt.query_available_drivers():
         raise DeviceError(f"IREE's runtime for this system has no {kind} driver")

@@ -15,7 +15,7 @@ import numpy as np
 from slope.backend import Buffer, Value
 from slope.errors import DeviceError
 from slope_iree._buffers import Key, element_type, open_device
-from slope_iree._export._engine import Access
+from slope_iree._engine import Access
 from slope_iree._gpu.discovery import listed, refuse_fork
 from slope_numpy import Pool, aligned_empty, as_array, numpy_dtype
 

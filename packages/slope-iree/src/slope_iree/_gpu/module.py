@@ -11,7 +11,7 @@ import numpy as np
 
 from slope.backend import Buffer, Program, Values, interruptibly
 from slope_iree._emit import Source
-from slope_iree._export._engine import give_stop, new_stop
+from slope_iree._engine import give_stop, new_stop
 from slope_iree._gpu.memory import Gpu, Storage, copy_of, held_by, storage_of
 from slope_numpy import numpy_dtype
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import slope
@@ -20,6 +22,9 @@ from slope.backend import (
 from slope_iree import _rewrites
 from slope_iree._gpu import stages
 from slope_iree._targets import Target
+from slope_loops.access import is_reduction
+from slope_loops.rewrites.products import split_depth
+from slope_loops.rewrites.reductions import in_stages
 
 
 class _Stored(Primitive):
@@ -68,7 +73,7 @@ def _stored_operands(primitive: Primitive, args: Values, params: Params) -> Any:
     """
     if primitive is p.broadcast:
         loose = [x for x in args if x.shape and made_by(x, p.cast)]
-    elif primitive is p.dot_general or primitive in stages.COMBINERS:
+    elif primitive is p.dot_general or is_reduction(primitive):
         loose = [x for x in args if x.shape and not made_by(x, _stored)]
     else:
         return None
@@ -76,9 +81,10 @@ def _stored_operands(primitive: Primitive, args: Values, params: Params) -> Any:
 
 
 # Halves come before the stages, which would round each partial result.
-_RULES = (
+_RULES: tuple[Callable[[Primitive, Values, Params], Any], ...] = (
     *(without_empty_arrays, halves_in_float32, _sort_of_one),
-    *(stages.reductions, stages.products, stages.scatters),
+    *(partial(rule, policy=stages.POLICY) for rule in (in_stages, split_depth)),
+    stages.scatters,
 )
 
 
@@ -87,5 +93,5 @@ def rewrite(primitive: Primitive, args: Values, params: Params, target: Target) 
     for rule in _RULES if target.driver == "cuda" else (*_RULES, _cancellations):
         if (result := rule(primitive, args, params)) is not None:
             return result
-    result = _rewrites.rewrite(primitive, args, params, cpu=False)
+    result = _rewrites.rewrite(primitive, args, params, None)
     return _stored_operands(primitive, args, params) if result is None else result

@@ -10,58 +10,17 @@ from typing import Any
 
 from slope import primitives as p
 from slope.backend import Literal, Params, Primitive, Value, Values, is_static, numel
-from slope_iree import _scalars
+from slope_loops.policy import UNLIMITED, Policy
 
-COMBINERS = {
-    p.reduce_sum: p.add,
-    p.reduce_prod: p.mul,
-    p.reduce_max: p.maximum,
-    p.reduce_min: p.minimum,
-}
-_TERMS = 256  # of a piece of a reduction
-_DEPTH = 2048  # of a piece of a product
+POLICY = Policy(
+    shared_reduction=UNLIMITED,
+    longest_row=2048,
+    longest_column=2048,
+    part_depth=2048,
+    most_depth_parts=1,
+    deepest_product=16384,
+)
 _UPDATES = 2048  # elements; IREE's scatter does them all on one thread
-
-
-def _cut(x: Value, axis: int, size: int) -> tuple[Value, Value | None]:
-    """The whole pieces along an axis, which becomes two, and what is left over."""
-    count, rest = divmod(x.shape[axis], size)
-    shape = (*x.shape[:axis], count, size, *x.shape[axis + 1 :])
-    pieces = p.reshaped(p.narrow(x, axis, 0, count * size), shape)
-    return pieces, p.narrow(x, axis, count * size, rest) if rest else None
-
-
-def reductions(primitive: Primitive, args: Values, params: Params) -> Any:
-    """A long reduction as one of partial results."""
-    if primitive not in COMBINERS:
-        return None
-    (x,), axes = args, params["axes"]
-    lengths = tuple(x.shape[axis] for axis in axes)
-    if not is_static(lengths) or numel(lengths) <= 8 * _TERMS:
-        return None
-    if len(axes) > 1:
-        return primitive(primitive(x, axes=axes[-1:]), axes=axes[:-1])
-    pieces, rest = _cut(x, axes[0], _TERMS)
-    result = primitive(primitive(pieces, axes=(axes[0] + 1,)), axes=axes)
-    return result if rest is None else COMBINERS[primitive](result, primitive(rest, axes=axes))
-
-
-def products(primitive: Primitive, args: Values, params: Params) -> Any:
-    """A deep product, such as a convolution's weight gradient, as the sum of a batch of them."""
-    if primitive is not p.dot_general or len(params["contract"][0]) != 1:
-        return None
-    axes = [side[0] for side in params["contract"]]
-    depth = args[0].shape[axes[0]]
-    if not isinstance(depth, int) or depth <= 8 * _DEPTH:
-        return None
-    pieces, rests = zip(*(_cut(x, i, _DEPTH) for x, i in zip(args, axes, strict=True)), strict=True)
-    batch = tuple(
-        (axis, *(i + (i > axis) for i in others))
-        for axis, others in zip(axes, params["batch"], strict=True)
-    )
-    partial = primitive(*pieces, contract=tuple((axis + 1,) for axis in axes), batch=batch)
-    result = p.reduce_sum(partial, axes=(0,))
-    return result if rests[0] is None else result + primitive(*rests, **params)
 
 
 def _rows(x: Value, at: Value) -> Value:
@@ -79,7 +38,7 @@ def scatters(primitive: Primitive, args: Values, params: Params) -> Any:
     x, updates, rows = args
     if not is_static(x.shape + updates.shape) or numel(updates.shape) <= _UPDATES:
         return None
-    count, combine = int(rows.shape[0]), _scalars.COMBINERS.get(params["mode"])
+    count, combine = int(rows.shape[0]), p.scatter.combiners.get(params["mode"])
     rows = p.minimum(p.maximum(rows, Literal(0, rows.dtype)), p.size_as(x.shape[0] - 1, rows.dtype))
     order = p.argsort(rows, count=count, descending=False)
     rows, updates = _rows(rows, order), _rows(updates, order)

@@ -1,0 +1,142 @@
+"""Chooses a matrix product's register tile, what is packed, and the blocks that tasks take."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from slope_iree._cpu.values import step_of
+from slope_iree._targets import Processor
+from slope_loops.indices import Loop
+from slope_loops.nests import Load, Nest, Node
+from slope_loops.operands import is_adjacent, is_packed, pass_depth, runs
+from slope_loops.policy import Policy
+
+_TILES = {16: ((6, 2), (4, 3), (8, 1)), 32: ((6, 4), (8, 3), (8, 2), (8, 1))}  # by registers
+_ROW_BYTES = 4096  # of one pass over the depth, and of one row of a block's results
+_BLOCK_BYTES = 3 << 16  # of a block's packed columns, and of its totals, for the second-level cache
+_NEAR_BYTES = 512  # a stride at which an operand streams as well as if it were packed
+_TALL_BLOCK = 96  # rows, a multiple of each tile's
+
+
+class Tiles(NamedTuple):
+    """A product in tiles of `rows` by `vectors` vectors of `lanes`, `depth` steps at a time.
+
+    The elements of one operand, the rows, are broadcast. The other is read in panels as wide as a
+    tile. Results are finished `band` rows at a time.
+    """
+
+    swapped: bool  # the left operand supplies the columns, so tiles come out transposed
+    rows: int
+    vectors: int
+    lanes: int
+    depth: int
+    run: int  # steps over which the address of a row that is read in place moves evenly
+    jump: int  # how far it moves with each, or 0 if the rows are packed
+    leap: int  # likewise for a panel
+    band: int
+    down: int  # blocks of each matrix
+    across: int
+    shared: bool  # whether threads share the blocks
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
+    def blocks(self) -> int:
+        return self.down * self.across
+
+
+def _step_time(rows: int, vectors: int) -> float:
+    """In cycles of a core that does two multiply-adds in each, after a wait of four."""
+    return max(rows * vectors, 8) / 2 + 0.2 * vectors
+
+
+def panel_width(columns: int, itemsize: int, processor: Processor) -> int:
+    """The width to pack columns in, ahead of a product with many rows."""
+    lanes = processor.vector_bytes // itemsize
+    times = {
+        v: -(-columns // (v * lanes)) * _step_time(r, v) / r for r, v in _TILES[processor.registers]
+    }
+    return min(times, key=times.__getitem__) * lanes
+
+
+def grain(nest: Nest) -> int:
+    """Rows enough to make up for packing the other operand again for each block of a stage."""
+    sides = nest.loops[-1].extent, nest.steps[0].extent
+    return _TALL_BLOCK * -(-min(sides) // 128) if nest.period else 1
+
+
+def _leap(operand: Node, free: Loop, depth: Loop, width: int, once: bool) -> int:
+    """How far a panel moves with each step, if it is as quick to read where it lies."""
+    if not isinstance(operand, Load) or step_of(operand.index, free, width) != 1:
+        return 0
+    leap = step_of(operand.index, depth) or 0
+    near = once or abs(leap) * operand.dtype.itemsize <= _NEAR_BYTES
+    whole = free.extent % width == 0 or is_packed(operand, free, depth, width)
+    return leap if near and whole else 0
+
+
+def _packing(operand: Node, free: Loop, depth: Loop) -> float:
+    """The cycles to pack an element."""
+    return 0.4 if is_adjacent(operand, free) else 0.7 if is_adjacent(operand, depth) else 2
+
+
+def _tilings(
+    nest: Nest, swapped: bool, passes: int, processor: Processor, policy: Policy
+) -> Iterator[tuple[float, Tiles]]:
+    """Tilings with their times in cycles."""
+    assert nest.product is not None
+    itemsize, (steps,) = nest.product.dtype.itemsize, nest.steps
+    (left, down), (right, across) = list(zip(nest.product.args, nest.loops[-2:], strict=True))[
+        :: -1 if swapped else 1
+    ]
+    batch, height = (1, passes) if nest.period else (passes, down.extent)
+    threads = policy.threads if nest.work >= 2 * policy.parallel_work else 1
+    lanes, length = processor.vector_bytes // itemsize, steps.extent
+    run, jump = runs(left, steps, _ROW_BYTES // itemsize, policy)
+    depth = pass_depth(length, run, _ROW_BYTES // itemsize)
+    run = run if 0 < run < length else depth
+    for rows, vectors in _TILES[processor.registers]:
+        width, rows = vectors * lanes, min(rows, height)
+        leap, band = (
+            _leap(right, across, steps, width, height <= 2 * rows),
+            rows * (4 if swapped or not jump else 1),
+        )
+        row_cost, column_cost = (
+            0.1 if jump else _packing(left, down, steps),
+            0.05 if leap else _packing(right, across, steps),
+        )
+        bands, panels = -(-height // band), -(-across.extent // width)
+        fewest = -(-panels // max(min(_BLOCK_BYTES // depth, _ROW_BYTES) // (width * itemsize), 1))
+        even = -(-fewest // threads) * threads
+        for n in {min(n, panels) for n in (fewest, even, 2 * even, 4 * even)}:
+            columns = -(-panels // n) * width
+            # Over several passes, all of a block's totals wait in memory.
+            least = (
+                -(-bands // max(_BLOCK_BYTES // (band * columns * itemsize), 1))
+                if depth < length
+                else 1
+            )
+            for m in {
+                min(m, bands)
+                for m in (least, *(-(-least // threads) * threads * i for i in (1, 2, 4)))
+            }:
+                high = min(-(-bands // m) * band, -(-height // rows) * rows)
+                step = high // rows * columns // width * (_step_time(rows, vectors) + 3 / run)
+                task = length * (step + high * row_cost + columns * column_cost)
+                task += high * columns * (1.5 if swapped else 0.3) + 200
+                sizes = rows, vectors, lanes, depth, run, jump, leap
+                tall = -(-bands // m) * band if depth < length else band
+                chosen = Tiles(swapped, *sizes, tall, m, n, threads > 1)
+                # Finer tasks lose less when one thread is held up.
+                yield task * (-(-batch * m * n // threads) + 0.1 * (threads > 1)), chosen
+
+
+def choose(nest: Nest, passes: int, processor: Processor, policy: Policy) -> Tiles:
+    """The tiling of least estimated time, for that many passes of the outermost loop."""
+    orientations = [False] if nest.period else [False, True]
+    return min(
+        t for swapped in orientations for t in _tilings(nest, swapped, passes, processor, policy)
+    )[1]

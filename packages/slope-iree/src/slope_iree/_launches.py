@@ -1,0 +1,115 @@
+"""A Program with a launch of a kernel in the place of each stage, and its elementwise groups."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from slope.backend import Atom, Equation, Primitive, Program, Var, is_static
+from slope_iree import _scalars
+from slope_loops.partition import Group, elementwise_groups, partition
+from slope_loops.policy import Policy
+from slope_loops.rewrites import BARRIERS
+from slope_loops.stages import Control, Fused, Stage
+
+# A launch takes at most 64 constants, and IREE spends two on the offset of each array.
+MOST_ARRAYS = 24
+
+# One launch of the parameter `launch`. These are made after the last type check.
+dispatch = Primitive("slope.iree.dispatch")
+dispatch.multiple = True
+
+
+@dataclass(eq=False)
+class Launch:
+    """One stage, or some parts of one placement. Its arrays are in the order of the equation's."""
+
+    stages: list[Stage]
+    inputs: list[Atom]
+    outputs: list[Var]
+    overwrites: bool  # whether its result takes over the memory of its first input
+
+    @property
+    def computes(self) -> list[Equation]:
+        nests = (nest for stage in self.stages for nest in stage.nests)
+        return list({eq.outputs[0]: eq for nest in nests for eq in nest.computes}.values())
+
+    def can_replace(self, old: Collection[Atom], new: Var) -> bool:
+        """Whether each element of some inputs is done with by the time that `new` has its own."""
+        stage = self.stages[0]
+        (nest,) = (nest for nest in stage.nests if new in nest.results)
+        by_rows = len(stage.nests) == 1 or stage.reads_by_rows(old)
+        return nest.whole and by_rows and stage.reads_last(nest, old)
+
+
+def has_fixed_sizes(equation: Equation) -> bool:
+    """Whether a kernel may compute it."""
+    atoms, length = (*equation.inputs, *equation.outputs), equation.params.get("length", 1)
+    fixed = all(is_static(x.shape) and 0 not in x.shape for x in atoms) and is_static([length])
+    return fixed and "iree" not in equation.primitive.lowerings
+
+
+def _launches(stages: list[Stage], needed: Collection[Atom]) -> Iterator[Equation]:
+    """For stages that store the same arrays. Each launch of a long placement adds to the last."""
+    update, stored = stages[0].nests[0].update, [x for x in stages[0].outputs if x in needed]
+    start: list[Atom] = [update.base] if update else []
+    while stages:
+        some = stages[:1]
+        for stage in stages[1:]:
+            if len({x for s in (*some, stage) for x in s.inputs}) + 2 > MOST_ARRAYS:
+                break
+            some.append(stage)
+        stages = stages[len(some) :]
+        loads = (x for stage in some for nest in stage.nests for x in nest.loads)
+        inputs = [*start, *(x for x in dict.fromkeys(loads) if x not in some[0].outputs)]
+        outputs = tuple(Var(*x.spec) for x in stored) if stages else tuple(stored)
+        launch = Launch(some, inputs, stored, bool(start))
+        yield Equation(dispatch, tuple(inputs), {"launch": launch}, outputs)
+        start = list(outputs)
+
+
+def _with_launches(fused: Fused) -> Program:
+    program, equations = fused.program, list[Equation]()
+    needed = {*program.outputs, *(x for step in fused.steps for x in step.inputs)}
+    alike = itertools.groupby(fused.steps, lambda s: s.outputs if isinstance(s, Stage) else id(s))
+    for _, (step, *parts) in alike:
+        if isinstance(step, Stage):
+            equations += _launches([s for s in (step, *parts) if isinstance(s, Stage)], needed)
+        elif isinstance(step, Control):
+            params = dict(step.equation.params)
+            if step.small:
+                params["one_kernel"] = step.bodies["body"]
+            else:
+                params |= {name: _with_launches(body) for name, body in step.bodies.items()}
+            equations.append(step.equation._replace(params=params))
+        else:
+            equations.append(step)
+    # A barrier has done its work by now. Only one that gives a result must copy.
+    aliases, kept, results = dict[Atom, Atom](), [], set(program.outputs)
+    for equation in equations:
+        equation = equation._replace(inputs=tuple(aliases.get(x, x) for x in equation.inputs))
+        if equation.primitive in BARRIERS and results.isdisjoint(equation.outputs):
+            aliases.update(zip(equation.outputs, equation.inputs, strict=True))
+        else:
+            kept.append(equation)
+    return Program(program.inputs, kept, program.outputs)
+
+
+def into_kernels(program: Program, policy: Policy) -> Program:
+    """The same Program with launches. A small loop has its body's steps as `one_kernel`."""
+    return _with_launches(partition(program, policy))
+
+
+_ELEMENTWISE = Policy(
+    lambda eq: eq.primitive in _scalars.SUPPORTED, most_arrays=MOST_ARRAYS, most_nodes=1000
+)
+
+
+def grouped(program: Program) -> list[Group | Equation]:
+    """The steps of a Program, for the loops that IREE schedules.
+
+    IREE fuses only values that have a single use. Decomposed functions and optimiser updates are
+    full of values with several, so left to itself it would give many a pass over memory each.
+    """
+    return program.derived(grouped, lambda: elementwise_groups(program, _ELEMENTWISE))

@@ -46,10 +46,11 @@ BACKENDS = ["numpy", "iree", "halide"]
 PACKAGES: dict[str, tuple[list[str], list[str]]] = {
     "core": ([], []),
     "numpy": (["core"], []),
-    "iree": (["core", "numpy"], []),
-    "halide": (["core", "numpy"], []),
-    "dims": (["core", *BACKENDS], [TORCH]),
-    "mpi": (["core", *BACKENDS], []),
+    "loops": (["core", "numpy"], []),
+    "iree": (["core", "numpy", "loops"], []),
+    "halide": (["core", "numpy", "loops"], []),
+    "dims": (["core", "loops", *BACKENDS], [TORCH]),
+    "mpi": (["core", "loops", *BACKENDS], []),
 }
 
 
@@ -317,7 +318,7 @@ def demo(session: nox.Session) -> None:
 @nox.session
 def cuda_kit(session: nox.Session) -> None:
     """Export three train steps for CUDA, with a script that times PyTorch beside them."""
-    install(session, ["core", "numpy", "iree"], *EXAMPLES)
+    install(session, ["core", "numpy", "loops", "iree"], *EXAMPLES)
     run_script(session, "benchmarks/cuda_kit.py")
 
 

@@ -109,7 +109,7 @@ def test_core_alone_installs_nothing_else_and_traces(new, source):
 def test_backends_come_and_go_with_their_wheels(new):
     log = new.install_wheels("slope-core", "slope-iree")
     assert "to search for versions of numpy" in log  # the line whose absence `install` checks
-    assert new.ours() == wheels("core", "numpy", "iree")
+    assert new.ours() == wheels("core", "numpy", "loops", "iree")
     assert new.backends() == ["iree", "numpy"]
     assert new.script(TRAIN) == "iree"
 
@@ -157,6 +157,7 @@ assert slope_mpi.all_reduce(slope.ones(3)[i].sum(i)).item() == 6
 
 
 def test_a_git_url_gives_a_backend_that_trains(new):
-    new.install(*map(from_git, ("core", "numpy", "iree")))
-    assert new.ours() == {f"slope-{name}": ROOT.as_uri() for name in ("core", "numpy", "iree")}
+    names = "core", "numpy", "loops", "iree"
+    new.install(*map(from_git, names))
+    assert new.ours() == {f"slope-{name}": ROOT.as_uri() for name in names}
     assert new.script(TRAIN) == "iree"

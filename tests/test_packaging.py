@@ -48,3 +48,10 @@ def test_it_imports_no_sibling_that_it_does_not_declare_and_nothing_private(pack
                     top = name.partition(".")[0]
                     if top != own and top.startswith("slope"):
                         assert top in siblings and "._" not in name, f"{source} imports {name}"
+
+
+@pytest.mark.parametrize("name", ["slope-halide", "slope-iree"])
+def test_a_compiler_pins_the_minor_version_of_the_middle_end(name):
+    major, minor = map(int, metadata.version("slope-loops").split(".")[:2])
+    admitted = requirements(ROOT / "packages" / name)["slope-loops"].specifier
+    assert f"{major}.{minor + 1}" not in admitted and f"{major}.{minor - 1}" not in admitted

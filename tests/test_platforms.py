@@ -78,7 +78,7 @@ def needs(package, system, python):
 def check_choice(names, backend):
     """The compiler of the best backend comes, and no other. Each better one can say why not."""
     assert names & set().union(*COMPILERS.values()) == COMPILERS.get(backend, set())
-    ours = {"slope-core", "slope-numpy", "slope-halide"}
+    ours = {"slope-core", "slope-numpy", "slope-loops", "slope-halide"}
     ours |= {"slope-iree"} if backend != "halide" else set()
     assert {name for name in names if name.startswith("slope-")} == ours
 

@@ -157,12 +157,16 @@ def native(tmp_path_factory):
         #undef CPU_COUNT
         #define CPU_COUNT(set) {CPUS}
         #define MOST_THREADS {CPUS}
+        #define POOL(name) pool_##name
         #define PROCESS_FOLDER "."
         #include "runtime.h"
         int main(void) {{ printf("%ld", wanted_threads()); }}
     """)
     headers = Path(package.origin).parent / "_export" / "native"
-    subprocess.run(["cc", "-pthread", "-I", headers, "main.c"], cwd=folder, check=True)
+    without_the_pool = "-ffunction-sections", "-Wl,--gc-sections"
+    subprocess.run(
+        ["cc", "-pthread", *without_the_pool, "-I", headers, "main.c"], cwd=folder, check=True
+    )
     return folder / "a.out"
 
 

@@ -18,7 +18,7 @@ from slope.testing import assert_close
 from slope_halide import HalideBackend
 from slope_halide._codegen import compiling
 
-COPY = """k, i = Kernel(), hl.Var()
+COPY = """k, i = Pipeline(), hl.Var()
 k.output(k.scope(i).define("out", k.input("int8")[i]), ["int8"], extents=[], strides=[1])"""
 
 

@@ -1,12 +1,12 @@
 """The conformance kit and the random programs."""
 
 import pytest
-from slope_halide._partition import stages
 
 from slope import primitives as p
 from slope import testing
 from slope_halide import _backend
-from slope_halide._plan import Launch
+from slope_halide._plan.instructions import Again, Launch
+from slope_loops import partition
 
 
 @pytest.mark.parametrize("group", testing.GROUPS)
@@ -16,31 +16,36 @@ def test_conformance(group):
 
 def mechanisms(plan):
     launches = [step for step in plan.instructions if isinstance(step, Launch)]
+    nests = [call.schedule.nest for step in launches for call in step.calls if call.schedule]
     source = "\n".join(plan.kernels)
-    loops = [eq.params["body"] for eq in plan.program.walk() if eq.primitive is p.while_loop]
+    loops = [eq.params["body"] for eq in plan.program.walk() if "body" in eq.params]
     return {
         "a parallel launch": any(step.blocks.parallel for step in launches),
         "a stage": any(
-            sum(call.kernel is not None for call in step.calls) > 1 for step in launches
+            sum(call.kernel is not None for call in step.calls) > 1 and step.blocks.number > 1
+            for step in launches
         ),
         "a product in a stage": "k.count, " in source,
         "a product that threads share": "parallel=True" in source,
         "an epilogue": any(
-            {p.dot_general, p.add} <= {eq.primitive for eq in call.computes}
-            for step in launches
-            for call in step.calls
+            {p.dot_general, p.add} <= {eq.primitive for eq in nest.computes} for nest in nests
         ),
-        "packed weights": any(x.name == "halide_packed" for x in plan.program.primitives),
+        "several reductions in a nest": any(len(nest.reductions) > 1 for nest in nests),
+        "a scan whose step is one launch": any(
+            isinstance(step, Again) and step.target == number - 1
+            for number, step in enumerate(plan.instructions)
+        ),
+        "packed weights": any(x.name == "slope.packed" for x in plan.program.primitives),
         "a donation in place": "schedule_overwrite" in source,
         "a carry in place": any(p.scatter in body.primitives for body in loops),
-        "nested loops": any(p.while_loop in body.primitives for body in loops),
+        "nested loops": any(body.primitives & {p.while_loop, p.scan} for body in loops),
         "one thread": plan.machine.threads == 1,
         "eight threads": plan.machine.threads == 8,
     }
 
 
 def test_random_programs_reach_each_mechanism(monkeypatch):
-    make_plan, with_recomputation = _backend.make_plan, stages.with_recomputation
+    make_plan, with_recomputation = _backend.make_plan, partition.with_recomputation
     reached = {"recomputation": False}
 
     def planned(*args):
@@ -48,13 +53,13 @@ def test_random_programs_reach_each_mechanism(monkeypatch):
             reached[name] = reached.get(name) or found
         return plan
 
-    def recomputed(program, roots):
-        leaner = with_recomputation(program, roots)
+    def recomputed(program, *rest):
+        leaner = with_recomputation(program, *rest)
         reached["recomputation"] |= leaner is not program
         return leaner
 
     monkeypatch.setattr(_backend, "make_plan", planned)
-    monkeypatch.setattr(stages, "with_recomputation", recomputed)
+    monkeypatch.setattr(partition, "with_recomputation", recomputed)
     testing.check_random_programs("halide", [*range(24), 65, 136], together=1)
     assert [name for name, found in reached.items() if not found] == []
 

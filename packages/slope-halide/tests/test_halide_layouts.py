@@ -5,15 +5,16 @@ The values are whole numbers that stay small, so any order of summation gives th
 
 import math
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from slope_halide._partition import recomputation
 
 import slope
 from slope import primitives as p
 from slope.extend import to_tensor, to_value
 from slope.testing import assert_close
+from slope_halide import _backend
 
 SIZES = [1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 24, 31, 32, 64, 100, 129, 256, 515]
 LIMIT = 400_000
@@ -148,8 +149,8 @@ def check(seed):
 def eager_to_recompute(seed, monkeypatch):
     """For odd seeds, whatever can be computed again is, however small or short its wait."""
     if seed % 2:
-        monkeypatch.setattr(recomputation, "_LARGE", 8)
-        monkeypatch.setattr(recomputation, "_LONG_WAIT", 0)
+        usual, eager = _backend.policy_for, {"recomputed_bytes": 8, "long_wait": 0}
+        monkeypatch.setattr(_backend, "policy_for", lambda *args: replace(usual(*args), **eager))
 
 
 @pytest.mark.parametrize("seed", range(25))

@@ -4,12 +4,11 @@ import re
 
 import numpy as np
 import pytest
-from slope_halide._memory import Arena
-from slope_halide._partition.indices import Digit, Nest, strided, unravel
 
 import slope
 from slope.nn import functional as F
 from slope.testing import assert_close
+from slope_halide._plan.memory import Arena
 
 
 def spec(*shape):
@@ -154,6 +153,20 @@ def test_a_scan_fills_its_results_in_place():
     assert listing.arena < 8192
 
 
+def test_each_step_of_a_small_loop_is_one_launch():
+    def fn(w, xs):
+        return slope.scan(lambda h, x: ((w @ (w @ h).tanh() + x).tanh(), h.sum()), xs[0], xs)
+
+    plan = Listing(fn, spec(16, 16), spec(999, 16)).plan
+    step = plan[plan.index("scan for 999 steps") : plan.index("for the next step")]
+    assert step.count("once:") == 1 and step.count("kernel") == 3
+
+
+def test_reductions_of_the_same_terms_share_a_kernel():
+    listing = Listing(lambda x: (x.sum(1), (x * x).sum(1), x.amax(1)), spec(64, 256))
+    assert (listing.kernels, listing.steps) == (1, 1)
+
+
 def test_the_arena_reuses_space_and_never_overlaps():
     rng, arena, live, peak = np.random.default_rng(0), Arena(), [], 0
     for _ in range(2000):
@@ -165,29 +178,3 @@ def test_the_arena_reuses_space_and_never_overlaps():
         assert all(a[1] <= b[0] for a, b in zip(spans, [*spans[1:], (arena.size,)], strict=False))
         peak = max(peak, sum(block.size for block in live))
     assert arena.size < 2 * peak
-
-
-def evaluated(index, grid):
-    def atom(a):
-        return evaluated(a.inner, grid) // a.divisor % a.extent if type(a) is Digit else grid[a]
-
-    return sum((k * atom(a) for a, k in index.terms), index.offset)
-
-
-@pytest.mark.parametrize("seed", range(100))
-def test_index_arithmetic(seed):
-    rng = np.random.default_rng(seed)
-    nest = Nest("i", tuple(rng.permutation([4, 6, 15]).tolist()))
-    grid = dict(zip(nest.loops, np.indices(nest.extents), strict=True))
-    index, wanted = nest.position, np.arange(360).reshape(nest.extents)
-    for _ in range(3):
-        shape = [[360], [2, 180], [8, 9, 5], [10, 6, 6], [3, 4, 30]][rng.integers(5)]
-        strides = (rng.permutation(len(shape)) * 7 + rng.choice([-2, 1, 30])).tolist()
-        places = np.unravel_index(wanted, shape)
-        for at, expected in zip(unravel(index, shape), places, strict=True):
-            assert (evaluated(at, grid) == expected).all()
-        moved = strided(index, shape, strides) + 1000
-        wanted = sum(at * k for at, k in zip(places, strides, strict=True)) + 1000
-        assert moved.low <= wanted.min() <= wanted.max() <= moved.high
-        index, wanted = divmod(moved, 360)[1], wanted % 360
-        assert (evaluated(index, grid) == wanted).all()

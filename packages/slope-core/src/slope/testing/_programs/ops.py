@@ -135,6 +135,8 @@ def reduction(b: Builder, x: Node) -> Node:
         total = b.sum(lambda x: x.sum(axes, keepdim=keeps), x)
     else:
         total = b.jump(lambda x: which(x, axes[0] if which is slope.argmax else axes, keeps), x)
+    if b.rng.random() < 0.3:  # several that go through the same terms
+        total = b.sum(lambda x, t: t + (x * x).sum(axes, keeps) - x.amin(axes, keeps), x, total)
     if keeps and total.dtype is x.dtype:  # kernels that walk the same rows
         return b.add(operator.sub, x, total)
     return total

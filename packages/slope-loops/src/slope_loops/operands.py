@@ -18,7 +18,7 @@ def is_adjacent(operand: Node, loop: Loop) -> bool:
 def runs(operand: Node, depth: Loop, longest: int, policy: Policy) -> tuple[int, int]:
     """For how many steps in a row an operand is worth reading in place, and how far each moves.
 
-    A run is the whole depth, or divides it and is at most `longest`. It is 0 if there is none.
+    A run is the whole depth, or divides it and is at most `longest`. With none, both are 0.
     """
     run, jump = depth.extent, 0
     for atom, k in operand.index.terms if isinstance(operand, Load) else ():
@@ -34,7 +34,7 @@ def runs(operand: Node, depth: Loop, longest: int, policy: Policy) -> tuple[int,
             n for n in range(policy.shortest_depth_run, min(run, longest) + 1) if run % n == 0
         )
         run = max(divisors, default=0)
-    return (run, jump) if 0 < jump <= policy.longest_jump else (0, 0)
+    return (run, jump) if run and 0 < jump <= policy.longest_jump else (0, 0)
 
 
 def is_packed(operand: Node, free: Loop, depth: Loop, width: int) -> bool:

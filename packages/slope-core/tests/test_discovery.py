@@ -10,6 +10,7 @@ import pytest
 import slope
 from slope.__main__ import main
 from slope._backends import registry
+from slope._base import plugins
 from slope.backend import PROTOCOL_VERSION, get_backend
 from slope.errors import BackendError, PlatformError
 
@@ -32,7 +33,7 @@ def install(tmp_path, monkeypatch):
     """Hides the real backends, and gives a function that installs a fake one."""
     only_here = functools.partial(importlib.metadata.distributions, path=[str(tmp_path)])
     monkeypatch.setattr(importlib.metadata, "distributions", only_here)
-    monkeypatch.setattr(registry, "_entry_points", registry._entry_points.__wrapped__)
+    monkeypatch.setattr(plugins, "entry_points", plugins.entry_points.__wrapped__)
     monkeypatch.setattr(registry, "_loaded", {})
     monkeypatch.setattr(registry, "_default", None)
     monkeypatch.delenv("SLOPE_BACKEND", raising=False)

@@ -1,10 +1,8 @@
 """Slope: PyTorch's tensors and JAX's transforms, compiled by the backend of your choice."""
 
-import importlib as _importlib
 import typing as _typing
 
-from slope import _tensor  # noqa: F401  # isort: skip
-from slope import errors
+from slope import _wiring, errors
 from slope._backends.devices import devices
 from slope._backends.registry import backends, set_backend, use_backend
 from slope._base.dtypes import (
@@ -210,15 +208,21 @@ from slope._transforms.jacobians import hessian, jacfwd, jacrev
 from slope._transforms.jit import jit
 from slope._transforms.vmap import vmap
 
+_wiring.connect()
+
 if _typing.TYPE_CHECKING:
     from slope import nn, optim
 else:
 
     def __getattr__(name):
         """Import `nn` and `optim` on first use, which makes `import slope` a quarter faster."""
-        if name not in ("nn", "optim"):
+        if name == "nn":
+            import slope.nn as module
+        elif name == "optim":
+            import slope.optim as module
+        else:
             raise AttributeError(f"module 'slope' has no attribute {name!r}")
-        return _importlib.import_module(f"slope.{name}")
+        return module
 
 
 __version__ = "0.2.0"

@@ -2,12 +2,10 @@
 
 from slope._backends.cache import cached
 from slope._backends.protocol import (
-    PROTOCOL_VERSION,
     Backend,
     Device,
     Emitted,
     Executable,
-    Host,
     Kernel,
     Options,
     Record,
@@ -17,6 +15,8 @@ from slope._backends.registry import get_backend
 from slope._base.dispatch import Params, Primitive, Values
 from slope._base.dtypes import as_dtype, limits
 from slope._base.forks import fork_safe_lock
+from slope._base.hosts import Host
+from slope._base.plugins import PROTOCOL_VERSION
 from slope._base.sizes import Extent, Shape, Size, is_static, numel
 from slope._base.traits import Routine, Strides, Traits
 from slope._base.values import Buffer, Literal, Value

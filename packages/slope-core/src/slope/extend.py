@@ -6,14 +6,14 @@ from slope._base.axes import Axis, use_axes
 from slope._base.dispatch import Primitive, state
 from slope._base.traits import Routine, Traits
 from slope._base.values import Literal, Value
+from slope._operands.conversion import TensorLike, value_of, wrap
+from slope._operands.override import overridable
 from slope._ops.indexing import assigned, indexed
 from slope._primitives import markers
 from slope._primitives.elementwise import Elementwise
 from slope._primitives.families import Bilinear, Linear
 from slope._primitives.transfer import unplaced
 from slope._tensor.methods import TensorMethods
-from slope._tensor.operands import TensorLike, value_of, wrap
-from slope._tensor.override import overridable
 from slope._tensor.tensor import PythonFloat, Tensor
 from slope._transforms.hidden import map_axes, register_axes_node
 

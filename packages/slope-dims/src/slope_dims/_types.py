@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn, TypeAlias, overload
 
 import slope
-import slope_dims  # its other modules need this one, so they are looked up when called
 from slope import DType, Tensor
 from slope.errors import MutationError
 from slope.extend import (
@@ -31,6 +30,17 @@ from slope_dims._errors import DimensionBindError, DimensionMismatchError
 
 Axes: TypeAlias = tuple[Axis, ...]
 Parts: TypeAlias = tuple[Tensor, Axes]
+
+
+class Ops:
+    """The functions behind the methods here, which the package's `__init__` assigns.
+
+    They are written with these types, so this module cannot import them.
+    """
+
+    dispatch: Callable[..., Any]
+    order: Callable[..., Any]
+    index: Callable[..., Any]
 
 
 def size_of(axis: Axis) -> Any:
@@ -73,7 +83,7 @@ def _as_size(name: str, size: Any) -> Any:
 
 
 def _take_over(_: type, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    return slope_dims._dispatch.dispatch(func, args, kwargs)
+    return Ops.dispatch(func, args, kwargs)
 
 
 class HasDims(TensorMethods):
@@ -95,11 +105,11 @@ class HasDims(TensorMethods):
 
     def order(self, *dims: Any) -> Any:
         """Make dims the first positional ones, in this order. A tuple of them is flattened."""
-        return slope_dims.order(self, *dims)
+        return Ops.order(self, *dims)
 
     def index(self, dims: Any, indices: Any) -> Any:
         """Index one dim, or each of a list of them, whether first-class or positional."""
-        return slope_dims.index(self, dims, indices)
+        return Ops.index(self, dims, indices)
 
     def _no_single_value(self, need: str) -> NoReturn:
         raise DimensionMismatchError(

@@ -13,11 +13,8 @@ if TYPE_CHECKING:
     from slope._base.dispatch import Params, Primitive, Values
     from slope._base.dtypes import DType
     from slope._base.sizes import Extent
-    from slope._base.values import Buffer, TensorSpec, Value
     from slope._export.interface import Exporter
     from slope._program.ir import Equation, Program
-
-PROTOCOL_VERSION = 1
 
 # Takes one Buffer or Literal per input, and the positions of the donated inputs whose storage
 # nothing else refers to, which alone may be overwritten. Returns one storage per output.
@@ -117,46 +114,3 @@ class Backend(ABC):
             f"export: the {self.name} backend cannot export. Choose one that can, with "
             "jit(f, backend=...)."
         )
-
-
-class Host(ABC):
-    """The library that runs eager ops. An entry point in `slope.hosts` names the subclass."""
-
-    name: str
-    protocol: int
-
-    @abstractmethod
-    def run(self, primitive: Primitive, args: Values, params: Params) -> Any:
-        """The storage of the result, or None if there is no kernel for the primitive."""
-
-    @abstractmethod
-    def from_data(self, data: Any, dtype: DType | None) -> Buffer:
-        """A copy of an array, or of nested sequences of numbers. Its `device` is None."""
-
-    @abstractmethod
-    def to_array(self, value: Value) -> Any:
-        """A read-only NumPy array of a concrete value."""
-
-    @abstractmethod
-    def format(self, value: Value, prefix: str) -> str:
-        """The elements of a concrete value as text, laid out to follow `prefix`."""
-
-    @abstractmethod
-    def true_positions(self, mask: Value) -> Buffer:
-        """The int64 positions at which a concrete 1-d mask is true."""
-
-    @abstractmethod
-    def from_bytes(self, spec: TensorSpec, fill: Callable[[memoryview], None]) -> Buffer:
-        """A new buffer, whose memory `fill` writes: little-endian elements in row-major order."""
-
-    @abstractmethod
-    def to_bytes(self, value: Value) -> memoryview:
-        """The elements of a concrete value, laid out as `from_bytes` takes them."""
-
-    @abstractmethod
-    def from_dlpack(self, source: Any) -> Buffer:
-        """A copy of an object on the CPU that has `__dlpack__`."""
-
-    @abstractmethod
-    def to_dlpack(self, array: Any, **options: Any) -> Any:
-        """A DLPack capsule of a result of `to_array`. The options are those of `__dlpack__`."""

@@ -1,4 +1,4 @@
-"""Discovery of backends through entry points, and the choice among them."""
+"""The installed backends, and the choice among them."""
 
 from __future__ import annotations
 
@@ -7,66 +7,29 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
-from typing import Any
 
-from slope._backends.protocol import PROTOCOL_VERSION, Backend, Host
+from slope._backends.protocol import Backend
+from slope._base import plugins
 from slope._base.forks import fork_safe_lock
 from slope.errors import BackendError, PlatformError
 
-_BACKENDS, _HOSTS = "slope.backends", "slope.hosts"
-_NONE_INSTALLED = (
-    "no backend is installed, so Slope can trace programs but not run them. Install one of its "
-    "backend packages, which the README lists, into this environment."
-)
+_BACKENDS = "slope.backends"
 
 _lock = fork_safe_lock()
 _loaded: dict[str, Backend] = {}
 _scoped: ContextVar[Backend | None] = ContextVar("slope_backend", default=None)
 _default: Backend | None = None
 _automatic = False  # whether `_default` is Slope's choice rather than the user's
-loaded_host: Host | None = None
-
-
-@cache
-def _entry_points(group: str) -> dict[str, Any]:
-    from importlib.metadata import entry_points  # slow to import, so not at the top
-
-    return {entry.name: entry for entry in entry_points(group=group)}
-
-
-def _instantiate(entry: Any) -> Any:
-    package = entry.dist.name if entry.dist else entry.module
-    try:
-        cls = entry.load()
-        version = getattr(cls, "protocol", None)
-        if version == PROTOCOL_VERSION:
-            return cls()
-    except PlatformError as error:
-        raise PlatformError(
-            f"the backend {entry.name!r} is not available on this platform: "
-            f"{str(error).rstrip('.')}. Use another backend."
-        ) from error
-    except Exception as error:
-        raise BackendError(
-            f"the backend {entry.name!r} is installed but failed to load "
-            f"({type(error).__name__}: {error}). Reinstall {package} with its dependencies."
-        ) from error
-    outdated = "slope-core" if isinstance(version, int) and version > PROTOCOL_VERSION else package
-    raise BackendError(
-        f"the backend {entry.name!r} was built for protocol {version}, but this slope-core speaks "
-        f"protocol {PROTOCOL_VERSION}. Install a newer {outdated}."
-    )
 
 
 def backends() -> list[str]:
     """The names of the installed backends. None of them is imported."""
-    return sorted(_entry_points(_BACKENDS))
+    return sorted(plugins.entry_points(_BACKENDS))
 
 
 def distribution(name: str) -> str:
     """The package that provides an installed backend, with its version. It is not imported."""
-    entry = _entry_points(_BACKENDS)[name]
+    entry = plugins.entry_points(_BACKENDS)[name]
     return f"{entry.dist.name} {entry.dist.version}" if entry.dist else str(entry.module)
 
 
@@ -78,7 +41,7 @@ def get_backend(choice: str | Backend | None = None) -> Backend:
         return choice
     if choice not in _loaded:
         with _lock:
-            installed = _entry_points(_BACKENDS)
+            installed = plugins.entry_points(_BACKENDS)
             if choice not in installed:
                 raise BackendError(
                     f"there is no backend named {choice!r}. Installed: "
@@ -86,7 +49,7 @@ def get_backend(choice: str | Backend | None = None) -> Backend:
                     "package that provides it."
                 )
             if choice not in _loaded:
-                _loaded[choice] = _instantiate(installed[choice])
+                _loaded[choice] = plugins.instantiate(installed[choice])
     return _loaded[choice]
 
 
@@ -117,7 +80,7 @@ def _choose_default() -> Backend:
         except BackendError as error:
             failures.append(error)
     if not working:
-        raise BackendError(" ".join(map(str, failures)) or _NONE_INSTALLED)
+        raise BackendError(" ".join(map(str, failures)) or plugins.NONE_INSTALLED)
     _automatic, _default = True, max(working, key=lambda backend: backend.priority)
     for failure in failures:
         if not isinstance(failure, PlatformError):  # which the user could do nothing about
@@ -139,15 +102,3 @@ def use_backend(name: str | Backend) -> Iterator[None]:
         yield
     finally:
         _scoped.reset(token)
-
-
-def host() -> Host:
-    """The library that runs eager ops, loaded on first use."""
-    global loaded_host
-    if loaded_host is None:
-        with _lock:
-            entries = _entry_points(_HOSTS)
-            if not entries:
-                raise BackendError(_NONE_INSTALLED)
-            loaded_host = loaded_host or _instantiate(entries[min(entries)])
-    return loaded_host

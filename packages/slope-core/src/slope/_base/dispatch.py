@@ -10,12 +10,14 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self, TypeAlias
 
-from slope._backends import registry
-from slope._base import placement
+from slope._base import hosts, placement
+from slope._base.dtypes import DType
 from slope._base.forks import lazy
+from slope._base.sizes import Shape
 from slope._base.source import Source, user_line
 from slope._base.traits import Traits
 from slope._base.values import PRIMITIVES, Buffer, Tracer, Value
@@ -25,6 +27,7 @@ Params: TypeAlias = dict[str, Any]
 Values: TypeAlias = Sequence[Value]
 Tangents: TypeAlias = Sequence[Value | None]  # None is a zero that was never materialised
 Flags: TypeAlias = Sequence[bool]
+Watch: TypeAlias = Callable[["Primitive", Values, Value], None]
 
 # One clock orders traces and tensors, which tells whether a tensor is older than a transform.
 tick = itertools.count(1).__next__
@@ -32,12 +35,22 @@ tick = itertools.count(1).__next__
 
 class _ThreadState(threading.local):
     traces: tuple[Trace, ...] = ()
-    staging: Trace | None = None
+    staging: Capturing | None = None
     source: Source | None = None  # overrides the stack while replaying a Program or a tape
-    watch: Callable[[Primitive, Values, Value], None] | None = None  # sees each eager result
+    watch: Watch | None = None  # sees each eager result
 
 
 state = _ThreadState()
+
+
+@contextmanager
+def watched_by(watch: Watch | None) -> Iterator[None]:
+    """In a `with` block, show each eager op's result to this function, or to none."""
+    previous, state.watch = state.watch, watch
+    try:
+        yield
+    finally:
+        state.watch = previous
 
 
 def current_source() -> Source | None:
@@ -75,6 +88,35 @@ class Trace:
         )
 
 
+class Capturing(Trace):
+    """A trace that takes ops on constants too, so that nothing runs while it is the innermost."""
+
+    def __enter__(self) -> Self:
+        self._outer, state.staging = state.staging, self
+        return super().__enter__()
+
+    def __exit__(self, *exception: object) -> None:
+        state.staging, self._outer = self._outer, None
+        super().__exit__()
+
+
+class _Typed(Tracer):
+    __slots__ = ()
+
+    def __init__(self, trace: Trace, shape: Shape, dtype: DType) -> None:
+        self.trace, self.shape, self.dtype = trace, shape, dtype
+
+
+class _Typing(Capturing):
+    """Finds the type of each result, and records nothing."""
+
+    def process(self, primitive: Primitive, args: Values, params: Params) -> Any:
+        inferred = primitive.infer(*args, **params)
+        if primitive.multiple:
+            return [_Typed(self, *spec) for spec in inferred]
+        return _Typed(self, *inferred)
+
+
 class Primitive:
     """An op that transforms and backends see whole, together with all of its rules.
 
@@ -107,7 +149,7 @@ class Primitive:
 
     def bind(self, args: Values, params: Params) -> Any:
         """Apply this primitive under whichever trace is highest."""
-        top = state.staging
+        top: Trace | None = state.staging
         for arg in args:
             trace = arg.trace
             if trace is not None and (top is None or trace.level > top.level):
@@ -121,7 +163,7 @@ class Primitive:
     def run(self, args: Values, params: Params) -> Any:
         """Compute the result for concrete operands."""
         spec = self.infer(*args, **params)
-        host = registry.loaded_host or registry.host()
+        host = hosts.loaded or hosts.get()
         storage = host.run(self, args, params)
         if storage is None:
             if self.decompose is None:
@@ -156,21 +198,14 @@ class Primitive:
 
         By default it traces the decomposition.
         """
-        from slope._program.staging import specs_of, stage  # which imports this module
-
-        decompose = self.decompose
-        if decompose is None:
+        if self.decompose is None:
             raise NotImplementedError(
                 f"{self.name}: this primitive has no type rule. Define `infer`, or give it a "
                 "decomposition."
             )
-
-        def results(*values: Value) -> Values:
-            out = decompose(*values, **params)
-            return list(out) if self.multiple else [out]
-
-        specs = specs_of(stage(self.name, results, specs_of(args))[0].outputs)
-        return specs if self.multiple else specs[0]
+        with _Typing(self.name) as trace:
+            out = self.decompose(*[_Typed(trace, *x.spec) for x in args], **params)
+        return [x.spec for x in out] if self.multiple else out.spec
 
     @lazy
     def missing_rules(self) -> frozenset[str]:

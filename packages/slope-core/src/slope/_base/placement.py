@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from slope._backends import registry
+from slope._base import hosts
 from slope._base.values import CPU, PRIMITIVES, Buffer, Value
 from slope.errors import DeviceError
 
@@ -41,7 +41,7 @@ def tagged(value: Value, device: str | None) -> Value:
         return value if same else Buffer(value.shape, value.dtype, value.read(), device)
     if device is None or device == CPU:
         return value
-    return Buffer((), value.dtype, registry.host().to_array(value), device)
+    return Buffer((), value.dtype, hosts.get().to_array(value), device)
 
 
 def following(value: Value, like: Any) -> Value:

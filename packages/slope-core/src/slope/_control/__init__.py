@@ -1,1 +1,1 @@
-"""Primitives that hold a sub-program: calls, branches, loops and custom derivatives."""
+"""Primitives that hold a sub-program: checkpoints, branches, loops and custom derivatives."""

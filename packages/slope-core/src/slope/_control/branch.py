@@ -7,7 +7,7 @@ from itertools import compress
 from operator import or_
 from typing import Any
 
-from slope._backends import registry
+from slope._base import hosts
 from slope._base.dispatch import Flags, Params, Tangents, Values
 from slope._base.values import Literal, Value
 from slope._control.nested import FLAG, Nested, guarded
@@ -49,7 +49,7 @@ class Cond(Nested):
         return results
 
     def run(self, args: Values, params: Params) -> Any:
-        side = "if_true" if registry.host().to_array(args[0]) else "if_false"
+        side = "if_true" if hosts.get().to_array(args[0]) else "if_false"
         return params[side].evaluate(args[1:])
 
     def inline(self, args: Values, params: Params) -> Any:

@@ -13,8 +13,8 @@ from typing import Any, TypeAlias
 
 from slope._base.dispatch import Flags, Params, Primitive, Tangents, Values
 from slope._base.values import Value
-from slope._control.calls import call, checkpoint
 from slope._control.nested import Nested, while_live
+from slope._control.whole import Whole
 from slope._primitives.markers import copy, stop_gradient
 from slope._primitives.shape import batch_size, or_zeros, reduce_sum
 from slope._program.staging import specs_of, stage_closed
@@ -39,7 +39,7 @@ class _Transposing(Tape):
     """
 
     def process(self, primitive: Primitive, args: Values, params: Params) -> Any:
-        hides_one = primitive in (call, checkpoint) and custom_jvp in params["body"].primitives
+        hides_one = isinstance(primitive, Whole) and custom_jvp in params["body"].primitives
         if primitive is custom_jvp or hides_one:
             return list(params["body"](*args))
         return super().process(copy if primitive is stop_gradient else primitive, args, params)

@@ -11,8 +11,7 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any, TypeAlias, TypeVar
 
-from slope._backends import registry
-from slope._base import dtypes
+from slope._base import dtypes, hosts
 from slope._base.dispatch import Flags, Params, Primitive, Tangents, Values
 from slope._base.sizes import Extent
 from slope._base.values import Literal, TensorSpec, Value
@@ -190,7 +189,7 @@ class While(Loop):
 
     def run(self, args: Values, params: Params) -> Any:
         consts, carry, _ = sections(args, params)
-        while registry.host().to_array(carry[0]):
+        while hosts.get().to_array(carry[0]):
             carry = params["body"].evaluate(consts + carry)
         return carry
 

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from slope._base import dtypes, tree
 from slope._base.dispatch import Values
 from slope._base.values import Literal, TensorSpec, Value
+from slope._boundary.layout import Layout, split
+from slope._boundary.signature import Signature
+from slope._boundary.state import Writes
 from slope._export.structure import encoded
 from slope._program.staging import specs_of, stage
 from slope._traces.stream import Traced
-from slope._transforms.boundary import Layout, split
-from slope._transforms.signature import Signature
-from slope._transforms.state import Writes
 from slope.errors import TransformError
 
 _UNHIDE = "Call .order on it, and bind the dims inside the function."

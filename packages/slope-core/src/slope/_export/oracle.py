@@ -7,8 +7,7 @@ import itertools
 import random
 from typing import Any
 
-from slope._backends import registry
-from slope._base import dtypes
+from slope._base import dtypes, hosts
 from slope._base.dispatch import Values
 from slope._base.sizes import numel
 from slope._base.values import Buffer, Literal, TensorSpec, Value
@@ -66,7 +65,7 @@ def value_of(spec: TensorSpec, contents: bytes | memoryview) -> Buffer:
     def fill(memory: memoryview) -> None:
         memory[:] = contents
 
-    return Buffer(*spec, registry.host().from_bytes(spec, fill).storage, None)
+    return Buffer(*spec, hosts.get().from_bytes(spec, fill).storage, None)
 
 
 @functools.cache
@@ -74,7 +73,7 @@ def _factors(dtype: dtypes.DType, sign: int) -> bytes:
     """One period of numbers that are next to 1."""
     draw, size = random.Random(0).random, sign * _NUDGE[dtypes.real_part(dtype).name]
     numbers = [1 + size * (2 * draw() - 1) for _ in range(_PERIOD)]
-    host = registry.host()
+    host = hosts.get()
     return bytes(host.to_bytes(cast(host.from_data(numbers, dtypes.float64), dtype=dtype)))
 
 

@@ -12,12 +12,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from slope._backends import registry
-from slope._backends.pipeline import prepare
-from slope._base import dtypes
+from slope._base import dtypes, hosts
 from slope._base.dispatch import Params, Primitive, Values
 from slope._base.sizes import Size
 from slope._base.values import TensorSpec, Value
+from slope._compiler.pipeline import prepare
 from slope._export import folder as folders
 from slope._export import samples
 from slope._export.function import Function, distinct
@@ -205,9 +204,9 @@ def _store(path: Path, weights: Mapping[str, Value]) -> dict[str, int]:
             return x
 
         def fill(memory: memoryview) -> None:
-            memory[:] = registry.host().to_bytes(x)
+            memory[:] = hosts.get().to_bytes(x)
 
-        return registry.host().from_bytes(TensorSpec((*x.shape, 2), dtypes.float64), fill)
+        return hosts.get().from_bytes(TensorSpec((*x.shape, 2), dtypes.float64), fill)
 
     with path.open("xb") as file:
         safetensors.write(file, {name: storable(x) for name, x in weights.items()}, {})

@@ -9,9 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from slope._backends import registry
-from slope._base import dtypes, placement
-from slope._base.dispatch import Values
+from slope._base import dtypes, hosts, placement
+from slope._base.dispatch import Values, watched_by
 from slope._base.sizes import numel
 from slope._base.values import Literal, Value
 from slope._control.loops import while_loop
@@ -22,7 +21,6 @@ from slope._export.ranges import Range
 from slope._export.runner import _figures
 from slope._program.ir import Atom, Program, Var
 from slope._program.passes import inline, needed_for, remove_dead_code, specialise
-from slope._transforms.debug import debug_nans
 
 # The relative error that is always allowed, by the narrowest float on the way to an output.
 _LEAST_TOLERANCE = {"float64": 1e-11, "float32": 5e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
@@ -60,7 +58,7 @@ class _Sample:
         self._inputs = self._program.inputs[len(self._weights) :]
         self._parameters = {self._inputs[i] for i in function.in_dicts}
         self._seed = self._inputs[-1:] if function.takes_seed else ()
-        self._xp = registry.host().to_array(Literal(0, dtypes.int64)).__array_namespace__()
+        self._xp = hosts.get().to_array(Literal(0, dtypes.int64)).__array_namespace__()
         self._made: dict[Var, tuple[Range, Value]] = {}
         self._valid: dict[Var, Range] | None = None  # the first ranges that no check refused
 
@@ -71,7 +69,7 @@ class _Sample:
         for i, x in enumerate(self._inputs):
             if x not in self._made or self._made[x][0] != chosen[x]:
                 array = _figures.generated(self._xp, i, x.dtype.name, self._recipe(x, chosen[x]))
-                self._made[x] = chosen[x], registry.host().from_data(array, x.dtype)
+                self._made[x] = chosen[x], hosts.get().from_data(array, x.dtype)
         return [*self._weights, *(self._made[x][1] for x in self._inputs)]
 
     def _narrowed(self, chosen: dict[Var, Range]) -> dict[Var, Range]:
@@ -92,7 +90,7 @@ class _Sample:
 
     def _run(self, chosen: Mapping[Var, Range], nudge: int = 0) -> list[Any]:
         results = self._oracle.run(self._program, self._arguments(chosen), nudge)
-        return list(map(registry.host().to_array, results))
+        return list(map(hosts.get().to_array, results))
 
     def _tried(self) -> Iterator[tuple[dict[Var, Range], list[Any]]]:
         """Each choice of ranges that the function takes, with its results. Raises if none."""
@@ -177,7 +175,7 @@ def _choices(sizes: Mapping[str, int]) -> list[dict[str, int]]:
 def recorded(function: Function) -> dict[str, Any]:
     """The contents of the file. A function that cannot be checked gets a reason instead."""
     runs, samples, reasons, timed = Oracle(), [], [], []
-    with debug_nans(False):
+    with watched_by(None):  # a sample may make NaNs, even under `debug_nans`
         for sizes in _choices(function.sizes):
             sample = None
             try:

@@ -18,11 +18,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from slope._base import tree
+from slope._base.names import key_of
 from slope._base.sizes import Size
-from slope._tensor.operands import weak
-from slope._transforms.boundary import FLOAT, TENSOR, Layout
+from slope._boundary.layout import FLOAT, TENSOR, Layout
+from slope._operands.conversion import weak
 from slope.errors import TransformError
-from slope.nn._plan import key_of
 
 
 def encoded(layout: Layout, name: str, first: int = 0, *, is_result: bool = False) -> Any:

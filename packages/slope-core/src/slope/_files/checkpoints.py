@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from slope._base import dtypes
+from slope._base import atomic, dtypes
 from slope._base.dispatch import state
 from slope._tensor.tensor import Tensor
 from slope.errors import DTypeError, TransformError
@@ -34,7 +34,7 @@ def save(tree: Any, path: Path, metadata: Mapping[str, str] | None = None) -> No
     Containers may also hold numbers, strings and None. If saving fails or the process is killed,
     the file that was at `path` stays whole.
     """
-    from slope._files import atomic, outline, safetensors  # slow to import, so not at the top
+    from slope._files import outline, safetensors  # slow to import, so not at the top
 
     name, given = _path("save", path, "tree, path"), dict(metadata or {})
     if _OUTLINE in given or not all(isinstance(x, str) for pair in given.items() for x in pair):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from slope._backends import registry
+from slope._base import hosts
+from slope._operands.conversion import wrap
 from slope._primitives.transfer import moved
-from slope._tensor.operands import wrap
 from slope._tensor.tensor import Tensor
 
 
@@ -27,4 +27,4 @@ def from_dlpack(source: Any, *, device: str | None = None, copy: bool | None = N
         )
     if copy is False:
         raise BufferError("from_dlpack: Slope cannot share mutable memory. Leave out copy=False.")
-    return wrap(moved("from_dlpack", registry.host().from_dlpack(source), device))
+    return wrap(moved("from_dlpack", hosts.get().from_dlpack(source), device))

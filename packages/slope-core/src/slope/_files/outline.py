@@ -14,15 +14,13 @@ from typing import Any
 
 from slope._base import tree
 from slope._base.dispatch import concrete
+from slope._base.names import joined, key_of
 from slope._base.values import Value
 from slope._files.safetensors import METADATA, damaged, parse_json
-from slope._tensor.operands import is_array, value_of, weak
+from slope._files.saveable import Saveable
+from slope._operands.conversion import is_array, value_of, weak
 from slope._tensor.tensor import Tensor
 from slope.errors import FileFormatError, TreeError
-from slope.nn._module import Module
-from slope.nn._plan import key_of
-from slope.nn._state_dict import joined
-from slope.optim._optimizer import Optimizer
 
 VERSION = 1
 _PLAIN = (type(None), bool, int, float, str)
@@ -56,7 +54,7 @@ class Outline:
             return self._tensor(x, name, in_module)
         if isinstance(x, _PLAIN) or (is_array(x) and weak(x) and isinstance(x := x.item(), _PLAIN)):
             return x
-        if isinstance(x, Module | Optimizer):
+        if isinstance(x, Saveable):
             return self._part(x.state_dict(), name, True)
         node = tree.NODES[type(x)]
         if isinstance(x, Mapping):

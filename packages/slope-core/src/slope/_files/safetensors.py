@@ -13,10 +13,9 @@ import os
 from collections.abc import Mapping
 from typing import Any, BinaryIO, NamedTuple
 
-from slope._backends import registry
-from slope._base import dtypes
+from slope._base import dtypes, hosts
 from slope._base.values import TensorSpec, Value
-from slope._tensor.operands import wrap
+from slope._operands.conversion import wrap
 from slope._tensor.tensor import Tensor
 from slope.errors import DTypeError, FileFormatError
 
@@ -73,7 +72,7 @@ class Stored(NamedTuple):
 
     def read(self) -> Tensor:
         """Read it straight into the memory that it will keep."""
-        return wrap(registry.host().from_bytes(TensorSpec(self.shape, self.dtype), self._fill))
+        return wrap(hosts.get().from_bytes(TensorSpec(self.shape, self.dtype), self._fill))
 
     def _fill(self, memory: memoryview) -> None:
         self.file.seek(self.start)
@@ -232,4 +231,4 @@ def write(file: BinaryIO, values: Mapping[str, Value], metadata: Mapping[str, st
         )
     file.write(len(text).to_bytes(8, "little") + text)
     for name in order:
-        file.write(registry.host().to_bytes(values[name]))
+        file.write(hosts.get().to_bytes(values[name]))

@@ -10,14 +10,14 @@ from slope._base.dtypes import DType, float32, float64, int64
 from slope._base.sizes import Shape, Size
 from slope._base.tree import Wrapper
 from slope._base.values import Value
+from slope._operands import handles
+from slope._operands.arguments import as_extent, as_shape, listed
+from slope._operands.conversion import TensorLike, broadcast_to, promoted, scalar_of, value_of, wrap
+from slope._operands.override import overridable
 from slope._primitives.elementwise import eq, maximum, select, size_as, to_dtype
 from slope._primitives.markers import copy
 from slope._primitives.shape import positions
 from slope._primitives.transfer import created
-from slope._tensor import tensor as handles
-from slope._tensor.arguments import as_extent, as_shape, listed
-from slope._tensor.operands import TensorLike, broadcast_to, promoted, scalar_of, value_of, wrap
-from slope._tensor.override import overridable
 
 if TYPE_CHECKING:
     from slope._tensor.tensor import Tensor

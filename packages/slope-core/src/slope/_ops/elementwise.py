@@ -10,14 +10,8 @@ from slope._base.dispatch import Values
 from slope._base.placement import following
 from slope._base.sizes import Size
 from slope._base.values import Literal, Value
-from slope._primitives import elementwise as p
-from slope._primitives import markers
-from slope._primitives.elementwise import Elementwise, select, to_dtype
-from slope._primitives.families import check_kind
-from slope._primitives.shape import full
-from slope._primitives.transfer import moved
-from slope._tensor.arguments import as_int, conversion, one_of
-from slope._tensor.operands import (
+from slope._operands.arguments import as_int, conversion, one_of
+from slope._operands.conversion import (
     TensorLike,
     aligned,
     floating,
@@ -27,7 +21,13 @@ from slope._tensor.operands import (
     weak,
     wrap,
 )
-from slope._tensor.override import overridable
+from slope._operands.override import overridable
+from slope._primitives import elementwise as p
+from slope._primitives import markers
+from slope._primitives.elementwise import Elementwise, select, to_dtype
+from slope._primitives.families import check_kind
+from slope._primitives.shape import full
+from slope._primitives.transfer import moved
 from slope.errors import DTypeError
 
 if TYPE_CHECKING:

@@ -8,6 +8,17 @@ from slope._base import dtypes, placement
 from slope._base.sizes import Extent, Shape, Size, numel, surely_at_most
 from slope._base.tree import Wrapper
 from slope._base.values import Literal, Value
+from slope._operands import handles
+from slope._operands.arguments import as_extent
+from slope._operands.conversion import (
+    TensorLike,
+    broadcast_to,
+    common_shape,
+    is_array,
+    value_of,
+    wrap,
+)
+from slope._operands.override import overridable
 from slope._ops import elementwise as ops
 from slope._ops.lookup import as_index, as_updates, checked, combined
 from slope._ops.selection import true_coordinates
@@ -24,10 +35,6 @@ from slope._primitives.shape import (
     reshaped,
     strided_slice,
 )
-from slope._tensor import tensor as handles
-from slope._tensor.arguments import as_extent
-from slope._tensor.operands import TensorLike, broadcast_to, common_shape, is_array, value_of, wrap
-from slope._tensor.override import overridable
 from slope.errors import ShapeError
 
 if TYPE_CHECKING:

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from slope._backends import registry
-from slope._base import dtypes
+from slope._base import dtypes, hosts
 from slope._base.dispatch import Values
 from slope._base.dtypes import int64
 from slope._base.placement import following
 from slope._base.sizes import Extent, Shape, may_equal, numel
 from slope._base.values import Value
+from slope._operands.arguments import as_axis, as_extent, as_int, as_shape, one_of
+from slope._operands.conversion import TensorLike, broadcast_to, scalar_of, value_of, weak, wrap
+from slope._operands.override import overridable
 from slope._primitives import indexing as p
 from slope._primitives.elementwise import clamped, eq, le, minimum, select, size_as, to_dtype
 from slope._primitives.families import Axes
@@ -28,9 +30,6 @@ from slope._primitives.shape import (
     restore,
     strided_slice,
 )
-from slope._tensor.arguments import as_axis, as_extent, as_int, as_shape, one_of
-from slope._tensor.operands import TensorLike, broadcast_to, scalar_of, value_of, weak, wrap
-from slope._tensor.override import overridable
 from slope.errors import DTypeError, ShapeError
 
 if TYPE_CHECKING:
@@ -52,7 +51,7 @@ def checked(op: str, index: Value, size: Extent, *, negative: bool = False) -> V
     """
     if index.trace is None and isinstance(size, int) and 0 not in index.shape:
         # Constant indices that need no work leave nothing in a Program, and are quicker eagerly.
-        known = registry.host().to_array(index)
+        known = hosts.get().to_array(index)
         if known.min() >= 0 and known.max() < size:
             return index
     limit = size_as(size, int64)

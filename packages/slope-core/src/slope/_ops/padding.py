@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from slope._base import dtypes
 from slope._base.sizes import Extent, surely_at_most
 from slope._base.values import Literal, Value
+from slope._operands.arguments import as_extent, one_of, unpacked
+from slope._operands.conversion import TensorLike, broadcast_to, scalar_of, value_of, wrap
+from slope._operands.override import overridable
 from slope._primitives.elementwise import select
 from slope._primitives.shape import concatenate, flip, full, narrow, padded, replaced
-from slope._tensor.arguments import as_extent, one_of, unpacked
-from slope._tensor.operands import TensorLike, broadcast_to, scalar_of, value_of, wrap
-from slope._tensor.override import overridable
 from slope.errors import ShapeError
 
 if TYPE_CHECKING:

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from slope._base.sizes import Extent, numel
 from slope._base.values import Value
+from slope._operands.arguments import as_axes, as_int
+from slope._operands.conversion import TensorLike, common_shape, promoted, wrap
+from slope._operands.override import overridable
 from slope._primitives.families import check_kind, others
 from slope._primitives.indexing import gather
 from slope._primitives.products import dot_general
 from slope._primitives.shape import permuted, positions, reduce_sum, reshaped, restore
-from slope._tensor.arguments import as_axes, as_int
-from slope._tensor.operands import TensorLike, common_shape, promoted, wrap
-from slope._tensor.override import overridable
 from slope.errors import ShapeError
 
 if TYPE_CHECKING:

@@ -9,6 +9,9 @@ from slope._base import dtypes
 from slope._base.dtypes import DType, float32, float64, int64, uint64
 from slope._base.sizes import Extent, Shape, numel
 from slope._base.values import Value
+from slope._operands.arguments import as_extent, as_shape, listed
+from slope._operands.conversion import TensorLike, broadcast_to, value_of, wrap
+from slope._operands.override import overridable
 from slope._ops.creation import chosen, device_like
 from slope._ops.lookup import count_not_above
 from slope._primitives import elementwise as p
@@ -19,9 +22,6 @@ from slope._primitives.random import random_bits
 from slope._primitives.reductions import argsort, cumsum
 from slope._primitives.shape import full, narrow, reduce_sum, reshaped
 from slope._primitives.transfer import created
-from slope._tensor.arguments import as_extent, as_shape, listed
-from slope._tensor.operands import TensorLike, broadcast_to, value_of, wrap
-from slope._tensor.override import overridable
 from slope._traces.stream import next_seed
 from slope.errors import DTypeError, ShapeError
 

@@ -11,6 +11,10 @@ from slope._base.placement import following
 from slope._base.sizes import may_equal, numel
 from slope._base.tree import Wrapper
 from slope._base.values import Value
+from slope._operands import handles
+from slope._operands.arguments import Dims, as_axes, as_axis, as_extent
+from slope._operands.conversion import TensorLike, floating, is_array, value_of, wrap
+from slope._operands.override import overridable
 from slope._ops import elementwise as ops
 from slope._ops.lookup import along
 from slope._primitives import elementwise as p
@@ -19,10 +23,6 @@ from slope._primitives.elementwise import select, size_as, to_dtype
 from slope._primitives.families import Axes, check_kind, others
 from slope._primitives.markers import refuse_equal, stop_gradient
 from slope._primitives.shape import full, move_axis, reduce_sum, reshaped, restore
-from slope._tensor import tensor as handles
-from slope._tensor.arguments import Dims, as_axes, as_axis, as_extent
-from slope._tensor.operands import TensorLike, floating, is_array, value_of, wrap
-from slope._tensor.override import overridable
 from slope.errors import ShapeError
 
 if TYPE_CHECKING:

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from slope._backends import registry
-from slope._base import dtypes
+from slope._base import dtypes, hosts
 from slope._base.dispatch import concrete
 from slope._base.placement import following
 from slope._base.sizes import numel
 from slope._base.values import Value
+from slope._operands.arguments import as_axis
+from slope._operands.conversion import TensorLike, broadcast_to, common_shape, value_of, wrap
+from slope._operands.override import overridable
 from slope._ops.elementwise import as_mask
 from slope._ops.lookup import unravelled
 from slope._ops.shape import cat, flatten, stack
 from slope._primitives.elementwise import to_dtype
 from slope._primitives.shape import full, positions
-from slope._tensor.arguments import as_axis
-from slope._tensor.operands import TensorLike, broadcast_to, common_shape, value_of, wrap
-from slope._tensor.override import overridable
 
 if TYPE_CHECKING:
     from slope._tensor.tensor import Tensor
@@ -25,7 +24,7 @@ if TYPE_CHECKING:
 
 def true_coordinates(need: str, mask: Value, remedy: str) -> list[Value]:
     """For each dim of a mask, the coordinates of its true elements."""
-    return unravelled(registry.host().true_positions(concrete(mask, need, remedy)), mask.shape)
+    return unravelled(hosts.get().true_positions(concrete(mask, need, remedy)), mask.shape)
 
 
 @overridable

@@ -7,13 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from slope._base.sizes import Extent, Size, numel
 from slope._base.values import Value
-from slope._primitives import shape as p
-from slope._primitives.elementwise import remainder, select, size_as, to_dtype
-from slope._primitives.families import check_kind
-from slope._primitives.indexing import gather
-from slope._primitives.shape import move_axis, permuted, positions, reshaped
-from slope._primitives.shape import narrow as cut
-from slope._tensor.arguments import (
+from slope._operands.arguments import (
     Dims,
     as_axes,
     as_axis,
@@ -23,8 +17,14 @@ from slope._tensor.arguments import (
     listed,
     unpacked,
 )
-from slope._tensor.operands import TensorLike, broadcast_to, promoted, scalar_of, value_of, wrap
-from slope._tensor.override import overridable
+from slope._operands.conversion import TensorLike, broadcast_to, promoted, scalar_of, value_of, wrap
+from slope._operands.override import overridable
+from slope._primitives import shape as p
+from slope._primitives.elementwise import remainder, select, size_as, to_dtype
+from slope._primitives.families import check_kind
+from slope._primitives.indexing import gather
+from slope._primitives.shape import move_axis, permuted, positions, reshaped
+from slope._primitives.shape import narrow as cut
 from slope.errors import ShapeError
 
 if TYPE_CHECKING:

@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any
 from slope._base import dtypes
 from slope._base.sizes import numel
 from slope._base.values import Value
+from slope._operands.arguments import as_int, one_of, per_axis, unpacked
+from slope._operands.conversion import TensorLike, broadcast_to, promoted, value_of, wrap
+from slope._operands.override import overridable
 from slope._primitives import windows as p
 from slope._primitives.elementwise import eq, ne, select, to_dtype
 from slope._primitives.families import Axes, check_kind
@@ -21,9 +24,6 @@ from slope._primitives.shape import (
     reshaped,
     restore,
 )
-from slope._tensor.arguments import as_int, one_of, per_axis, unpacked
-from slope._tensor.operands import TensorLike, broadcast_to, promoted, value_of, wrap
-from slope._tensor.override import overridable
 from slope.errors import ShapeError
 
 if TYPE_CHECKING:

@@ -8,14 +8,13 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from slope._backends import registry
-from slope._base import dtypes
+from slope._base import dtypes, hosts
 from slope._base.dispatch import Flags, Params, Primitive, Tangents, Values, state
 from slope._base.dtypes import DType
 from slope._base.sizes import Extent, Shape
 from slope._base.traits import Traits
 from slope._base.values import Buffer, Literal, Value
-from slope._primitives.families import check_kind, check_same_dtype, recipe, total
+from slope._primitives.families import check_kind, check_same_dtype, in_table, total
 from slope._primitives.shape import (
     batch_size,
     broadcast,
@@ -76,7 +75,7 @@ class Elementwise(Primitive):
 
     def run(self, args: Values, params: Params) -> Any:
         # Most eager ops are one kernel on operands whose types plainly agree, and need no `infer`.
-        a, b, host = args[0], args[-1], registry.loaded_host
+        a, b, host = args[0], args[-1], hosts.loaded
         if (
             host
             and len(args) < 3
@@ -233,8 +232,8 @@ def _predicate(name: str, kinds: str) -> Elementwise:
     return Elementwise(name, kinds, result=lambda _: dtypes.bool_)
 
 
-def _function(name: str, module: str, *partials: Partial | None, kinds: str = "fc") -> Elementwise:
-    return Elementwise(name, kinds, *partials, decompose=recipe(module, name))
+def _function(name: str, *partials: Partial | None, kinds: str = "fc") -> Elementwise:
+    return Elementwise(name, kinds, *partials, decompose=in_table)
 
 
 def _share(t: Value, mine: Value, other: Value, loses: Value) -> Value:
@@ -305,11 +304,9 @@ mul_add = Elementwise(
 )
 # On integers, div truncates, and all three give 0 for a divisor of 0.
 div = Elementwise("div", NUMBERS, lambda t, z, x, y: t / y, lambda t, z, x, y: -(t * (z / y)))
-floor_div = _function("floor_div", "arithmetic", None, None, kinds=REALS)
-remainder = _function(
-    "remainder", "arithmetic", _same, lambda t, _, x, y: -(t * floor_div(x, y)), kinds=REALS
-)
-power = _function("pow", "exponential", _pow_base, _pow_exponent, kinds=NUMBERS)
+floor_div = _function("floor_div", None, None, kinds=REALS)
+remainder = _function("remainder", _same, lambda t, _, x, y: -(t * floor_div(x, y)), kinds=REALS)
+power = _function("pow", _pow_base, _pow_exponent, kinds=NUMBERS)
 maximum = Elementwise(
     "maximum",
     "buif",
@@ -326,7 +323,7 @@ relu = Elementwise(
     "relu", REALS, lambda t, y, x: select(y <= 0, 0, t), decompose=lambda x: maximum(x, 0)
 )
 absolute = Elementwise("abs", NUMBERS, lambda t, _, x: t * sign(x), result=dtypes.real_part)
-sign: Elementwise = _function("sign", "arithmetic", None, kinds=NUMBERS)
+sign: Elementwise = _function("sign", None, kinds=NUMBERS)
 floor, ceil = Elementwise("floor", "f"), Elementwise("ceil", "f")
 round_even = Elementwise("round", "fc")
 trunc = Elementwise("trunc", "f", None, decompose=lambda x: select(x < 0, ceil(x), floor(x)))
@@ -334,46 +331,41 @@ trunc = Elementwise("trunc", "f", None, decompose=lambda x: select(x < 0, ceil(x
 sqrt = Elementwise("sqrt", "fc", lambda t, y, x: t * 0.5 / y)
 hypot = _function(
     "hypot",
-    "arithmetic",
     lambda t, z, x, y: t * _over_norm(x, z),
     lambda t, z, x, y: t * _over_norm(y, z),
     kinds="f",
 )
 
-exp = _function("exp", "exponential", lambda t, y, x: t * y)
-expm1 = _function("expm1", "exponential", lambda t, y, x: t * exp(x))
-log = _function("log", "exponential", lambda t, y, x: t / x)
-log1p = _function("log1p", "exponential", lambda t, y, x: t / (x + 1))
-log2 = _function("log2", "exponential", lambda t, y, x: t / (x * math.log(2)))
-log10 = _function("log10", "exponential", lambda t, y, x: t / (x * math.log(10)))
-sigmoid = _function("sigmoid", "exponential", lambda t, y, x: t * (y * (1 - y)), kinds="f")
+exp = _function("exp", lambda t, y, x: t * y)
+expm1 = _function("expm1", lambda t, y, x: t * exp(x))
+log = _function("log", lambda t, y, x: t / x)
+log1p = _function("log1p", lambda t, y, x: t / (x + 1))
+log2 = _function("log2", lambda t, y, x: t / (x * math.log(2)))
+log10 = _function("log10", lambda t, y, x: t / (x * math.log(10)))
+sigmoid = _function("sigmoid", lambda t, y, x: t * (y * (1 - y)), kinds="f")
 logaddexp = _function(
     "logaddexp",
-    "exponential",
     lambda t, _, x, y: _logaddexp_partial(t, x, y),
     lambda t, _, x, y: _logaddexp_partial(t, y, x),
     kinds="f",
 )
-erf = _function(
-    "erf", "exponential", lambda t, y, x: t * (exp(-(x * x)) * (2 / math.sqrt(math.pi))), kinds="f"
-)
+erf = _function("erf", lambda t, y, x: t * (exp(-(x * x)) * (2 / math.sqrt(math.pi))), kinds="f")
 
-sinh = _function("sinh", "hyperbolic", lambda t, y, x: t * cosh(x))
-cosh: Elementwise = _function("cosh", "hyperbolic", lambda t, y, x: t * sinh(x))
-tanh = _function("tanh", "hyperbolic", lambda t, y, x: t * (1 - y * y))
-asinh = _function("asinh", "hyperbolic", lambda t, y, x: t / hypot(x, 1))
-acosh = _function("acosh", "hyperbolic", lambda t, y, x: t / (sqrt(x - 1) * sqrt(x + 1)))
-atanh = _function("atanh", "hyperbolic", lambda t, y, x: t / ((1 - x) * (1 + x)))
+sinh = _function("sinh", lambda t, y, x: t * cosh(x))
+cosh: Elementwise = _function("cosh", lambda t, y, x: t * sinh(x))
+tanh = _function("tanh", lambda t, y, x: t * (1 - y * y))
+asinh = _function("asinh", lambda t, y, x: t / hypot(x, 1))
+acosh = _function("acosh", lambda t, y, x: t / (sqrt(x - 1) * sqrt(x + 1)))
+atanh = _function("atanh", lambda t, y, x: t / ((1 - x) * (1 + x)))
 
-sin = _function("sin", "trigonometric", lambda t, y, x: t * cos(x))
-cos: Elementwise = _function("cos", "trigonometric", lambda t, y, x: -(t * sin(x)))
-tan = _function("tan", "trigonometric", lambda t, y, x: t * (1 + y * y))
-asin = _function("asin", "trigonometric", lambda t, y, x: t / sqrt((1 - x) * (1 + x)))
-acos = _function("acos", "trigonometric", lambda t, y, x: -(t / sqrt((1 - x) * (1 + x))))
-atan = _function("atan", "trigonometric", lambda t, y, x: t / (1 + x * x))
+sin = _function("sin", lambda t, y, x: t * cos(x))
+cos: Elementwise = _function("cos", lambda t, y, x: -(t * sin(x)))
+tan = _function("tan", lambda t, y, x: t * (1 + y * y))
+asin = _function("asin", lambda t, y, x: t / sqrt((1 - x) * (1 + x)))
+acos = _function("acos", lambda t, y, x: -(t / sqrt((1 - x) * (1 + x))))
+atan = _function("atan", lambda t, y, x: t / (1 + x * x))
 atan2 = _function(
     "atan2",
-    "trigonometric",
     lambda t, _, y, x: _atan2_partial(t, x, y, x),
     lambda t, _, y, x: _atan2_partial(t, -y, y, x),
     kinds="f",

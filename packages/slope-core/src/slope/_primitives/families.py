@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from importlib import import_module
 from typing import Any
 
 from slope._base.dispatch import Flags, Params, Primitive, Tangents, Values
@@ -15,13 +14,12 @@ from slope.errors import DTypeError, ShapeError
 Axes = tuple[int, ...]
 
 
-def recipe(module: str, name: str) -> Callable[..., Any]:
-    """A function of `slope._decompositions`, which only compiling needs and so loads late."""
+def in_table(*args: Value, **params: Any) -> Value:
+    """Stands for a primitive's entry in `slope._decompositions.table`, which lies above this layer.
 
-    def decompose(*args: Value, **params: Any) -> Any:
-        return getattr(import_module(f"slope._decompositions.{module}"), name)(*args, **params)
-
-    return decompose
+    `slope._wiring` puts the entry in its place.
+    """
+    raise AssertionError("this primitive was defined after `slope._wiring.connect` had run")
 
 
 def total(terms: Iterable[Value | None]) -> Value | None:

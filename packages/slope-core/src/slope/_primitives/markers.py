@@ -5,8 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from slope._backends import registry
-from slope._base import dtypes
+from slope._base import dtypes, hosts
 from slope._base.dispatch import Flags, Params, Primitive, Tangents, Values
 from slope._base.sizes import Extent, may_equal, surely_at_most
 from slope._base.values import Buffer, Literal, Value
@@ -70,7 +69,7 @@ class Check(Primitive):
         return []
 
     def run(self, args: Values, params: Params) -> Any:
-        to_array = registry.host().to_array
+        to_array = hosts.get().to_array
         if 0 not in args[0].shape and to_array(args[0]).any():
             raise self.failure(params, int(to_array(self.worst(*args))))
         return []

@@ -15,9 +15,9 @@ from slope._primitives.families import (
     Bilinear,
     check_kind,
     check_same_dtype,
+    in_table,
     inverse,
     others,
-    recipe,
     shifted,
 )
 from slope._primitives.shape import move_axis, permuted, transpose
@@ -146,4 +146,4 @@ class DotGeneral(Product):
         return None
 
 
-dot_general = DotGeneral("dot_general", recipe("products", "dot_general"))
+dot_general = DotGeneral("dot_general", in_table)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from slope._base import dtypes
@@ -18,9 +17,9 @@ from slope._primitives.families import (
     Linear,
     check_axes,
     check_kind,
+    in_table,
     inverse,
     others,
-    recipe,
     shifted,
 )
 from slope._primitives.shape import (
@@ -193,11 +192,11 @@ reduce_max = Reduction("max", "buif", _shared_by_ties)
 reduce_min = Reduction("min", "buif", _shared_by_ties)
 # The value of `max`, but the first winner gets the whole gradient, as in PyTorch's pooling.
 first_max = Reduction("first_max", "buif", _first_takes_all, decompose=reduce_max)
-argmax = ArgReduction("argmax", recipe("ordering", "argmax"))
-argmin = ArgReduction("argmin", recipe("ordering", "argmin"))
-argsort = Argsort("argsort", recipe("ordering", "argsort"))
-cumsum = Cumsum("cumsum", partial(recipe("running", "running"), op=add))
-cumprod = Cumprod("cumprod", partial(recipe("running", "running"), op=mul))
+argmax = ArgReduction("argmax", in_table)
+argmin = ArgReduction("argmin", in_table)
+argsort = Argsort("argsort", in_table)
+cumsum = Cumsum("cumsum", in_table)
+cumprod = Cumprod("cumprod", in_table)
 
 reduce_prod.traits = Traits(combiner=mul)
 reduce_max.traits, reduce_min.traits = Traits(combiner=maximum), Traits(combiner=minimum)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import cache
 from typing import Any
 
-from slope._backends import devices, registry
-from slope._base import dtypes, placement
+from slope._backends import devices
+from slope._base import dtypes, hosts, placement
 from slope._base.dispatch import Flags, Params, Primitive, Tangents, Values, state
 from slope._base.values import CPU, Buffer, TensorSpec, Value
 from slope._program.staging import Staging
@@ -26,7 +26,7 @@ class Transfer(Primitive):
         (x,) = args
         if x.device in (None, CPU):
             return x
-        return Buffer(x.shape, x.dtype, registry.host().to_array(x))  # frees the device's memory
+        return Buffer(x.shape, x.dtype, hosts.get().to_array(x))  # frees the device's memory
 
     def jvp(self, args: Values, tangents: Tangents, params: Params) -> tuple[Any, Any]:
         return self.bind(args, params), tangents[0] and self(tangents[0], **params)
@@ -48,7 +48,7 @@ transfer = Transfer("transfer")
 @cache
 def anchor(device: str) -> Value:
     """An empty array on a device. A Program that captures it runs there."""
-    empty = registry.host().from_bytes(TensorSpec((0,), dtypes.float32), lambda memory: None)
+    empty = hosts.get().from_bytes(TensorSpec((0,), dtypes.float32), lambda memory: None)
     return placement.tagged(empty, device)
 
 

@@ -14,7 +14,7 @@ from slope._primitives.families import (
     View,
     check_axes,
     check_kind,
-    recipe,
+    in_table,
     row_major,
 )
 from slope._primitives.products import Product
@@ -101,7 +101,7 @@ class Convolution(Product):
     """
 
     def __init__(self, name: str, makes: int) -> None:
-        super().__init__(name, recipe("products", name))
+        super().__init__(name, in_table)
         self._makes = makes
         self._takes = [role for role in range(3) if role != makes]
 
@@ -152,8 +152,8 @@ def _merged(x: Value, axis: int) -> Value:
     return reshaped(move_axis(x, 0, axis), shape)
 
 
-unfold = Unfold("unfold", recipe("products", "unfold"))
-fold = Fold("fold", recipe("products", "fold"))
+unfold = Unfold("unfold", in_table)
+fold = Fold("fold", in_table)
 conv_input = Convolution("conv_input", _INPUT)  # (weights, output)
 conv_weight = Convolution("conv_weight", _WEIGHT)  # (input, output)
 conv = Convolution("conv", _OUTPUT)  # (input, weights)

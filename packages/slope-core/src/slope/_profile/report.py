@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
+from slope._base.atomic import replacing
 from slope._base.source import Source
-from slope._files.atomic import replacing
 from slope._profile import work
 from slope._profile.recording import Call, Span, open_logs
 

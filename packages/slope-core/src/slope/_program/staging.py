@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
-from slope._base.dispatch import Params, Primitive, Trace, Values, current_source, state
+from slope._base.dispatch import Capturing, Params, Primitive, Values, current_source, state
 from slope._base.values import Literal, TensorSpec, Tracer, Value
 from slope._program.ir import Atom, Equation, Program, Var
 from slope.errors import ProgramError
@@ -31,7 +31,7 @@ def made_by(value: Value, primitive: Primitive) -> tuple[Values, Params] | None:
     return None
 
 
-class Staging(Trace):
+class Staging(Capturing):
     """Records equations. Values from outside become the Program's first inputs.
 
     `captured` lists such values in advance, and they alone may belong to a trace that has ended.
@@ -44,14 +44,6 @@ class Staging(Trace):
         self._rule = rule
         self._inputs: list[Var] = []
         self._equations: list[Equation] = []
-
-    def __enter__(self) -> Self:
-        self._outer, state.staging = state.staging, self
-        return super().__enter__()
-
-    def __exit__(self, *exception: object) -> None:
-        state.staging, self._outer = self._outer, None
-        super().__exit__()
 
     def new_input(self, spec: TensorSpec) -> Staged:
         """Add an input after those added so far."""

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from slope._base import dtypes
+from slope._operands.arguments import as_axis
+from slope._operands.conversion import TensorLike, is_operand
 from slope._ops import (
     creation,
     elementwise,
@@ -22,8 +24,6 @@ from slope._ops import (
 )
 from slope._ops import shape as shapes
 from slope._tensor import foreign
-from slope._tensor.arguments import as_axis
-from slope._tensor.operands import TensorLike, is_operand
 from slope.errors import ShapeError
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from slope._tensor.tensor import Tensor
 
 
-# Operands that cannot override an op. Tensor adds itself.
+# Operands that cannot override an op. `slope._wiring` adds Tensor.
 PLAIN: set[type] = {bool, int, float, complex}
 
 

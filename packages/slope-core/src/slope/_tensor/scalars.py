@@ -8,11 +8,11 @@ from typing import Any
 from slope._base.dtypes import float32, float64
 from slope._base.sizes import Size, surely_at_most
 from slope._base.values import Literal, Value
+from slope._operands import handles
+from slope._operands.conversion import is_operand, value_of, weak, wrap
 from slope._ops import elementwise as ops
 from slope._primitives.elementwise import to_dtype
 from slope._tensor import foreign
-from slope._tensor import tensor as handles
-from slope._tensor.operands import is_operand, value_of, weak, wrap
 
 
 def as_float32(exact: Value) -> Value:

@@ -5,21 +5,19 @@ from __future__ import annotations
 import builtins
 from typing import Any
 
-from slope._backends import registry
+from slope._base import hosts
 from slope._base.dispatch import concrete, peek, state, tick
 from slope._base.dtypes import DType, float64
 from slope._base.sizes import Shape, Size, is_static, numel
 from slope._base.values import CPU, Buffer, Literal, Value
+from slope._operands.conversion import TensorLike, value_of
+from slope._operands.handles import ARGUMENT, INDEXED
 from slope._ops.indexing import assigned
 from slope._primitives.markers import alias
 from slope._primitives.transfer import created, device_of
-from slope._tensor import override, scalars
-from slope._tensor.methods import PLAIN, TensorMethods
-from slope._tensor.operands import TensorLike, value_of
+from slope._tensor import scalars
+from slope._tensor.methods import TensorMethods
 from slope.errors import DTypeError, MutationError, ShapeError, TracedValueError
-
-# Birth times, earlier than any real one, of tensors that may not be assigned into.
-ARGUMENT, INDEXED = -1, -2
 
 
 class Tensor(TensorMethods):
@@ -61,7 +59,7 @@ class Tensor(TensorMethods):
         return device_of(self._value)
 
     def _contents(self, need: str, remedy: str = "Return it, and read it outside.") -> Any:
-        return registry.host().to_array(concrete(self._exact or self._value, need, remedy))
+        return hosts.get().to_array(concrete(self._exact or self._value, need, remedy))
 
     def _undifferentiated(self, need: str) -> None:
         if self._value.trace is not None and peek(self._value) is not None:
@@ -82,7 +80,7 @@ class Tensor(TensorMethods):
         """The contents as a read-only NumPy array: a view, or from another device a copy."""
         self._undifferentiated("Converting to NumPy")
         remedy = "Return it, and convert it outside."
-        return registry.host().to_array(concrete(self._value, "Converting to NumPy", remedy))
+        return hosts.get().to_array(concrete(self._value, "Converting to NumPy", remedy))
 
     def tolist(self) -> Any:
         """The contents as nested lists of Python numbers."""
@@ -103,7 +101,7 @@ class Tensor(TensorMethods):
                 f"a tensor on {self.device!r} is exported as a copy on the CPU. Leave out "
                 "copy=False."
             )
-        return registry.host().to_dlpack(self.numpy(), **options)
+        return hosts.get().to_dlpack(self.numpy(), **options)
 
     def __dlpack_device__(self) -> tuple[builtins.int, builtins.int]:
         return 1, 0  # the first CPU
@@ -167,7 +165,7 @@ class Tensor(TensorMethods):
             return f"tensor(<donated: {value.spec}>)"
         shape = f", shape={value.shape}" if 0 in value.shape and value.ndim > 1 else ""
         device = "" if found.device in (None, CPU) else f", device={found.device!r}"
-        elements = registry.host().format(found, "tensor(")
+        elements = hosts.get().format(found, "tensor(")
         return f"tensor({elements}{shape}, dtype={value.dtype}{device})"
 
 
@@ -198,7 +196,3 @@ class PythonFloat(scalars.FloatArithmetic, Tensor):
 def python_float(number: float) -> PythonFloat:
     """Makes a `PythonFloat` again. Pickles name this function."""
     return PythonFloat(Literal(number, float64))
-
-
-override.KNOWN.update((Tensor, PythonFloat))
-PLAIN.add(Tensor)

@@ -9,14 +9,7 @@ from typing import Any
 from slope._base import placement, tree
 from slope._base.dispatch import Params, Primitive, Trace, Values
 from slope._base.values import Literal, Value
-from slope._primitives.shape import or_zeros
-from slope._program.ir import Program
-from slope._program.passes import needed_for
-from slope._program.staging import Staging, specs_of
-from slope._traces.forward import Forward
-from slope._traces.programs import pattern, present, refill
-from slope._traces.reverse import Recorded, Tape
-from slope._transforms.boundary import (
+from slope._boundary.layout import (
     Layout,
     argument,
     densely,
@@ -26,7 +19,14 @@ from slope._transforms.boundary import (
     split,
     tensors,
 )
-from slope._transforms.state import Assignments, trained
+from slope._boundary.state import Assignments, trained
+from slope._primitives.shape import or_zeros
+from slope._program.ir import Program
+from slope._program.passes import needed_for
+from slope._program.staging import Staging, specs_of
+from slope._traces.forward import Forward
+from slope._traces.programs import pattern, present, refill
+from slope._traces.reverse import Recorded, Tape
 from slope.errors import DTypeError, TransformError
 
 Function = Callable[..., Any]

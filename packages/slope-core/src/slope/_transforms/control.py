@@ -5,21 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from slope._backends import registry
-from slope._base import dtypes, tree
+from slope._base import dtypes, hosts, tree
 from slope._base.dispatch import Values, peek
 from slope._base.values import Literal, TensorSpec, Value
-from slope._control import calls
+from slope._boundary.layout import Layout, argument, named_like, numeric_leaves, split, tensors
+from slope._boundary.state import Assignments, Writes
+from slope._control import whole
 from slope._control.branch import branch
 from slope._control.loops import repeat_while, row_specs, scan_over
+from slope._operands.arguments import as_shape
+from slope._operands.conversion import value_of, weak
 from slope._primitives.elementwise import to_dtype
 from slope._primitives.shape import move_axis
 from slope._program.staging import specs_of
-from slope._tensor.arguments import as_shape
-from slope._tensor.operands import value_of, weak
 from slope._traces.stream import Traced, next_seed, reserve, trace_function
-from slope._transforms.boundary import Layout, argument, named_like, numeric_leaves, split, tensors
-from slope._transforms.state import Assignments, Writes
 from slope.errors import ShapeError, TransformError, TreeError
 
 Function = Callable[..., Any]
@@ -84,7 +83,7 @@ def _stream_for(flag: Value, first: Traced, second: Traced) -> Values:
     if first.leaves_at != second.leaves_at:
         if (known := peek(flag)) is None:
             raise _cannot_seed("cond: a branch")
-        taken = first if registry.host().to_array(known) else second
+        taken = first if hosts.get().to_array(known) else second
     return taken.advance(draws)
 
 
@@ -269,7 +268,7 @@ def checkpoint(fn: Function) -> Function:
             return outs + made.values
 
         traced = trace_function("checkpoint", run, [])
-        outs = calls.checkpoint.bind(traced.leading(), {"body": traced.program})
+        outs = whole.checkpoint.bind(traced.leading(), {"body": traced.program})
         layout, writes = found[0]
         writes.apply((), writes.split(outs)[1])
         return layout.results(outs)

@@ -8,6 +8,17 @@ from typing import Any
 from slope._base import tree
 from slope._base.dispatch import Primitive, Tangents, Values, state
 from slope._base.values import Value
+from slope._boundary.layout import (
+    Layout,
+    argument,
+    matching,
+    name_of,
+    named_like,
+    positions_of,
+    split,
+    tensors,
+)
+from slope._boundary.state import unchanged
 from slope._control import custom
 from slope._primitives.markers import stop_gradient
 from slope._primitives.shape import or_zeros
@@ -18,17 +29,6 @@ from slope._traces.forward import Forward
 from slope._traces.programs import pattern, present, refill
 from slope._traces.reverse import Tape
 from slope._traces.stream import trace_function
-from slope._transforms.boundary import (
-    Layout,
-    argument,
-    matching,
-    name_of,
-    named_like,
-    positions_of,
-    split,
-    tensors,
-)
-from slope._transforms.state import unchanged
 from slope.errors import TransformError
 
 Function = Callable[..., Any]

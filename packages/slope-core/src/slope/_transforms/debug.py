@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from slope._backends import registry
-from slope._base.dispatch import Primitive, Values, current_source, state
+from slope._base import hosts
+from slope._base.dispatch import Primitive, Values, current_source, watched_by
 from slope._base.values import Value
 from slope.errors import NaNError
 
@@ -14,7 +14,7 @@ from slope.errors import NaNError
 def _has_nan(value: Value) -> bool:
     if value.dtype.kind not in "fc":
         return False
-    array = registry.host().to_array(value)
+    array = hosts.get().to_array(value)
     return bool((array != array).any())
 
 
@@ -34,8 +34,5 @@ def debug_nans(enabled: bool = True) -> Iterator[None]:
     The error names the op and your line, in the forward or the backward pass. Jitted functions
     run op by op meanwhile, so this is slow.
     """
-    previous, state.watch = state.watch, _watch if enabled else None
-    try:
+    with watched_by(_watch if enabled else None):
         yield
-    finally:
-        state.watch = previous

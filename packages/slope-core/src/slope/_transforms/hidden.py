@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 from slope._base import tree
 from slope._base.axes import Axis, use_axes
 from slope._base.values import Value
+from slope._operands.arguments import as_extent
+from slope._operands.conversion import is_array, value_of, weak, wrap
 from slope._primitives.shape import broadcast, permuted, repeated
-from slope._tensor.arguments import as_extent
-from slope._tensor.operands import is_array, value_of, weak, wrap
 from slope._tensor.tensor import Tensor
 from slope._traces.batching import Batched, Batching
 from slope.errors import TreeError

@@ -10,11 +10,11 @@ from slope._base import tree
 from slope._base.dispatch import Values
 from slope._base.sizes import numel
 from slope._base.values import Value
+from slope._boundary.layout import Layout, named_like, tensors
+from slope._operands.conversion import wrap
 from slope._primitives.elementwise import eq, size_as, to_dtype
 from slope._primitives.shape import move_axis, narrow, positions, reshaped
-from slope._tensor.operands import wrap
 from slope._transforms.autodiff import Function, differentiable, jvp, of_chosen, vjp
-from slope._transforms.boundary import Layout, named_like, tensors
 from slope._transforms.vmap import vmap
 from slope.errors import DTypeError
 

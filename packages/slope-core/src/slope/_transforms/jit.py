@@ -12,7 +12,6 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from slope._backends import devices, log, registry
-from slope._backends.compiled import Compiled, Resizable, consume, for_sizes, run_placed
 from slope._backends.protocol import Backend
 from slope._base import placement, tree
 from slope._base.axes import Axis
@@ -21,19 +20,20 @@ from slope._base.forks import fork_safe_lock, lazy
 from slope._base.sizes import Size
 from slope._base.static import Static
 from slope._base.values import Value
-from slope._control.calls import call
+from slope._boundary import signature as signatures
+from slope._boundary.layout import Layout, argument, name_of, named_like, positions_of, split
+from slope._boundary.roles import Roles, Usage
+from slope._boundary.signature import Parameters, Signature
+from slope._boundary.state import Assignments, Stateful, Writes
+from slope._compiler.call import call
+from slope._compiler.compiled import Compiled, Resizable, consume, for_sizes, run_placed
 from slope._control.custom import custom_jvp, custom_vjp
+from slope._operands.conversion import weak
 from slope._primitives.markers import alias
 from slope._primitives.transfer import anchor
 from slope._program.ir import Program
 from slope._program.passes import simplify, symbol_values, tidy
-from slope._tensor.operands import weak
 from slope._traces.stream import Traced, trace_function
-from slope._transforms import signature as signatures
-from slope._transforms.boundary import Layout, argument, name_of, named_like, positions_of, split
-from slope._transforms.roles import Roles, Usage
-from slope._transforms.signature import Parameters, Signature
-from slope._transforms.state import Assignments, Stateful, Writes
 from slope.errors import TransformError
 
 if TYPE_CHECKING:

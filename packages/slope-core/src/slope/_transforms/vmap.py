@@ -10,13 +10,13 @@ from typing import Any
 from slope._base import tree
 from slope._base.sizes import Extent
 from slope._base.values import Value
+from slope._boundary.layout import argument, named_like, split, tensors
+from slope._boundary.state import Assignments
+from slope._operands.arguments import as_int, one_of
+from slope._operands.conversion import is_array, value_of, wrap
 from slope._primitives.shape import move_axis, repeated
-from slope._tensor.arguments import as_int, one_of
-from slope._tensor.operands import is_array, value_of, wrap
 from slope._tensor.tensor import Tensor
 from slope._traces.batching import Batched, Batching
-from slope._transforms.boundary import argument, named_like, split, tensors
-from slope._transforms.state import Assignments
 from slope.errors import MutationError, ShapeError, TransformError
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 
 from slope._base import dtypes
+from slope._operands.conversion import TensorLike, paired, wrap
 from slope._ops import elementwise as ops
 from slope._primitives import elementwise as p
 from slope._primitives.elementwise import select, to_dtype
 from slope._primitives.families import check_kind
 from slope._primitives.markers import stop_gradient
-from slope._tensor.operands import TensorLike, paired, wrap
 from slope._tensor.tensor import Tensor
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from slope._tensor.arguments import as_axes, as_int, unpacked
-from slope._tensor.operands import TensorLike, value_of, wrap
+from slope._operands.arguments import as_axes, as_int, unpacked
+from slope._operands.conversion import TensorLike, value_of, wrap
 from slope._tensor.tensor import Tensor
 from slope.errors import ShapeError
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 from typing import Any, Literal, TypeAlias
 
-from slope._backends import registry
+from slope._base import hosts
 from slope._base.dtypes import DType, as_dtype, float32
 from slope._files import dlpack
+from slope._operands.arguments import as_int, as_shape, one_of
+from slope._operands.conversion import is_operand, value_of, wrap
 from slope._ops import creation
 from slope._ops import elementwise as ops
 from slope._ops import shape as shapes
-from slope._tensor.arguments import as_int, as_shape, one_of
-from slope._tensor.operands import is_operand, value_of, wrap
 from slope._tensor.tensor import Tensor
 from slope.array_api._array import Array, Operand, bare
 from slope.errors import ShapeError
@@ -52,7 +52,7 @@ def asarray(
         with contextlib.suppress(TypeError):  # if it is no buffer either, the error comes below
             obj = memoryview(obj)
     if isinstance(obj, memoryview):
-        obj = wrap(registry.host().from_data(obj, wanted))
+        obj = wrap(hosts.get().from_data(obj, wanted))
     return Array(creation.tensor(obj, wanted, device))
 
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 from slope._base import dtypes
 from slope._base.dtypes import DType, as_dtype, promote_types
+from slope._operands.arguments import one_of
+from slope._operands.conversion import weak
 from slope._ops import elementwise as ops
-from slope._tensor.arguments import one_of
-from slope._tensor.operands import weak
 from slope.array_api._array import Array, Operand
 from slope.errors import DTypeError
 

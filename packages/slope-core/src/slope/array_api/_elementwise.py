@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from slope._base.dtypes import RANK
+from slope._operands.conversion import value_of
 from slope._ops import elementwise as ops
-from slope._tensor.operands import value_of
 from slope.array_api import _arithmetic
 from slope.array_api._array import Array, Operand, bare
 

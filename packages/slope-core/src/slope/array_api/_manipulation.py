@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from slope._operands.arguments import as_shape, unpacked
+from slope._operands.conversion import common_shape, value_of, wrap
 from slope._ops import lookup
 from slope._ops import shape as shapes
 from slope._tensor import operands
-from slope._tensor.arguments import as_shape, unpacked
-from slope._tensor.operands import common_shape, value_of, wrap
 from slope.array_api._array import Array
 from slope.array_api._axes import Axes, with_axes, with_axis
 from slope.errors import ShapeError

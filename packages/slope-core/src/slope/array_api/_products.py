@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from slope._operands.arguments import as_int
 from slope._ops import products
-from slope._tensor.arguments import as_int
 from slope.array_api._array import Array
 from slope.array_api._axes import with_axes, with_axis
 from slope.errors import ShapeError

@@ -6,14 +6,14 @@ from typing import Literal, NamedTuple
 
 from slope._base.sizes import numel
 from slope._base.values import Value
+from slope._operands.arguments import one_of
+from slope._operands.conversion import promoted, value_of, wrap
 from slope._ops import elementwise as ops
 from slope._ops import lookup, reductions, selection
 from slope._ops.shape import stack
 from slope._primitives.elementwise import eq, ne
 from slope._primitives.families import check_kind
 from slope._primitives.shape import positions, reshaped
-from slope._tensor.arguments import one_of
-from slope._tensor.operands import promoted, value_of, wrap
 from slope.array_api._array import Array, Operand
 from slope.array_api._axes import with_axis
 from slope.errors import ShapeError

@@ -8,12 +8,12 @@ from typing import Any
 
 from slope._base import dtypes
 from slope._base.dtypes import DType
+from slope._operands.arguments import as_int
+from slope._operands.conversion import TensorLike, floating, value_of, wrap
 from slope._ops import elementwise as ops
 from slope._ops import reductions
 from slope._ops.shape import cat
 from slope._primitives.shape import full
-from slope._tensor.arguments import as_int
-from slope._tensor.operands import TensorLike, floating, value_of, wrap
 from slope._tensor.tensor import Tensor
 from slope.array_api._array import Array
 from slope.array_api._axes import Axes, with_axes, with_axis

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from slope._operands.arguments import one_of
+from slope._operands.conversion import TensorLike, value_of, wrap
+from slope._operands.override import overridable
 from slope._ops import elementwise, reductions
 from slope._ops.creation import full
 from slope._ops.elementwise import logaddexp, where
-from slope._tensor.arguments import one_of
-from slope._tensor.operands import TensorLike, value_of, wrap
-from slope._tensor.override import overridable
 from slope._tensor.tensor import Tensor
 from slope.errors import ShapeError
 from slope.nn._module import Module

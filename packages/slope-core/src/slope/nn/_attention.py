@@ -6,13 +6,13 @@ import math
 from typing import Any
 
 from slope._base import dtypes
+from slope._operands.conversion import TensorLike, broadcast_to, value_of, wrap
+from slope._operands.override import overridable
 from slope._ops.creation import arange, zeros
 from slope._ops.elementwise import where
 from slope._ops.padding import pad
 from slope._ops.shape import cat
 from slope._primitives.reductions import never_empty
-from slope._tensor.operands import TensorLike, broadcast_to, value_of, wrap
-from slope._tensor.override import overridable
 from slope._tensor.tensor import Tensor
 from slope.errors import DTypeError, ShapeError
 from slope.nn import init

@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from slope._operands.arguments import as_int, one_of, per_axis, unpacked
+from slope._operands.conversion import TensorLike, value_of, wrap
+from slope._operands.override import overridable
 from slope._ops import windows
 from slope._ops.padding import pad
 from slope._ops.shape import cat
-from slope._tensor.arguments import as_int, one_of, per_axis, unpacked
-from slope._tensor.operands import TensorLike, value_of, wrap
-from slope._tensor.override import overridable
 from slope._tensor.tensor import Tensor
 from slope.errors import ShapeError
 from slope.nn._linear import uniform

@@ -6,14 +6,14 @@ import math
 from collections.abc import Sequence
 from typing import Any, Self
 
+from slope._operands.conversion import TensorLike, promoted, value_of, wrap
+from slope._operands.override import overridable
 from slope._ops.creation import zeros
 from slope._ops.elementwise import where
 from slope._ops.lookup import as_index, checked, rows_at
 from slope._ops.random import rand
 from slope._ops.shape import flatten, unflatten
 from slope._primitives.products import dot_general
-from slope._tensor.operands import TensorLike, promoted, value_of, wrap
-from slope._tensor.override import overridable
 from slope._tensor.tensor import Tensor
 from slope.errors import ShapeError
 from slope.nn import init

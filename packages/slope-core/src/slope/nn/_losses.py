@@ -7,15 +7,15 @@ import math
 from slope._base import dtypes
 from slope._base.sizes import Shape
 from slope._base.values import Value
+from slope._operands.arguments import one_of
+from slope._operands.conversion import TensorLike, common_shape, promoted, value_of, wrap
+from slope._operands.override import overridable
 from slope._ops.elementwise import logaddexp, where
 from slope._ops.lookup import as_index, checked, rows_at
 from slope._ops.reductions import log_softmax
 from slope._primitives.elementwise import eq, ne, select
 from slope._primitives.markers import check, stop_gradient
 from slope._primitives.shape import broadcast, full, positions, restore
-from slope._tensor.arguments import one_of
-from slope._tensor.operands import TensorLike, common_shape, promoted, value_of, wrap
-from slope._tensor.override import overridable
 from slope._tensor.tensor import Tensor
 from slope.errors import ShapeError
 from slope.nn._linear import probability

@@ -7,12 +7,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from slope._base import dtypes, tree
+from slope._base.names import dotted, joined
+from slope._boundary.state import Stateful
+from slope._files.saveable import Saveable
+from slope._operands.arguments import conversion
+from slope._operands.conversion import value_of, wrap
 from slope._ops.creation import tensor as new_tensor
 from slope._ops.creation import zeros
-from slope._tensor.arguments import conversion
-from slope._tensor.operands import value_of, wrap
 from slope._tensor.tensor import Tensor
-from slope._transforms.state import Stateful
 from slope.errors import DTypeError, StateDictError
 from slope.nn import _plan
 from slope.nn._plan import Names, Parts, Place
@@ -20,8 +22,6 @@ from slope.nn._state_dict import (
     IncompatibleKeys,
     compare,
     converted,
-    dotted,
-    joined,
     repoint,
     require_mapping,
 )
@@ -56,7 +56,7 @@ def Buffer(data: Any, *, persistent: bool = True) -> Tensor:  # noqa: N802
     return _marked(data, "_buffers", *(() if persistent else ("_unsaved",)))
 
 
-class Module(Stateful):
+class Module(Stateful, Saveable):
     """The base of layers and models. Set fields in `__init__` and define `forward`.
 
     A module is a pytree. The tensors in its fields, in containers and submodules too, are its

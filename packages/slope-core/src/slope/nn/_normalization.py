@@ -7,12 +7,12 @@ from typing import Any
 
 from slope._base import dtypes
 from slope._base.sizes import Extent, may_equal, numel
+from slope._operands.arguments import as_extent, as_shape
+from slope._operands.conversion import TensorLike, value_of, wrap
+from slope._operands.override import overridable
 from slope._ops.creation import ones, zeros
 from slope._ops.elementwise import gt, where
 from slope._primitives.markers import refuse_equal
-from slope._tensor.arguments import as_extent, as_shape
-from slope._tensor.operands import TensorLike, value_of, wrap
-from slope._tensor.override import overridable
 from slope._tensor.tensor import Tensor
 from slope.errors import ShapeError
 from slope.nn._module import Module

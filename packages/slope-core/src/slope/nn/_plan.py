@@ -14,11 +14,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 from slope._base import tree
 from slope._base.dispatch import tick
+from slope._base.names import key_of
 from slope._base.static import Static
 from slope._base.values import TensorSpec
-from slope._tensor.operands import is_array
+from slope._boundary.state import Stateful, members
+from slope._operands.conversion import is_array
 from slope._tensor.tensor import Tensor
-from slope._transforms.state import Stateful, members
 
 # Plans are hashed and compared on each call of a jitted function, so they are plain tuples, which
 # differ in length:
@@ -256,13 +257,6 @@ def _within(plan: Plan, name: str) -> Iterator[tuple[str, Plan]]:
         keys = map(key_of, labels(plan[1])) if labels else range(len(plan[2]))
         for key, part in zip(keys, plan[2], strict=True):
             yield from _within(part, f"{name}.{key}")
-
-
-def key_of(label: str) -> str:
-    """What a pytree's label such as `.bias`, `[0]` or `['head']` adds to a dotted name."""
-    if label.startswith(("['", '["')):
-        return label[2:-2]
-    return label[1:-1] if label.startswith("[") else label.removeprefix(".")
 
 
 def names(plan: Plan) -> list[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from slope._base import dtypes
-from slope._tensor.operands import TensorLike, value_of, wrap
+from slope._operands.conversion import TensorLike, value_of, wrap
 from slope._tensor.tensor import Tensor
 from slope.errors import DTypeError
 

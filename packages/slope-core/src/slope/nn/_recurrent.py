@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from slope._operands.arguments import one_of
+from slope._operands.override import overridable
 from slope._ops.creation import zeros
 from slope._ops.shape import cat, stack
-from slope._tensor.arguments import one_of
-from slope._tensor.override import overridable
 from slope._tensor.tensor import Tensor
 from slope._transforms.control import scan
 from slope.errors import ShapeError

@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from slope._base import tree
 from slope._base.dispatch import state
 from slope._base.dtypes import DType
 from slope._base.values import Value
 from slope._files.dlpack import from_dlpack
+from slope._operands.conversion import value_of
+from slope._operands.handles import INDEXED
 from slope._primitives.markers import copy
 from slope._primitives.transfer import moved
-from slope._tensor.operands import value_of
-from slope._tensor.tensor import INDEXED, Tensor
+from slope._tensor.tensor import Tensor
 from slope.errors import MutationError, StateDictError
-from slope.nn._plan import key_of
 
 _MOST_LISTED = 12
 
@@ -25,19 +24,6 @@ class IncompatibleKeys(NamedTuple):
 
     missing_keys: list[str]
     unexpected_keys: list[str]
-
-
-def joined(*keys: str) -> str:
-    """A dotted name, from parts of which some may be empty."""
-    return ".".join(filter(None, keys))
-
-
-def dotted(structure: tree.Structure, name: str = "") -> list[str]:
-    """A name such as `layers.0.bias` for each leaf."""
-    if structure is None:
-        return [name]
-    children = zip(map(key_of, tree.labels(structure)), structure[2], strict=True)
-    return [leaf for key, part in children for leaf in dotted(part, joined(name, key))]
 
 
 def repoint(op: str, tensor: Tensor, value: Value, device: Any = None) -> None:

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from slope._operands.arguments import one_of
+from slope._operands.conversion import value_of
 from slope._ops.creation import full
 from slope._ops.random import rand_like, randn_like
-from slope._tensor.arguments import one_of
-from slope._tensor.operands import value_of
 from slope._tensor.tensor import Tensor
 from slope.errors import ShapeError
 from slope.nn._state_dict import repoint

@@ -6,18 +6,18 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, TypeAlias
 
 from slope._base import dtypes, tree
+from slope._base.names import dotted, joined
 from slope._base.static import Static
+from slope._boundary.state import trained
+from slope._files.saveable import Saveable
+from slope._operands.conversion import value_of, wrap
 from slope._ops.creation import tensor, zeros, zeros_like
-from slope._tensor.operands import value_of, wrap
 from slope._tensor.tensor import Tensor
-from slope._transforms.state import trained
 from slope.errors import ShapeError, TreeError
 from slope.nn._state_dict import (
     IncompatibleKeys,
     compare,
     converted,
-    dotted,
-    joined,
     require_mapping,
 )
 
@@ -46,7 +46,7 @@ def _split(opt: Optimizer) -> tuple[tuple[Any, ...], Any]:
     return (rate, opt.steps, opt._state), (opt._settings, None)
 
 
-class Optimizer:
+class Optimizer(Saveable):
     """The base of optimisers. A subclass names its state in `slots` and defines `update`.
 
     `lr` is a number, which is traced, so that setting it does not recompile; or a schedule, which

@@ -7,7 +7,7 @@ from typing import Any
 
 import slope
 from slope._base import dtypes
-from slope._tensor.arguments import one_of
+from slope._operands.arguments import one_of
 from slope.backend import Backend, Value
 from slope.errors import DonatedError
 from slope.extend import to_tensor, to_value

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import slope
-from slope._tensor.arguments import one_of
+from slope._operands.arguments import one_of
 from slope.errors import DTypeError
 from slope.testing._compare import assert_close
 

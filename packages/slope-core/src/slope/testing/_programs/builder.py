@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import slope
 from slope import Tensor, TensorSpec
 from slope._base.sizes import Extent, Shape, Size, numel
-from slope._tensor.operands import wrap
+from slope._operands.conversion import wrap
 from slope._traces.stream import trace_function
 from slope.testing._programs.recipes import extent
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import slope
 from slope import Tensor, TensorSpec
-from slope._backends import registry
+from slope._base import hosts
 from slope._base.sizes import Extent, Size
-from slope._tensor.operands import wrap
+from slope._operands.conversion import wrap
 from slope.testing._programs.builder import Builder, Node, concrete, run
 from slope.testing._programs.control import grow
 from slope.testing._programs.recipes import Recipe, extent
@@ -36,7 +36,7 @@ def _drawn(rng: random.Random, x: Node, shape: tuple[int, ...]) -> Tensor:
     def fill(memory: memoryview) -> None:
         memory[:] = rng.randbytes(len(memory))
 
-    bits = wrap(registry.host().from_bytes(TensorSpec(shape, slope.uint16), fill)).int()
+    bits = wrap(hosts.get().from_bytes(TensorSpec(shape, slope.uint16), fill)).int()
     if x.below is not None or x.dtype.kind in "bu":
         return (bits % (x.below or (2 if x.dtype is slope.bool else 5))).to(x.dtype)
     return (bits % 5 - 2).to(x.dtype)

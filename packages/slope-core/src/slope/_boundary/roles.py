@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 from slope._base import tree
 from slope._base.axes import Axis, use_axes, watching
 from slope._base.dispatch import state, tick
-from slope._transforms.boundary import Layout
+from slope._boundary.layout import Layout
 
 
 class _Role(NamedTuple):

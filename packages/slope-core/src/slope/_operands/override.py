@@ -10,7 +10,7 @@ from slope._base.dtypes import DType
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Types that are never asked. Tensor adds itself.
+# Types that are never asked. `slope._wiring` adds Tensor and PythonFloat.
 KNOWN: set[type] = {int, float, bool, complex, str, type(None), type(...), DType}
 
 

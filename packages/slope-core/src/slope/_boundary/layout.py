@@ -9,10 +9,11 @@ from typing import Any, NamedTuple, TypeVar
 from slope._base import placement, tree
 from slope._base.dispatch import Tangents
 from slope._base.values import TensorSpec, Value
+from slope._operands.conversion import is_array, value_of, weak, wrap
+from slope._operands.handles import ARGUMENT
 from slope._primitives.markers import alias
 from slope._primitives.shape import or_zeros
-from slope._tensor.operands import is_array, value_of, weak, wrap
-from slope._tensor.tensor import ARGUMENT, PythonFloat, Tensor
+from slope._tensor.tensor import PythonFloat, Tensor
 from slope.errors import DTypeError, ShapeError, TransformError
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -9,7 +9,7 @@ from slope._backends.protocol import Backend
 from slope._base import dtypes
 from slope._base.dispatch import Params, Primitive, Values
 from slope._base.values import Literal, TensorSpec, Value
-from slope._control.status import with_status
+from slope._compiler.status import with_status
 from slope._primitives.elementwise import eq, select
 from slope._primitives.indexing import gather, scatter
 from slope._primitives.markers import check

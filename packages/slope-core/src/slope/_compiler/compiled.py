@@ -7,13 +7,13 @@ import warnings
 from typing import Any
 
 from slope._backends import devices, log, registry
-from slope._backends.pipeline import prepare
 from slope._backends.protocol import Backend, Emitted, Executable, Options, TimedExecutable
-from slope._base import placement
+from slope._base import hosts, placement
 from slope._base.dispatch import Values
 from slope._base.forks import fork_safe_lock, lazy
 from slope._base.sizes import Size
 from slope._base.values import CPU, Buffer, Literal, Value
+from slope._compiler.pipeline import prepare
 from slope._primitives.markers import alias, check
 from slope._profile import recording
 from slope._program.ir import Atom, Program
@@ -107,10 +107,10 @@ class Compiled:
             pool = [*results, *args, *self._literals]
             results = [pool[i] if take else alias(pool[i]) for i, take in self._picks]
         if self.prepared.status:
-            detail, failed = results.pop(), int(registry.host().to_array(results.pop()))
+            detail, failed = results.pop(), int(hosts.get().to_array(results.pop()))
             if failed:
                 params = self.prepared.checks[failed - 1]
-                raise check.failure(params, int(registry.host().to_array(detail)))
+                raise check.failure(params, int(hosts.get().to_array(detail)))
         if self._donated:
             consume(args, self._donated)
         return results

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple, Self, TypeAlias
 from slope._base import tree
 from slope._base.dispatch import Values, state, tick
 from slope._base.values import Value
+from slope._boundary.layout import Layout, split
 from slope._tensor.tensor import Tensor
-from slope._transforms.boundary import Layout, split
 from slope.errors import MutationError
 
 _UNSET: Any = object()

@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from slope._backends import registry
-from slope._base import dtypes
+from slope._base import dtypes, hosts
 from slope._base.dispatch import Values, tick
 from slope._base.dtypes import DEFAULTS, RANK, DType
 from slope._base.sizes import Shape, Size
 from slope._base.tree import Wrapper
 from slope._base.values import Literal, Value
+from slope._operands import handles
 from slope._primitives.elementwise import size_as, to_dtype
 from slope._primitives.markers import refuse_outside
 from slope._primitives.shape import broadcast, concatenate, reshaped
-from slope._tensor import tensor as handles
 from slope.errors import DTypeError, ShapeError
 
 if TYPE_CHECKING:
@@ -103,7 +102,7 @@ def value_of(op: str, x: TensorLike, dtype: DType | None = None) -> Value:
             )
         return concatenate(*(reshaped(row, (1, *row.shape)) for row in rows), axis=0)
     if is_array(x) or isinstance(x, list | tuple | range):
-        return registry.host().from_data(x, dtype)
+        return hosts.get().from_data(x, dtype)
     raise DTypeError(
         f"{op}: expected a tensor, an array or a number, but got {type(x).__name__}. "
         "Convert it with slope.tensor if it holds numbers."

@@ -11,11 +11,11 @@ from slope._base import dtypes, placement, tree
 from slope._base.sizes import Size
 from slope._base.static import Static
 from slope._base.values import CPU, Literal, TensorSpec, Value
+from slope._boundary.layout import FLOAT, TENSOR, Layout, is_float
+from slope._operands.arguments import as_shape
+from slope._operands.conversion import is_array, value_of, weak
 from slope._primitives.transfer import traced_device
-from slope._tensor.arguments import as_shape
-from slope._tensor.operands import is_array, value_of, weak
 from slope._tensor.tensor import Tensor
-from slope._transforms.boundary import FLOAT, TENSOR, Layout, is_float
 from slope.errors import ShapeError, TransformError
 
 STATIC_TYPES = (int, complex, str, bytes, range, slice, enum.Enum, dtypes.DType, Size, type(...))

@@ -1,0 +1,1 @@
+"""What crosses the boundary of a transformed function: pytrees, signatures and assignments."""

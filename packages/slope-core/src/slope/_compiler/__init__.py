@@ -1,0 +1,1 @@
+"""From a traced Program to a call of a backend's code."""

@@ -1,0 +1,62 @@
+"""The decomposition of each primitive that is defined with `in_table`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from slope._base.dispatch import Primitive
+from slope._base.values import Value
+from slope._decompositions import (
+    arithmetic,
+    exponential,
+    hyperbolic,
+    ordering,
+    products,
+    trigonometric,
+)
+from slope._decompositions.running import running
+from slope._primitives import elementwise as p
+from slope._primitives import reductions, windows
+from slope._primitives.products import dot_general
+
+TABLE: dict[Primitive, Callable[..., Value]] = {
+    p.floor_div: arithmetic.floor_div,
+    p.hypot: arithmetic.hypot,
+    p.remainder: arithmetic.remainder,
+    p.sign: arithmetic.sign,
+    p.erf: exponential.erf,
+    p.exp: exponential.exp,
+    p.expm1: exponential.expm1,
+    p.log: exponential.log,
+    p.log10: exponential.log10,
+    p.log1p: exponential.log1p,
+    p.log2: exponential.log2,
+    p.logaddexp: exponential.logaddexp,
+    p.power: exponential.pow,
+    p.sigmoid: exponential.sigmoid,
+    p.acosh: hyperbolic.acosh,
+    p.asinh: hyperbolic.asinh,
+    p.atanh: hyperbolic.atanh,
+    p.cosh: hyperbolic.cosh,
+    p.sinh: hyperbolic.sinh,
+    p.tanh: hyperbolic.tanh,
+    p.acos: trigonometric.acos,
+    p.asin: trigonometric.asin,
+    p.atan: trigonometric.atan,
+    p.atan2: trigonometric.atan2,
+    p.cos: trigonometric.cos,
+    p.sin: trigonometric.sin,
+    p.tan: trigonometric.tan,
+    reductions.argmax: ordering.argmax,
+    reductions.argmin: ordering.argmin,
+    reductions.argsort: ordering.argsort,
+    reductions.cumprod: partial(running, op=p.mul),
+    reductions.cumsum: partial(running, op=p.add),
+    dot_general: products.dot_general,
+    windows.conv: products.conv,
+    windows.conv_input: products.conv_input,
+    windows.conv_weight: products.conv_weight,
+    windows.fold: products.fold,
+    windows.unfold: products.unfold,
+}

@@ -1,0 +1,1 @@
+"""The conversion of users' arguments into values, and of results into tensors."""

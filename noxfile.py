@@ -153,10 +153,11 @@ def matrix(session: nox.Session) -> None:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Run ruff on all code, and mypy on the packages' source."""
-    install(session, PACKAGES, "ruff==0.17.*", "mypy==2.5.*")
+    """Run ruff on all code, and import-linter and mypy on the packages' source."""
+    install(session, PACKAGES, "ruff==0.17.*", "mypy==2.5.*", "import-linter==2.18.*")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
+    session.run("lint-imports", "--no-cache")
     session.run("mypy", *(folder(name) / "src" for name in (*PACKAGES, "c")))
 
 

@@ -2,13 +2,15 @@
 
 import copy
 import pickle
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import slope
 from slope import nn, optim
-from slope._base import placement
 from slope.backend import Device
 from slope.errors import DeviceError, DonatedError, DTypeError
 from slope.testing import assert_close
@@ -38,8 +40,7 @@ class Toys(NumpyBackend):
 
 
 @pytest.fixture(autouse=True)
-def toys(monkeypatch):
-    monkeypatch.setattr(placement, "in_use", False)
+def toys():
     with slope.use_backend(backend := Toys()):
         yield backend
 
@@ -104,6 +105,43 @@ def test_what_is_made_from_a_tensor_is_on_its_device():
     assert devices_in([x.cpu(), slope.ones_like(x, device="cpu"), x.to("cpu", slope.int8)]) == {
         "cpu"
     }
+
+
+def test_assigning_every_element_keeps_the_device():
+    def filled(x):
+        return x.at[:].set(np.ones(x.shape, np.float32))
+
+    def looped(x):
+        return slope.scan(lambda _, row: (0, filled(row)), 0, x)[1]
+
+    for fn in (filled, slope.vmap(filled), slope.jit(filled), looped):
+        for device in ("cpu", "toy"):
+            result = fn(slope.zeros(2, 2, device=device))
+            assert (result.device, result.tolist()) == (device, [[1, 1], [1, 1]])
+    with pytest.raises(DeviceError):
+        filled(slope.zeros(2)) + slope.ones(2, device="toy")
+    with pytest.raises(DeviceError):
+        slope.zeros(2).at[:].set(slope.ones(2, device="toy"))
+
+
+def test_an_argument_that_jit_returns_is_on_the_cpu():
+    passed_on = slope.jit(lambda x: x)(np.ones(2, np.float32))
+    with pytest.raises(DeviceError):
+        passed_on + slope.ones(2, device="toy")
+
+
+def test_placement_does_not_depend_on_whether_a_device_has_been_used():
+    script = """
+import numpy as np, slope
+from slope.extend import anywhere
+from test_devices import Toys
+
+slope.set_backend(Toys())
+made = [anywhere(slope.ones(2)), slope.sin(np.zeros(2, np.float32)), slope.ones(()).expand(2)]
+print(*[(x + slope.ones(2, device="toy")).device for x in made])
+"""
+    command = [sys.executable, "-c", script]
+    assert subprocess.check_output(command, cwd=Path(__file__).parent).split() == [b"toy"] * 3
 
 
 def test_a_mix_is_an_error_that_names_both_sides():

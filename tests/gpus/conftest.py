@@ -6,16 +6,9 @@ import pytest
 
 import slope
 from slope import nn, optim, testing
-from slope._base import placement
 
 # Kinds of device whose absence is a failure rather than a skip.
 REQUIRED = os.environ.get("SLOPE_TEST_DEVICES", "").split(",")
-
-
-@pytest.fixture(autouse=True)
-def _no_device_yet(monkeypatch):
-    """Later tests take the path of a process that has never used a device."""
-    monkeypatch.setattr(placement, "in_use", False)
 
 
 @pytest.fixture

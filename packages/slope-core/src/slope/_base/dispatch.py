@@ -20,7 +20,7 @@ from slope._base.forks import lazy
 from slope._base.sizes import Shape
 from slope._base.source import Source, user_line
 from slope._base.traits import Traits
-from slope._base.values import PRIMITIVES, Buffer, Tracer, Value
+from slope._base.values import CPU, PRIMITIVES, Buffer, Tracer, Value
 from slope.errors import BackendError, LeakedTracerError, TracedValueError, TransformError
 
 Params: TypeAlias = dict[str, Any]
@@ -154,11 +154,16 @@ class Primitive:
             trace = arg.trace
             if trace is not None and (top is None or trace.level > top.level):
                 top = trace
-        if top is None:
-            return self._run_placed(args, params) if placement.in_use else self.run(args, params)
-        if not top.active:
-            raise top.leak()
-        return top.process(self, args, params)
+        if top is not None:
+            if not top.active:
+                raise top.leak()
+            return top.process(self, args, params)
+        device, result = self.destination(args, params), self.run(args, params)
+        if self.multiple:
+            return [placement.tagged(x, device) for x in result]
+        if result.device == device or (device is None and not result.shape):
+            return result
+        return placement.tagged(result, device)
 
     def run(self, args: Values, params: Params) -> Any:
         """Compute the result for concrete operands."""
@@ -178,13 +183,14 @@ class Primitive:
 
     def destination(self, args: Values, params: Params) -> Any:
         """The device of the result for concrete operands."""
-        return placement.common(self.name, args)
-
-    def _run_placed(self, args: Values, params: Params) -> Any:
-        device, result = self.destination(args, params), self.run(args, params)
-        if self.multiple:
-            return [placement.tagged(x, device) for x in result]
-        return placement.tagged(result, device)
+        found = None
+        for x in args:  # `common`, for the usual case of no other device than the CPU
+            if x.device == CPU:
+                if x.shape:
+                    found = CPU
+            elif x.device is not None:
+                return placement.common(self.name, args)
+        return found
 
     def unsupported(self, backend: str) -> BackendError:
         """The error for a backend that has no way to compute this primitive."""

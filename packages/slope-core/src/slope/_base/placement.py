@@ -7,14 +7,23 @@ passed as an operand, or a constant that an op made for itself. So does any 0-d 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 from slope._base import hosts
 from slope._base.values import CPU, PRIMITIVES, Buffer, Value
 from slope.errors import DeviceError
 
-# Whether any tensor has been put on another device than the CPU. Until then, ops skip this module.
-in_use = False
+CPU_OR_ANY = frozenset({CPU, None})
+_device_of = attrgetter("device")
+
+
+def none_elsewhere(values: Sequence[Any]) -> bool:
+    """Whether the CPU will do for all of the values. It is quicker to ask than `common`."""
+    try:
+        return CPU_OR_ANY.issuperset(map(_device_of, values))
+    except AttributeError:  # a TensorSpec has no device
+        return all(getattr(x, "device", None) in CPU_OR_ANY for x in values)
 
 
 def common(op: str, values: Sequence[Any], name: Callable[[int], str] | None = None) -> str | None:
@@ -46,7 +55,7 @@ def tagged(value: Value, device: str | None) -> Value:
 
 def following(value: Value, like: Any) -> Value:
     """`value`, on the device of `like` if it has none of its own."""
-    device = getattr(like, "device", None) if in_use and value.device is None else None
+    device = getattr(like, "device", None) if value.device is None else None
     if device is None:
         return value
     if value.trace is None:

@@ -17,9 +17,9 @@ class Call(Whole):
     def run(self, args: Values, params: Params) -> Any:
         if state.watch is not None:  # debug_nans has to see every op
             return params["body"].evaluate(args)
-        if placement.in_use:
-            return run_placed(params["body"], params["backend"], (), args)
-        return Compiled.of(params["body"], params["backend"])(args)
+        if placement.none_elsewhere(args):
+            return Compiled.of(params["body"], params["backend"])(args)
+        return run_placed(params["body"], params["backend"], (), args)
 
     def vjp(self, args: Values, wanted: Flags, params: Params) -> tuple[Any, Any]:
         halves = Halves.of(params["body"], wanted)

@@ -14,7 +14,7 @@ from slope._base.forks import fork_safe_lock, lazy
 from slope._base.sizes import Size
 from slope._base.values import CPU, Buffer, Literal, Value
 from slope._compiler.pipeline import prepare
-from slope._primitives.markers import alias, check
+from slope._primitives.markers import check
 from slope._profile import recording
 from slope._program.ir import Atom, Program
 from slope._program.passes import specialise, symbol_values
@@ -27,6 +27,11 @@ def _holders(buffer: Buffer) -> int:
 
 # A storage with more references than this is also held by an alias, a NumPy view or another call.
 _SOLE_HOLDER = _holders(Buffer((), None, object()))  # type: ignore[arg-type]
+
+
+def _passed_on(x: Value) -> Value:
+    """An operand or an earlier result as a new result, which like any other starts on the CPU."""
+    return Buffer(x.shape, x.dtype, x.read()) if isinstance(x, Buffer) else x
 
 
 class Compiled:
@@ -105,7 +110,7 @@ class Compiled:
         results: list[Value] = [Buffer(shape, dtype, storage) for (shape, dtype), storage in pairs]
         if not self._in_order:
             pool = [*results, *args, *self._literals]
-            results = [pool[i] if take else alias(pool[i]) for i, take in self._picks]
+            results = [pool[i] if take else _passed_on(pool[i]) for i, take in self._picks]
         if self.prepared.status:
             detail, failed = results.pop(), int(hosts.get().to_array(results.pop()))
             if failed:

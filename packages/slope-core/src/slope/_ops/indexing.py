@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from slope._base import dtypes, placement
 from slope._base.sizes import Extent, Shape, Size, numel, surely_at_most
 from slope._base.tree import Wrapper
-from slope._base.values import Literal, Value
+from slope._base.values import CPU, Literal, Value
 from slope._operands import handles
 from slope._operands.arguments import as_extent
 from slope._operands.conversion import (
@@ -25,6 +25,7 @@ from slope._ops.selection import true_coordinates
 from slope._primitives.elementwise import select, size_as
 from slope._primitives.families import inverse, others
 from slope._primitives.indexing import gather
+from slope._primitives.markers import stop_gradient
 from slope._primitives.shape import (
     broadcast,
     flip,
@@ -223,8 +224,8 @@ class _Plan:
             # A window is selected into place, which fuses with its neighbours.
             new = self.turned(reshaped(updates, window["shape"]))
             new = _combine(strided_slice(x, **window), new, mode)
-            if new.shape == x.shape:  # all that is left of `x` is its device
-                return select(Literal(True, dtypes.bool_), new, x) if placement.in_use else new
+            if new.shape == x.shape:
+                return _in_place_of(x, new)
             placing = {**window, "shape": x.shape, "fill": 0}
             return select(
                 pad(full(new.shape, True, dtypes.bool_), **placing), pad(new, **placing), x
@@ -253,6 +254,14 @@ class _Plan:
             updates, [*range(n), *(n + self.sliced.index(i) for i in partial + whole)]
         )
         return combined(x, updates, indices, axes, mode)
+
+
+def _in_place_of(x: Value, new: Value) -> Value:
+    """What replaces every element of `x`, of which only the device is left."""
+    unplaced = new.device is None and new.trace is None
+    if x.device == CPU and (new.device == CPU or unplaced):
+        return placement.following(new, x)
+    return select(Literal(True, dtypes.bool_), new, stop_gradient(x))
 
 
 def _combine(old: Value, new: Value, mode: str) -> Value:

@@ -54,11 +54,10 @@ def anchor(device: str) -> Value:
 
 def traced_device() -> str | None:
     """The device, other than the CPU, that the Program being traced is known to run on."""
-    if not placement.in_use:
-        return None
-    stagings = (trace for trace in state.traces if isinstance(trace, Staging))
-    found = (value.device for staging in stagings for value in staging.captured)
-    return next((device for device in found if device not in (None, CPU)), None)
+    for trace in state.traces:
+        if isinstance(trace, Staging) and trace.device is not None:
+            return trace.device
+    return None
 
 
 def device_of(value: Value) -> str:
@@ -71,19 +70,17 @@ def moved(op: str, value: Value, device: object) -> Value:
     if device is None:
         return value
     name = CPU if device == CPU else devices.canonical(op, device)
-    if name != CPU and name != value.device:
-        if value.dtype not in devices.describe(op, name)[1].dtypes and value.shape:
-            raise DTypeError(
-                f"{op}: the device {name!r} has no {value.dtype}, and Slope never narrows a dtype "
-                "for you. Cast the tensor first, or keep it on the CPU."
-            )
-        placement.in_use = True
     if name == value.device:
         return value
+    if name != CPU and value.dtype not in devices.describe(op, name)[1].dtypes and value.shape:
+        raise DTypeError(
+            f"{op}: the device {name!r} has no {value.dtype}, and Slope never narrows a dtype "
+            "for you. Cast the tensor first, or keep it on the CPU."
+        )
     if isinstance(value, Buffer) or (value.trace is None and state.staging is None):
         return placement.tagged(transfer.run([value], {}), name)
     if not isinstance(state.staging, Staging):
-        return transfer(value, device=name) if placement.in_use else value
+        return transfer(value, device=name)
     running = traced_device()
     if running not in (None, name):
         raise DeviceError(
@@ -97,7 +94,7 @@ def moved(op: str, value: Value, device: object) -> Value:
 
 def unplaced(value: Value) -> Value:
     """A constant on the CPU as one that goes to the device of whatever it is used with."""
-    on_cpu = placement.in_use and isinstance(value, Buffer) and value.device == CPU
+    on_cpu = isinstance(value, Buffer) and value.device == CPU
     return placement.tagged(value, None) if on_cpu else value
 
 

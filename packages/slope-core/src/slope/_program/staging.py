@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from slope._base.dispatch import Capturing, Params, Primitive, Values, current_source, state
-from slope._base.values import Literal, TensorSpec, Tracer, Value
+from slope._base.values import CPU, Literal, TensorSpec, Tracer, Value
 from slope._program.ir import Atom, Equation, Program, Var
 from slope.errors import ProgramError
 
@@ -40,7 +40,10 @@ class Staging(Capturing):
 
     def __init__(self, name: str, captured: Values = (), rule: Rule | None = None) -> None:
         super().__init__(name)
-        self.captured = {value: Var(value.shape, value.dtype) for value in captured}
+        self.captured: dict[Value, Var] = {}
+        self.device: str | None = None  # that of the first captured value that is off the CPU
+        for value in captured:
+            self._capture(value)
         self._rule = rule
         self._inputs: list[Var] = []
         self._equations: list[Equation] = []
@@ -60,8 +63,13 @@ class Staging(Capturing):
         if value not in self.captured:
             if value.trace is not None and not value.trace.active and not _is_listed(value):
                 raise value.trace.leak()
-            self.captured[value] = Var(value.shape, value.dtype)
+            self._capture(value)
         return self.captured[value]
+
+    def _capture(self, value: Value) -> None:
+        self.captured[value] = Var(value.shape, value.dtype)
+        if self.device is None and value.device != CPU:
+            self.device = value.device
 
     def process(self, primitive: Primitive, args: Values, params: Params) -> Any:
         inferred = primitive.infer(*args, **params)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
 
-from slope._base import placement, tree
+from slope._base import tree
 from slope._base.dispatch import Params, Primitive, Trace, Values
 from slope._base.values import Literal, Value
 from slope._boundary.layout import (
@@ -141,6 +141,15 @@ def linearize(fn: Function, *primals: Any, has_aux: bool = False) -> Any:
     return out_layout.build(outs), push, *aux
 
 
+class _Like:
+    """What a gradient has in common with its primal, whose memory it does not keep alive."""
+
+    __slots__ = ("device", "dtype", "shape")
+
+    def __init__(self, x: Value) -> None:
+        self.shape, self.dtype, self.device = x.shape, x.dtype, x.device
+
+
 class _Recording:
     """One call of a function under a tape."""
 
@@ -148,7 +157,7 @@ class _Recording:
         self, name: str, fn: Function, primals: Sequence[Any], has_aux: bool, each: bool
     ) -> None:
         values, self._layout = differentiable(name, primals, each=each)
-        self._specs = values if placement.in_use else specs_of(values)  # a spec has no device
+        self._likes = list(map(_Like, values))
         with Tape(name) as self._tape:
             pairs = zip(values, _varying(values, self._layout), strict=True)
             inputs = [Recorded(self._tape, x) if varies else x for x, varies in pairs]
@@ -160,7 +169,7 @@ class _Recording:
 
     def pull(self, cts: Sequence[Value | None], once: bool = False) -> Any:
         grads = self._tape.backward(self._outputs, cts, self._inputs, once=once)
-        return densely(grads, self._specs, self._layout)
+        return densely(grads, self._likes, self._layout)
 
 
 def vjp(fn: Function, *primals: Any, has_aux: bool = False) -> Any:

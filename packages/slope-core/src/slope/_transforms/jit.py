@@ -49,6 +49,7 @@ class _Entry(NamedTuple):
     writes: Writes  # to modules among the arguments; their values follow the results
     donated: tuple[int, ...]
     axes: Usage | None
+    on_cpu: bool  # whether its arguments, and all that it closes over or creates, are
 
 
 class Lowered:
@@ -135,10 +136,10 @@ class Jitted:
         elif state.watch is not None:
             outs = list(map(alias, program.evaluate(operands)))
             consume(operands, entry.donated)
-        elif placement.in_use:
-            outs = run_placed(program, self._backend, entry.donated, operands)
-        else:
+        elif entry.on_cpu:
             outs = Compiled.of(program, self._backend, entry.donated)(operands)
+        else:
+            outs = run_placed(program, self._backend, entry.donated, operands)
         if entry.writes.fields:
             entry.writes.apply(self._arguments(args, kwargs)[0], entry.writes.split(outs)[1])
         return results.build(outs)
@@ -209,7 +210,7 @@ class Jitted:
 
     def _entry(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Entry, list[Value]]:
         signature, values = signatures.read(*self._arguments(args, kwargs), self._parameters)
-        if placement.in_use:
+        if state.traces or not placement.none_elsewhere(values):
             signature = signatures.placed(signature, values, self._parameters)
         if self._dynamic and state.staging is None:  # inside another trace, its sizes hold
             general = signatures.generalised(signature, self._dynamic, self._parameters)
@@ -268,7 +269,8 @@ class Jitted:
             if i in given and type(signature.entries[i]) is tuple
         )
         results, writes = found[0]
-        entry = _Entry(traced, results, writes, donated, roles.end(results, writes.layout))
+        axes, on_cpu = roles.end(results, writes.layout), placement.none_elsewhere(traced.captured)
+        entry = _Entry(traced, results, writes, donated, axes, on_cpu)
         # A tracer that the function closed over belongs to this one call of the outer transform.
         if all(value.trace is None for value in traced.captured):
             with self._lock:

@@ -41,6 +41,18 @@ def test_names_come_in_torchs_order(method):
     assert found == expected
 
 
+def test_settings_that_are_equal_but_of_other_types_give_other_structures():
+    def structure(setting):
+        layer = nn.Identity()
+        layer.setting = setting
+        return slope.tree_flatten(layer)[1]
+
+    settings = [1, True, 1.0, (1,), "1"]
+    assert len({structure(setting) for setting in settings * 2}) == len(settings)
+    rebuilt = [slope.tree_unflatten(structure(setting), []).setting for setting in settings]
+    assert list(map(repr, rebuilt)) == list(map(repr, settings))
+
+
 def test_state_dicts_pass_both_ways():
     model, theirs = ours(), network(torch.nn, torch.zeros)
     assert list(model.state_dict()) == list(theirs.state_dict())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -111,7 +111,7 @@ class Module(Stateful, Saveable):
         return Parts(self).modules
 
     @staticmethod
-    def _trained(metadata: Hashable) -> Sequence[bool]:
+    def _trained(metadata: Any) -> Sequence[bool]:
         return _plan.trained(metadata)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:

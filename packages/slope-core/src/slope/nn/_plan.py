@@ -6,9 +6,9 @@ tied: a parameter or a submodule that stands in two places is met once, and refe
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from types import MethodType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -21,14 +21,39 @@ from slope._boundary.state import Stateful, members
 from slope._operands.conversion import is_array
 from slope._tensor.tensor import Tensor
 
-# Plans are hashed and compared on each call of a jitted function, so they are plain tuples, which
-# differ in length:
-#   index                              a child
-#   (number,)                          a module that was met before
-#   (type, value)                      a static field
-#   (type, metadata, plans)            a container
-#   (type, names, plans, number)       a module
-Plan: TypeAlias = Any
+
+# Plans are hashed and compared on each call of a jitted function, which tuples do at C speed.
+class ModulePlan(NamedTuple):
+    """A module, where it is first met."""
+
+    kind: type
+    names: tuple[str, ...]  # of its fields
+    parts: tuple[Plan, ...]
+    number: int
+
+
+class Repeat(NamedTuple):
+    """A module that was met before."""
+
+    number: int
+
+
+class Container(NamedTuple):
+    """A pytree node, other than a module, with tensors or modules in it."""
+
+    kind: type
+    metadata: Hashable
+    parts: tuple[Plan, ...]
+
+
+class Setting(NamedTuple):
+    """A static field. The `kind` tells 1 from True, and is `Static` if the value is in one."""
+
+    kind: type
+    value: Any
+
+
+Plan: TypeAlias = int | ModulePlan | Repeat | Container | Setting  # an int is a child's index
 
 
 class Names(frozenset[str]):
@@ -44,7 +69,14 @@ _METHOD = tree.Node(
     lambda function, children: MethodType(function, children[0]),
     lambda _: (".__self__",),
 )
+_tuple = tuple.__new__  # makes a named tuple in half the time that its class takes
 _new, _set_born = object.__new__, vars(Stateful)["_born"].__set__
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _shared_setting(value: Hashable) -> Setting:
+    """For a value of a `_PLAIN` type. Finding it again is quicker than making and comparing it."""
+    return Setting(type(value), value)
 
 
 def is_tensor(field: Any) -> bool:
@@ -91,58 +123,60 @@ def hidden(function: Any, depth: int = 3) -> Iterator[Stateful]:
 class Parts:
     """A module, taken apart."""
 
-    __slots__ = ("_seen", "children", "modules", "plan")
+    __slots__ = ("_indices", "_numbers", "children", "modules", "plan")
 
     def __init__(self, root: Stateful) -> None:
         self.children: list[Any] = []
         self.modules: list[Any] = []
-        self._seen: dict[int, Plan] = {}
+        self._indices: dict[int, int] = {}  # of the children, by id
+        self._numbers: dict[int, int] = {}  # of the modules, by id
         self.plan = self._module(root)
 
-    def _module(self, module: Any) -> Plan:
-        seen, children, number = self._seen, self.children, len(self.modules)
-        seen[id(module)] = (number,)
+    def _module(self, module: Any) -> ModulePlan:
+        indices, numbers, children = self._indices, self._numbers, self.children
+        numbers[id(module)] = number = len(self.modules)
         self.modules.append(module)
         fields = module.__dict__
         plans: list[Plan] = []
         for name, field in fields.items():
             kind = type(field)
-            if kind in _PLAIN:
-                plans.append((kind, field))
-            elif kind is Tensor and id(field) not in seen:  # two shortcuts through `_field`
-                seen[id(field)] = len(children)
-                plans.append(len(children))
+            if kind in _PLAIN:  # the first three cases are shortcuts through `_field`
+                plans.append(_shared_setting(field))
+            elif kind is Tensor and id(field) not in indices:
+                indices[id(field)] = index = len(children)
+                plans.append(index)
                 children.append(field)
-            elif isinstance(field, Stateful):
-                plans.append(seen.get(id(field)) or self._module(field))
+            elif isinstance(field, Stateful) and id(field) not in numbers:
+                plans.append(self._module(field))
             else:
                 try:
                     plans.append(self._field(field, name not in module._buffers))
                 except _UnhashableError as error:
                     owner = type(module).__name__
                     raise TypeError(f"{owner}.{name} is a static field, but {error}") from None
-        return type(module), tuple(fields), tuple(plans), number
+        return _tuple(ModulePlan, (type(module), tuple(fields), tuple(plans), number))
 
     def _field(self, field: Any, ties: bool) -> Plan:
         if isinstance(field, Stateful):
-            return self._seen.get(id(field)) or self._module(field)
+            number = self._numbers.get(id(field))
+            return self._module(field) if number is None else Repeat(number)
         kind = type(field)
         if kind in _PLAIN or (kind is float and abs(field) > 0):  # `==` mistakes zeros and NaN
-            return kind, field
+            return _tuple(Setting, (kind, field))
         if kind is tuple and _INT.issuperset(map(type, field)):  # such as a kernel's size
-            return kind, field
+            return _tuple(Setting, (kind, field))
         if is_tensor(field):
             index = len(self.children)
             if ties and not isinstance(field, TensorSpec):
-                index = self._seen.setdefault(id(field), index)
+                index = self._indices.setdefault(id(field), index)
             if index == len(self.children):
                 self.children.append(field)
             return index
         if holds_tensors(field):
             items, metadata = _node(kind).split(field)
-            return kind, metadata, tuple([self._field(item, ties) for item in items])
+            return Container(kind, metadata, tuple([self._field(item, ties) for item in items]))
         try:
-            return Static, Static(field)
+            return Setting(Static, Static(field))
         except TypeError as error:
             raise _UnhashableError(error) from None
 
@@ -151,10 +185,29 @@ class _UnhashableError(Exception):
     pass
 
 
-def split(module: Any) -> tuple[list[Any], Plan]:
+def _current(plan: Any) -> ModulePlan:
+    """A module's plan, which may come from a pickle of Slope 0.1, where it is plain tuples."""
+    named: ModulePlan = plan if type(plan) is ModulePlan else _from_plain_tuples(plan)
+    return named
+
+
+def _from_plain_tuples(plan: Any) -> Any:
+    match plan:
+        case (kind, names, parts, number):
+            return ModulePlan(kind, names, tuple(map(_from_plain_tuples, parts)), number)
+        case (kind, metadata, parts):
+            return Container(kind, metadata, tuple(map(_from_plain_tuples, parts)))
+        case (kind, value):
+            return Setting(kind, value)
+        case (number,):
+            return Repeat(number)
+    return plan
+
+
+def split(module: Any) -> tuple[list[Any], ModulePlan]:
     """The children and the plan."""
-    if (plan := module._mapped) is not None:
-        found: dict[int, Any] = {}
+    if module._mapped is not None:
+        plan, found = _current(module._mapped), dict[int, Any]()
         _collect(plan, module, found)
         return list(found.values()), plan
     parts = Parts(module)
@@ -162,17 +215,20 @@ def split(module: Any) -> tuple[list[Any], Plan]:
 
 
 def _collect(plan: Plan, field: Any, found: dict[int, Any]) -> None:
-    if type(plan) is int:
+    if isinstance(plan, int):
         found.setdefault(plan, field)
-    elif len(plan) > 2:
-        items = map(vars(field).get, plan[1]) if len(plan) == 4 else _node(plan[0]).split(field)[0]
-        for part, item in zip(plan[2], items, strict=True):
+    elif isinstance(plan, ModulePlan):
+        for name, part in zip(plan.names, plan.parts, strict=True):
+            _collect(part, vars(field).get(name), found)
+    elif isinstance(plan, Container):
+        for part, item in zip(plan.parts, _node(plan.kind).split(field)[0], strict=True):
             _collect(part, item, found)
 
 
-def build(plan: Plan, children: Sequence[Any]) -> Any:
+def build(plan: ModulePlan, children: Sequence[Any]) -> Any:
     """The module with these children."""
-    module = _built(plan, children, [])
+    plan = _current(plan)
+    module = _built_module(plan, children, [])
     for child in children:
         if type(child) is not Tensor and not is_tensor(child):
             # `tree_map` may put anything in a tensor's place, and it must stay a leaf.
@@ -181,27 +237,34 @@ def build(plan: Plan, children: Sequence[Any]) -> Any:
     return module
 
 
+def _built_module(plan: ModulePlan, children: Sequence[Any], modules: list[Any]) -> Any:
+    module: Any = _new(plan.kind)
+    _set_born(module, tick())
+    modules.append(module)
+    fields = module.__dict__
+    for name, part in zip(plan.names, plan.parts):  # noqa: B905  # `strict` is slow to pass
+        if type(part) is int:  # the first three cases are shortcuts through `_built`
+            fields[name] = children[part]
+        elif type(part) is Setting and part.kind is not Static:
+            fields[name] = part.value
+        elif type(part) is ModulePlan:
+            fields[name] = _built_module(part, children, modules)
+        else:
+            fields[name] = _built(part, children, modules)
+    return module
+
+
 def _built(plan: Plan, children: Sequence[Any], modules: list[Any]) -> Any:
-    if type(plan) is int:
+    if isinstance(plan, int):
         return children[plan]
-    if len(plan) == 4:
-        module = _new(plan[0])
-        _set_born(module, tick())
-        modules.append(module)
-        fields = module.__dict__
-        for name, part in zip(plan[1], plan[2], strict=True):
-            if type(part) is int:
-                fields[name] = children[part]
-            elif len(part) == 2 and part[0] is not Static:
-                fields[name] = part[1]
-            else:
-                fields[name] = _built(part, children, modules)
-        return module
-    if len(plan) == 3:
-        return _node(plan[0]).build(plan[1], [_built(part, children, modules) for part in plan[2]])
-    if len(plan) == 2:
-        return plan[1].value if plan[0] is Static else plan[1]
-    return modules[plan[0]]
+    if isinstance(plan, ModulePlan):
+        return _built_module(plan, children, modules)
+    if isinstance(plan, Container):
+        items = [_built(part, children, modules) for part in plan.parts]
+        return _node(plan.kind).build(plan.metadata, items)
+    if isinstance(plan, Setting):
+        return plan.value.value if plan.kind is Static else plan.value
+    return modules[plan.number]
 
 
 class Place(NamedTuple):
@@ -214,58 +277,63 @@ class Place(NamedTuple):
     role: str  # "parameter", "frozen", "buffer", "unsaved" (a buffer) or "module"
 
 
-def places(root: Plan) -> list[Place]:
+def places(root: ModulePlan) -> list[Place]:
     """Every place, in PyTorch's order: a module's parameters, its buffers, then its submodules."""
-    found, met = list[Place](), dict[int, Plan]()
+    found, met = list[Place](), dict[int, ModulePlan]()
 
-    def visit(plan: Plan, prefix: str, ancestors: tuple[int, ...]) -> None:
-        fields, owner = dict(zip(plan[1], plan[2], strict=True)), plan[3]
+    def visit(plan: ModulePlan, prefix: str, ancestors: tuple[int, ...]) -> None:
+        fields, owner = dict(zip(plan.names, plan.parts, strict=True)), plan.number
         marks = [
-            (role, fields[key][1])
+            (role, setting.value)
             for role, key in (
                 ("unsaved", "_unsaved"),
                 ("buffer", "_buffers"),
                 ("frozen", "_frozen"),
             )
-            if key in fields
+            if isinstance(setting := fields.get(key), Setting)
         ]
-        parameters, buffers, inner = list[Place](), list[Place](), list[tuple[Place, Plan]]()
+        parameters, buffers = list[Place](), list[Place]()
+        inner = list[tuple[Place, ModulePlan | Repeat]]()
         for field, whole in fields.items():
             role = next((role for role, names in marks if field in names), "parameter")
             for name, part in _within(whole, prefix + field):
-                if type(part) is int:
+                if isinstance(part, int):
                     group = buffers if role in ("buffer", "unsaved") else parameters
                     group.append(Place(name, part, owner, field, role))
                 else:
-                    inner.append((Place(name, part[-1], owner, field, "module"), part))
+                    inner.append((Place(name, part.number, owner, field, "module"), part))
         found.extend(parameters + buffers)
-        for place, part in inner:
+        for place, module in inner:
             if place.number not in (*ancestors, owner):
                 found.append(place)
-                visit(met.setdefault(place.number, part), place.name + ".", (*ancestors, owner))
+                if isinstance(module, ModulePlan):
+                    met[place.number] = module
+                visit(met[place.number], place.name + ".", (*ancestors, owner))
 
-    visit(root, "", ())
+    visit(_current(root), "", ())
     return found
 
 
-def _within(plan: Plan, name: str) -> Iterator[tuple[str, Plan]]:
+def _within(plan: Plan, name: str) -> Iterator[tuple[str, int | ModulePlan | Repeat]]:
     """The children and modules in a field, by name."""
-    if type(plan) is int or len(plan) in (1, 4):
-        yield name, plan
-    elif len(plan) == 3 and not (plan[0] is MethodType and len(plan[2][0]) == 1):
-        labels = _node(plan[0]).labels
-        keys = map(key_of, labels(plan[1])) if labels else range(len(plan[2]))
-        for key, part in zip(keys, plan[2], strict=True):
+    if isinstance(plan, Container):
+        if plan.kind is MethodType and isinstance(plan.parts[0], Repeat):
+            return  # the method's module has a name already
+        labels = _node(plan.kind).labels
+        keys = map(key_of, labels(plan.metadata)) if labels else range(len(plan.parts))
+        for key, part in zip(keys, plan.parts, strict=True):
             yield from _within(part, f"{name}.{key}")
+    elif not isinstance(plan, Setting):
+        yield name, plan
 
 
-def names(plan: Plan) -> list[str]:
+def names(plan: ModulePlan) -> list[str]:
     """The first name of each child."""
     first = {p.number: p.name for p in reversed(places(plan)) if p.role != "module"}
     return [first[number] for number in range(len(first))]
 
 
-def trained(plan: Plan) -> list[bool]:
+def trained(plan: ModulePlan) -> list[bool]:
     """For each child, whether it is a parameter that is frozen in none of its places."""
     flags: dict[int, bool] = {}
     for place in places(plan):
@@ -275,19 +343,18 @@ def trained(plan: Plan) -> list[bool]:
 
 
 def _settings(plan: Plan, name: str) -> Iterable[str]:
-    if type(plan) is int or len(plan) == 1:
+    if isinstance(plan, int | Repeat):
         return ()
-    if len(plan) == 2:
-        return (f"{name[1:]}={set(plan[1]) if plan[0] is Names else plan[1]!r}",)
-    keys = plan[1] if len(plan) == 4 else range(len(plan[2]))
-    return [
-        s for key, part in zip(keys, plan[2], strict=True) for s in _settings(part, f"{name}.{key}")
-    ]
+    if isinstance(plan, Setting):
+        return (f"{name[1:]}={set(plan.value) if plan.kind is Names else plan.value!r}",)
+    keys = plan.names if isinstance(plan, ModulePlan) else range(len(plan.parts))
+    pairs = zip(keys, plan.parts, strict=True)
+    return [text for key, part in pairs for text in _settings(part, f"{name}.{key}")]
 
 
 NODE = tree.Node(
     split,
     build,
     lambda plan: [f".{name}" for name in names(plan)],
-    lambda plan: f"({', '.join(_settings(plan, ''))})",
+    lambda plan: f"({', '.join(_settings(_current(plan), ''))})",
 )

@@ -1,8 +1,9 @@
 """Keeps images with their channels last, from one convolution to the next.
 
-A backend's convolution computes that way, and hands on its result as a transpose with a marked
-order. Each op that takes such a value works on what is under the transpose, and marks its own
-result. So the transposes cancel, but for those where an image enters or leaves the Program.
+A backend's convolution computes that way, and hands on a transpose of its result, whose variable
+notes which axis has the channels. Each op that takes such a value works on what is under the
+transpose, and does likewise. So the transposes cancel, but for those where an image enters or
+leaves the Program.
 """
 
 from __future__ import annotations
@@ -17,16 +18,12 @@ from slope._primitives import shape as p
 from slope._primitives.elementwise import Elementwise
 from slope._primitives.reductions import reduce_max, reduce_min, reduce_prod
 from slope._primitives.windows import fold, unfold
-from slope._program.staging import made_by
+from slope._program.staging import Staged, note_channels
 
 T = TypeVar("T")
 
 _REDUCTIONS = p.reduce_sum, reduce_prod, reduce_max, reduce_min
 _PER_AXIS = "starts", "shape", "steps"  # the parameters that have an entry for each axis
-
-
-class _Marked(tuple[int, ...]):
-    """The order of a transpose that puts channels back where the Program has them."""
 
 
 def _last(items: Sequence[T], channels: int) -> tuple[T, ...]:
@@ -41,14 +38,17 @@ def channels_last(x: Value, channels: int) -> Value:
 def channels_at(x: Value, channels: int) -> Value:
     """The inverse of `channels_last`, marked so that later ops keep to the layout of `x`."""
     last = x.ndim - 1
-    order = _Marked((*range(channels), last, *range(channels, last)))
-    return x if channels == last else p.transpose(x, order=order)
+    if channels == last:
+        return x
+    out = p.transpose(x, order=(*range(channels), last, *range(channels, last)))
+    note_channels(out, p.transpose, [x], channels)
+    return out
 
 
 def _channels_of(args: Values) -> int | None:
     for x in args:
-        if (found := made_by(x, p.transpose)) and type(order := found[1]["order"]) is _Marked:
-            return order.index(x.ndim - 1)
+        if isinstance(x, Staged) and x.var.channels is not None:
+            return x.var.channels
     return None
 
 

@@ -19,10 +19,12 @@ T = TypeVar("T")
 class Var:
     """A name for a value, defined once. Compared by identity."""
 
-    __slots__ = ("dtype", "shape")
+    __slots__ = ("channels", "dtype", "shape")
 
-    def __init__(self, shape: Shape, dtype: DType) -> None:
+    def __init__(self, shape: Shape, dtype: DType, channels: int | None = None) -> None:
         self.shape, self.dtype = shape, dtype
+        # For a result of `channels_at`, the axis that it moved. It is a hint, and changes no value.
+        self.channels = channels
 
     @property
     def ndim(self) -> int:

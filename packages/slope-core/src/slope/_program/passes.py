@@ -13,7 +13,7 @@ from slope._base.sizes import Extent, Size
 from slope._base.static import static_key
 from slope._base.values import Literal, Value
 from slope._program.ir import Atom, Equation, Program, Var
-from slope._program.staging import Rule, specs_of, stage_closed
+from slope._program.staging import Rule, note_channels, specs_of, stage_closed
 
 
 @contextmanager
@@ -37,6 +37,15 @@ def _inside(equation: Equation, fn: Callable[[Program], Program]) -> Equation:
     return equation._replace(params={**equation.params, **inner})
 
 
+def _replay(equation: Equation, args: list[Value]) -> Any:
+    """Apply an equation again, and keep the hint on its result."""
+    primitive = equation.primitive
+    result = primitive.bind(args, equation.params)
+    if not primitive.multiple and (channels := equation.outputs[0].channels) is not None:
+        note_channels(result, primitive, args, channels)
+    return result
+
+
 @_uncollected()
 def rewrite(program: Program, rule: Rule) -> Program:
     """Offer every application to `rule(primitive, operands, params)`, in sub-programs too.
@@ -44,7 +53,8 @@ def rewrite(program: Program, rule: Rule) -> Program:
     The rule applies other primitives and returns the result, or returns None to keep the
     original. What it applies is offered to it in turn. `made_by` looks at an operand's origin.
     """
-    replayed = stage_closed(program, specs_of(program.inputs), rule)
+    specs = specs_of(program.inputs)
+    replayed = stage_closed(lambda *args: program.evaluate(args, _replay), specs, rule)
     equations = [_inside(eq, lambda inner: rewrite(inner, rule)) for eq in replayed.equations]
     return Program(replayed.inputs, equations, replayed.outputs)
 
@@ -101,7 +111,8 @@ def merge_duplicates(program: Program) -> Program:
         inputs = tuple([renamed.get(atom, atom) for atom in equation.inputs])
         operands = [(a.dtype, repr(a.number)) if isinstance(a, Literal) else a for a in inputs]
         settings = static_key(equation.params) if equation.params else None
-        key = equation.primitive, settings, *operands
+        hint = equation.outputs[0].channels if equation.outputs else None
+        key = equation.primitive, settings, hint, *operands
         if key in seen:
             renamed.update(zip(equation.outputs, seen[key].outputs, strict=True))
         else:
@@ -124,7 +135,9 @@ def specialise(program: Program, sizes: Mapping[str, Extent]) -> Program:
         if isinstance(item, Size):
             return item.substitute(sizes)
         if isinstance(item, Var):
-            return renamed.get(item) or renamed.setdefault(item, Var(fixed(item.shape), item.dtype))
+            if item not in renamed:
+                renamed[item] = Var(fixed(item.shape), item.dtype, item.channels)
+            return renamed[item]
         if isinstance(item, Program):
             return specialise(item, sizes)
         return tuple(map(fixed, item)) if type(item) is tuple else item

@@ -31,6 +31,13 @@ def made_by(value: Value, primitive: Primitive) -> tuple[Values, Params] | None:
     return None
 
 
+def note_channels(value: Value, primitive: Primitive, args: Values, channels: int) -> None:
+    """During a rewrite, set `Var.channels` for an application's result, unless it was replaced."""
+    made = made_by(value, primitive)
+    if made and isinstance(value, Staged) and list(made[0]) == list(args):
+        value.var.channels = channels
+
+
 class Staging(Capturing):
     """Records equations. Values from outside become the Program's first inputs.
 

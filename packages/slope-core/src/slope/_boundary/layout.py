@@ -80,7 +80,8 @@ def is_float(leaf: Any) -> bool:
 def split(pytree: Any) -> tuple[list[Value], Layout]:
     """The values of the tensors and arrays in a pytree. Other leaves stay in the layout."""
     leaves: list[Any] = []
-    structure, values, slots = tree.flatten(pytree, leaves), [], list[Any]()
+    slots: list[Any] = []
+    structure, values = tree.flatten(pytree, leaves), []
     for leaf in leaves:
         if isinstance(leaf, Tensor):
             values.append(leaf._exact or leaf._value)

@@ -107,7 +107,9 @@ def read(
 ) -> tuple[Signature, list[Any]]:
     """The signature of the arguments, and the value of each traced leaf."""
     leaves: list[Any] = []
-    structure, entries, values = tree.flatten(args, leaves), list[Any](), list[Any]()
+    entries: list[Any] = []
+    values: list[Any] = []
+    structure = tree.flatten(args, leaves)
     for leaf in leaves:
         if type(leaf) is Tensor:
             value: Value = leaf._value

@@ -178,6 +178,8 @@ def broadcast_to(op: str, x: Value, shape: Shape) -> Value:
     """`x` repeated to `shape`, by NumPy's rule."""
     if x.shape == shape:
         return x
+    if not x.shape:
+        return broadcast(x, shape=shape, axes=())
     extra = len(shape) - len(x.shape)
     if extra < 0 or any(size not in (1, shape[extra + i]) for i, size in enumerate(x.shape)):
         raise ShapeError(

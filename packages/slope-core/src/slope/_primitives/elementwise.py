@@ -11,9 +11,10 @@ from typing import Any, TypeAlias
 from slope._base import dtypes, hosts
 from slope._base.dispatch import Flags, Params, Primitive, Tangents, Values, state
 from slope._base.dtypes import DType
+from slope._base.placement import CPU_OR_ANY
 from slope._base.sizes import Extent, Shape
 from slope._base.traits import Traits
-from slope._base.values import Buffer, Literal, Value
+from slope._base.values import CPU, Buffer, Literal, Value
 from slope._primitives.families import check_kind, check_same_dtype, in_table, total
 from slope._primitives.shape import (
     batch_size,
@@ -73,20 +74,27 @@ class Elementwise(Primitive):
                 shape = x.shape
         return shape
 
-    def run(self, args: Values, params: Params) -> Any:
-        # Most eager ops are one kernel on operands whose types plainly agree, and need no `infer`.
+    def bind(self, args: Values, params: Params) -> Any:
+        # Most eager ops are one kernel on operands whose types and devices plainly agree. They
+        # need neither `infer` nor `destination`.
         a, b, host = args[0], args[-1], hosts.loaded
         if (
-            host
+            a.trace is None
+            and b.trace is None
+            and state.staging is None
+            and state.watch is None
+            and host
             and len(args) < 3
             and a.dtype is b.dtype
             and a.dtype.kind in self._plain_kinds
             and (a.shape == b.shape or not a.shape or not b.shape)
-            and state.watch is None
+            and a.device in CPU_OR_ANY
+            and b.device in CPU_OR_ANY
             and (storage := host.run(self, args, params)) is not None
         ):
-            return Buffer(a.shape or b.shape, a.dtype, storage)
-        return super().run(args, params)
+            placed = (a.shape and a.device) or (b.shape and b.device)
+            return Buffer(a.shape or b.shape, a.dtype, storage, CPU if placed else None)
+        return super().bind(args, params)
 
     def infer(self, *args: Value) -> Any:
         first, last = args[0], args[-1]

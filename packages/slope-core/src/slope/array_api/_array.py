@@ -10,10 +10,11 @@ from typing import Any, TypeAlias, final
 from slope._base import tree
 from slope._base.dtypes import RANK, DType
 from slope._base.sizes import Shape
+from slope._operands import override
 from slope._operands.conversion import TensorLike, is_operand, value_of, wrap
 from slope._ops import elementwise as ops
 from slope._ops import products
-from slope._tensor import foreign, override
+from slope._tensor import foreign
 from slope._tensor.tensor import Tensor
 from slope.array_api import _arithmetic
 from slope.errors import DTypeError, MutationError, ShapeError

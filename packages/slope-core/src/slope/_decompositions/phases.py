@@ -48,6 +48,7 @@ def _interleaved(phases: Sequence[Value], axis: int, length: int) -> Value:
 
 def _conv_input(w: Any, y: Any, *, size: Any, stride: Any, padding: Any, **rest: Any) -> Value:
     groups, kernel = rest["groups"], w.shape[2:]
+    widening = {"accumulator": rest["accumulator"]} if "accumulator" in rest else {}
     axes = list(map(_phases, kernel, stride, rest["dilation"], (before for before, _ in padding)))
     counts = [-(-length // step) for length, step in zip(size, stride, strict=True)]
     margins = []  # each phase reads a part of one padded copy
@@ -61,14 +62,14 @@ def _conv_input(w: Any, y: Any, *, size: Any, stride: Any, padding: Any, **rest:
 
     def part(phases: Sequence[_Phase]) -> Value:
         if not all(phase.taps for phase in phases):
-            return p.full((y.shape[0], *counts, w.shape[0]), 0, y.dtype)
+            return p.full((y.shape[0], *counts, w.shape[0]), 0, rest.get("accumulator", y.dtype))
         image, weights, n = y, w, len(phases)
         for axis, (taps, first, gap) in enumerate(phases):
             span = counts[axis] + (len(taps) - 1) * gap
             image = p.narrow(image, axis + 2, margins[axis][0] + first, span)
             weights = p.narrow(weights, axis + 2, taps[-1], len(taps), -taps.step)
         weights = p.flip(weights, axes=tuple(range(2, n + 2)))
-        dense = {"stride": (1,) * n, "padding": ((0, 0),) * n, "groups": groups}
+        dense = {"stride": (1,) * n, "padding": ((0, 0),) * n, "groups": groups, **widening}
         return channels_last(
             conv(image, weights, dilation=tuple(x.gap for x in phases), **dense), 1
         )

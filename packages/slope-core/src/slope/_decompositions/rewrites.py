@@ -19,7 +19,10 @@ from slope._primitives.windows import Fold
 
 
 def halves_in_float32(primitive: Primitive, args: Values, params: Params) -> Any:
-    """Compute on float16 and bfloat16 in float32 and round once, leaving only casts and moves."""
+    """Compute on float16 and bfloat16 in float32 and round once, leaving only casts and moves.
+
+    A product with an `accumulator` stays, for the backend that said it supports one.
+    """
     if primitive is cast:
         source, target = args[0].dtype, params["dtype"]
         direct = dtypes.float32 in (source, target) or (source, target) == (
@@ -36,7 +39,7 @@ def halves_in_float32(primitive: Primitive, args: Values, params: Params) -> Any
     )
     if not computes or primitive in (select, bitcast) or isinstance(primitive, Identity):
         return None
-    if not is_half(args[0].dtype):
+    if not is_half(args[0].dtype) or (primitive.traits.widens and "accumulator" in params):
         return None
     wide = [to_dtype(x, dtypes.float32) if is_half(x.dtype) else x for x in args]
     out = primitive.bind(wide, params)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from slope._base.dispatch import Primitive
 from slope._base.values import Value
@@ -18,7 +19,17 @@ from slope._decompositions import (
 from slope._decompositions.running import running
 from slope._primitives import elementwise as p
 from slope._primitives import reductions, windows
-from slope._primitives.products import dot_general
+from slope._primitives.products import Product, dot_general
+
+
+def _or_widened(product: Product, plain: Callable[..., Value]) -> Callable[..., Value]:
+    """A product's decomposition, which for an `accumulator` is to cast the operands."""
+
+    def decompose(*args: Value, **params: Any) -> Value:
+        return product.widened(args, params) if "accumulator" in params else plain(*args, **params)
+
+    return decompose
+
 
 TABLE: dict[Primitive, Callable[..., Value]] = {
     p.floor_div: arithmetic.floor_div,
@@ -53,10 +64,10 @@ TABLE: dict[Primitive, Callable[..., Value]] = {
     reductions.argsort: ordering.argsort,
     reductions.cumprod: partial(running, op=p.mul),
     reductions.cumsum: partial(running, op=p.add),
-    dot_general: products.dot_general,
-    windows.conv: products.conv,
-    windows.conv_input: products.conv_input,
-    windows.conv_weight: products.conv_weight,
+    dot_general: _or_widened(dot_general, products.dot_general),
+    windows.conv: _or_widened(windows.conv, products.conv),
+    windows.conv_input: _or_widened(windows.conv_input, products.conv_input),
+    windows.conv_weight: _or_widened(windows.conv_weight, products.conv_weight),
     windows.fold: products.fold,
     windows.unfold: products.unfold,
 }

@@ -65,6 +65,10 @@ class Product(Bilinear):
         self.infer(*args, **params)
         return self.widened(args, params)
 
+    def simplify(self, args: Values, params: Params) -> Any:
+        redundant = params.get("accumulator") is args[0].dtype
+        return self.bind(args, _plain(params)) if redundant else None
+
     def transpose(self, side: int, ct: Value, other: Value, x: TensorSpec, params: Params) -> Value:
         wide = self.adjoint(side, ct, to_dtype(other, ct.dtype), x, _plain(params))
         return to_dtype(wide, x.dtype)
@@ -143,7 +147,7 @@ class DotGeneral(Product):
                         mine = tuple(order[axis] for axis in pairs[side])
                         renamed[name] = (pairs[0], mine) if side else (mine, pairs[1])
                     return self.bind(operands, renamed)
-        return None
+        return super().simplify(args, params)
 
 
 dot_general = DotGeneral("dot_general", in_table)

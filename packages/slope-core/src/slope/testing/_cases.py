@@ -202,6 +202,36 @@ def products(dtype: slope.DType) -> Iterator[Case]:
         yield applied(p.conv, x, w, **geometry, ulps=1)
         yield applied(p.conv_input, w, y, size=image[2:], **geometry, ulps=1)
         yield applied(p.conv_weight, x, y, size=kernel[2:], **geometry, ulps=1)
+    if dtype in _ACCUMULATORS:
+        yield from _widening_products(dtype)
+
+
+# float32 in float64 is left out, since a device may have the one and not the other.
+_ACCUMULATORS = {
+    slope.bfloat16: slope.float32,
+    slope.float16: slope.float32,
+    slope.int8: slope.int32,
+    slope.uint8: slope.int32,
+}
+
+
+def _widening_products(dtype: slope.DType) -> Iterator[Case]:
+    """Products with an `accumulator`, whose terms would overflow or round in their own dtype."""
+
+    def case(primitive: Primitive, a: Sequence[int], b: Sequence[int], **params: Any) -> Case:
+        scale = 15 if dtype.kind == "i" else 31
+        operands = sample(a, dtype) * scale, sample(b, dtype, 1) * scale
+        return applied(primitive, *operands, **params, accumulator=_ACCUMULATORS[dtype], ulps=1)
+
+    none = ((), ())
+    yield case(p.dot_general, (37, 53), (53, 41), contract=((1,), (0,)), batch=none)
+    yield case(p.dot_general, (3, 29, 32), (43, 3, 32), contract=((2,), (2,)), batch=((0,), (1,)))
+    yield case(p.dot_general, (131, 67), (67,), contract=((1,), (0,)), batch=none)
+    x, w, y = (2, 4, 7, 9), (6, 2, 3, 3), (2, 6, 7, 5)
+    geometry = {"stride": (1, 2), "padding": ((1, 1), (1, 1)), "dilation": (1, 1), "groups": 2}
+    yield case(p.conv, x, w, **geometry)
+    yield case(p.conv_input, w, y, size=x[2:], **geometry)
+    yield case(p.conv_weight, x, y, size=w[2:], **geometry)
 
 
 def _on_tensors(name: str, fn: Callable[..., Any], *args: slope.Tensor) -> Case:

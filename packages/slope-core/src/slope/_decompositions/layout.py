@@ -16,13 +16,11 @@ from slope._base.dispatch import Params, Primitive, Values
 from slope._base.values import Value
 from slope._primitives import shape as p
 from slope._primitives.elementwise import Elementwise
-from slope._primitives.reductions import reduce_max, reduce_min, reduce_prod
 from slope._primitives.windows import fold, unfold
 from slope._program.staging import Staged, note_channels
 
 T = TypeVar("T")
 
-_REDUCTIONS = p.reduce_sum, reduce_prod, reduce_max, reduce_min
 _PER_AXIS = "starts", "shape", "steps"  # the parameters that have an entry for each axis
 
 
@@ -59,9 +57,10 @@ def keep_channels_last(primitive: Primitive, args: Values, params: Params) -> An
     shape = next(x.shape for x in args if x.shape)
     stored = _last(range(len(shape)), channels).index  # where an axis is with channels last
     inner, after = dict(params), channels
-    if primitive in _REDUCTIONS or primitive is p.flip:
+    reduces = primitive.traits.combiner is not None and not primitive.traits.running
+    if reduces or primitive is p.flip:
         inner["axes"] = tuple(sorted(map(stored, params["axes"])))
-        if primitive is not p.flip:
+        if reduces:
             after -= sum(axis < channels for axis in params["axes"])
     elif primitive in (p.pad, p.strided_slice):
         inner |= {name: _last(params[name], channels) for name in _PER_AXIS}
@@ -79,6 +78,6 @@ def keep_channels_last(primitive: Primitive, args: Values, params: Params) -> An
     elif not isinstance(primitive, Elementwise):
         return None
     out = primitive.bind([channels_last(x, channels) if x.shape else x for x in args], inner)
-    if primitive in _REDUCTIONS and channels in params["axes"]:
+    if reduces and channels in params["axes"]:
         return out
     return channels_at(out, after)

@@ -8,11 +8,13 @@ import random
 from typing import Any
 
 from slope._base import dtypes, hosts
-from slope._base.dispatch import Values
+from slope._base.dispatch import Primitive, Values
 from slope._base.sizes import numel
 from slope._base.values import Buffer, Literal, TensorSpec, Value
 from slope._control.loops import while_loop
-from slope._primitives.elementwise import Elementwise, cast
+from slope._primitives.elementwise import Elementwise, add, cast, mul
+from slope._primitives.indexing import scatter
+from slope._primitives.windows import fold
 from slope._profile.work import flops
 from slope._program.ir import Equation, Program
 
@@ -29,12 +31,6 @@ _EXACT = frozenset(
     | {"round", "trunc", "floor_div", "remainder", "select", "cast", "bitcast", "real", "imag"}
     | {"conj", "copy", "stop_gradient", "transfer"}
 )
-# Those whose terms may be combined in any order, each with the operands that hold the terms.
-SUMS = {
-    **dict.fromkeys(["sum", "prod", "cumsum", "cumprod", "fold"], (0,)),
-    **dict.fromkeys(["dot_general", "conv", "conv_input", "conv_weight"], (0, 1)),
-    "scatter": (1,),
-}
 # The added error is many times the usual one, except where a dtype has no bits to spare.
 _NUDGE = {"float64": 2**-44, "float32": 2**-18, "float16": 2**-10, "bfloat16": 2**-7}
 _PERIOD = 1021  # of the added errors, in elements
@@ -42,6 +38,15 @@ _PERIOD = 1021  # of the added errors, in elements
 
 class GaveUpError(Exception):
     """A run would take too much time or memory. The message is a reason for the user."""
+
+
+def term_operands(primitive: Primitive) -> tuple[int, ...]:
+    """For an op whose result depends on the order of its terms, the operands that hold them."""
+    if primitive.traits.widens:
+        return 0, 1
+    if primitive.traits.combiner in (add, mul) or primitive is fold:
+        return (0,)
+    return (1,) if primitive is scatter else ()
 
 
 def work(equation: Equation) -> int:
@@ -115,9 +120,10 @@ class Oracle:
             return primitive.bind(values, {**params, **watched})
         if not self._sign or primitive.multiple or equation.outputs[0].dtype.kind not in "fc":
             return primitive.bind(values, params)
-        if primitive.name in SUMS and params.get("mode", "add") in ("add", "mul"):
+        terms = term_operands(primitive)
+        if terms and params.get("mode", "add") in ("add", "mul"):
             # Errors in the terms show how much a sum loses when they cancel.
-            i = min(SUMS[primitive.name], key=lambda i: int(numel(values[i].shape)))
+            i = min(terms, key=lambda i: int(numel(values[i].shape)))
             values[i] = self._nudged(values[i])
             return self._nudged(primitive.bind(values, params))
         result = primitive.bind(values, params)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from slope._base import dtypes
-from slope._export.oracle import SUMS
+from slope._export.oracle import term_operands
 from slope._program.ir import Atom, Program, Var
 from slope._program.passes import needed_for
 
@@ -15,9 +15,9 @@ _SMALL = 8  # above any integer that is not checked, which may count a loop's pa
 _LARGE = 1024  # above any that is, at first
 _FAINT = 2**-8  # the scale of an accumulator, which must not drown the gradient that is added to it
 _NEED_POSITIVE = frozenset({"sqrt", "log", "log2", "log10", "log1p", "pow"})
-_KEEP_POSITIVE = frozenset(
+_KEEP_POSITIVE = frozenset(  # as does every view
     {"add", "mul", "div", "cast", "copy", "stop_gradient", "maximum", "minimum", "select"}
-    | {"broadcast", "reshape", "transpose", "slice", "flip", "concatenate", "pad", "gather"}
+    | {"concatenate", "pad", "gather"}
 )
 
 
@@ -43,16 +43,17 @@ def _under_roots(program: Program) -> set[Atom]:
     found: set[Atom] = set()
     for equation in reversed(program.equations):
         name, inputs = equation.primitive.name, equation.inputs
+        keeps = name in _KEEP_POSITIVE or equation.primitive.traits.view is not None
         if name in _NEED_POSITIVE:
             found.add(inputs[0])
-        elif name in _KEEP_POSITIVE and equation.outputs[0] in found:
+        elif keeps and equation.outputs[0] in found:
             found.update(() if name == "mul" and inputs[0] is inputs[1] else inputs)
     return found
 
 
 def _accumulators(program: Program, parameters: Collection[Var]) -> set[Var]:
     """Those that are only updated element by element, as an optimiser's state is."""
-    mixing = (eq for eq in program.equations if eq.programs or eq.primitive.name in SUMS)
+    mixing = (eq for eq in program.equations if eq.programs or term_operands(eq.primitive))
     mixed = sources(program, (x for equation in mixing for x in equation.inputs))
     returned = {x.spec for x in program.outputs}
     return {x for x in parameters if mixed and x not in mixed and x.shape and x.spec in returned}

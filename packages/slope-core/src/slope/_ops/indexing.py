@@ -19,12 +19,11 @@ from slope._operands.conversion import (
     wrap,
 )
 from slope._operands.override import overridable
-from slope._ops import elementwise as ops
-from slope._ops.lookup import as_index, as_updates, checked, combined
+from slope._ops.lookup import as_index, as_updates, checked, combined, scatter_mode
 from slope._ops.selection import true_coordinates
 from slope._primitives.elementwise import select, size_as
 from slope._primitives.families import inverse, others
-from slope._primitives.indexing import gather
+from slope._primitives.indexing import gather, scatter
 from slope._primitives.markers import stop_gradient
 from slope._primitives.shape import (
     broadcast,
@@ -265,10 +264,7 @@ def _in_place_of(x: Value, new: Value) -> Value:
 
 
 def _combine(old: Value, new: Value, mode: str) -> Value:
-    if mode == "set":
-        return new
-    op = {"add": ops.add, "mul": ops.mul, "min": ops.minimum, "max": ops.maximum}[mode]
-    return op(wrap(old), wrap(new))._value
+    return new if mode == "set" else scatter.combiners[scatter_mode(mode, old)](old, new)
 
 
 def _through_mask(

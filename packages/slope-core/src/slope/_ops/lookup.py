@@ -73,11 +73,14 @@ def as_updates(op: str, updates: TensorLike, x: Value, mode: str) -> Value:
     return value_of(op, updates, x.dtype)
 
 
+def scatter_mode(mode: str, x: Value) -> str:
+    """The mode for updating `x`, in which bools add as logical or and multiply as logical and."""
+    return {"add": "max", "mul": "min"}.get(mode, mode) if x.dtype.kind == "b" else mode
+
+
 def combined(x: Value, updates: Value, indices: Values, axes: Axes, mode: str) -> Value:
-    """`scatter`, in which bools add as logical or and multiply as logical and."""
-    if x.dtype.kind == "b":
-        mode = {"add": "max", "mul": "min"}.get(mode, mode)
-    return p.scatter(x, updates, *indices, axes=axes, mode=mode)
+    """`scatter`, for bools too."""
+    return p.scatter(x, updates, *indices, axes=axes, mode=scatter_mode(mode, x))
 
 
 def _every_axis(index: Value, axis: int) -> list[Value]:

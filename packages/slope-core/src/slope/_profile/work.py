@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from slope._base.sizes import Extent, Size, numel
 from slope._base.source import Source
 from slope._primitives.elementwise import Elementwise
+from slope._primitives.products import dot_general
+from slope._primitives.windows import Convolution, fold
 from slope._program.ir import Equation
 
 _FREE = frozenset({"cast", "bitcast", "select"})
@@ -17,15 +19,15 @@ def flops(equation: Equation) -> Extent:
     primitive, inputs, params, outputs, _ = equation
     if not inputs or inputs[-1].dtype.kind not in "fc":
         return 0
-    if primitive.name == "dot_general":
+    if primitive is dot_general:
         depth = numel(inputs[0].shape[axis] for axis in params["contract"][0])
         return 2 * numel(outputs[0].shape) * depth
-    if primitive.name in ("conv", "conv_input", "conv_weight"):
+    if isinstance(primitive, Convolution):
         a, b, out = (x.shape for x in (*inputs, *outputs))
         roles = {"conv": (b, out), "conv_input": (a, b), "conv_weight": (out, b)}
         weights, result = roles[primitive.name]
         return 2 * numel(result) * numel(weights[1:])
-    if primitive.traits.combiner or primitive.name == "fold":
+    if primitive.traits.combiner or primitive is fold:
         return numel(inputs[0].shape)
     if isinstance(primitive, Elementwise) and primitive.name not in _FREE:
         return numel(outputs[0].shape)

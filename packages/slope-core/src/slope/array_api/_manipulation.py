@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from slope._operands import conversion
 from slope._operands.arguments import as_shape, unpacked
 from slope._operands.conversion import common_shape, value_of, wrap
 from slope._ops import lookup
 from slope._ops import shape as shapes
-from slope._tensor import operands
 from slope.array_api._array import Array
 from slope.array_api._axes import Axes, with_axes, with_axis
 from slope.errors import ShapeError
@@ -17,7 +17,7 @@ from slope.errors import ShapeError
 def broadcast_to(x: Array, /, shape: tuple[int, ...]) -> Array:
     """`x` repeated to a shape."""
     op = "broadcast_to"
-    return Array(wrap(operands.broadcast_to(op, value_of(op, x), as_shape(op, shape))))
+    return Array(wrap(conversion.broadcast_to(op, value_of(op, x), as_shape(op, shape))))
 
 
 def broadcast_arrays(*arrays: Array) -> list[Array]:
@@ -120,7 +120,7 @@ def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
     at = lookup.checked(op, at, source.shape[axis], negative=True)
     rest = common_shape(op, [(*v.shape[:axis], 1, *v.shape[axis + 1 :]) for v in (source, at)])
     source, at = (
-        operands.broadcast_to(op, v, (*rest[:axis], v.shape[axis], *rest[axis + 1 :]))
+        conversion.broadcast_to(op, v, (*rest[:axis], v.shape[axis], *rest[axis + 1 :]))
         for v in (source, at)
     )
     return Array(wrap(lookup.along(source, at, axis)))

@@ -77,7 +77,7 @@ plugins:
             - packages/slope-dims/src
             - packages/slope-mpi/src
           options:
-            extensions: [docs/reference/unpacked.py]
+            extensions: [docs/reference/unpacked.py, docs/reference/grouped.py]
             preload_modules: [math]
             docstring_style: null
             filters: ["!^_", "^__call__$", "^__init__$", "^__array_(api|namespace)"]

@@ -1,5 +1,6 @@
 """The code in the README and the manual runs, and their links lead somewhere."""
 
+import importlib
 import re
 import subprocess
 import sys
@@ -49,3 +50,14 @@ def test_links():
 def test_the_navigation_lists_every_page():
     listed = re.findall(r"[\w/-]+\.md$", (ROOT / "mkdocs.yml").read_text("utf-8"), re.M)
     assert sorted(ROOT / "docs" / page for page in listed) == MANUAL
+
+
+@pytest.mark.parametrize("module", ["slope.backend", "slope.extend", "slope.primitives"])
+def test_each_name_is_in_one_group_of_the_reference(module):
+    text = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/reference/*.md"))
+    heading_and_sentence = r"^### .+\n\n(?:.+\n)+\n"
+    members = rf"::: {module}\n(?: .+\n)*? +members: \[([^]]+)\]"
+    groups = re.findall(heading_and_sentence + members, text, re.M)
+    assert len(groups) == text.count(f"::: {module}\n")
+    listed = re.findall(r"\w+", " ".join(groups))
+    assert sorted(listed) == importlib.import_module(module).__all__

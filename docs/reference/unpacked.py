@@ -17,6 +17,8 @@ class Unpacked(griffe.Extension):
         for statement in node.body:
             if isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Tuple):
                 for target in statement.targets[0].elts:
+                    if not isinstance(target, ast.Name):  # such as `div.traits`
+                        continue
                     value = griffe.dynamic_import(f"{mod.path}.{target.id}")
                     text = griffe.Docstring(value.__doc__ or "") if isfunction(value) else None
                     mod.set_member(target.id, griffe.Attribute(target.id, docstring=text))

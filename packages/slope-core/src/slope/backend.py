@@ -43,11 +43,10 @@ __all__ = [
     "Atom", "Backend", "Buffer", "Device", "Elementwise", "Emitted", "Equation", "Executable",
     "ExportJob", "Exporter", "Extent", "Host", "Kernel", "Literal", "Options", "PROTOCOL_VERSION",
     "Params", "Primitive", "Program", "Record", "Routine", "Shape", "Size", "Strides",
-    "TimedExecutable", "Traits", "Value", "Values", "Var",
-    "as_dtype", "cached", "channels_at", "channels_last", "check_program",
-    "fork_safe_lock", "get_backend", "halves_in_float32", "in_phases", "inline", "interruptibly",
-    "is_static", "keep_channels_last", "limits", "made_by", "merge_duplicates", "numel",
-    "remove_dead_code", "rewrite", "simplify", "specialise", "sums_in_stages",
-    "without_empty_arrays",
+    "TimedExecutable", "Traits", "Value", "Values", "Var", "as_dtype", "cached", "channels_at",
+    "channels_last", "check_program", "fork_safe_lock", "get_backend", "halves_in_float32",
+    "in_phases", "inline", "interruptibly", "is_static", "keep_channels_last", "limits", "made_by",
+    "merge_duplicates", "numel", "remove_dead_code", "rewrite", "simplify", "specialise",
+    "sums_in_stages", "without_empty_arrays",
 ]
 # fmt: on

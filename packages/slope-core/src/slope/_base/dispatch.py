@@ -154,10 +154,13 @@ class Primitive:
             trace = arg.trace
             if trace is not None and (top is None or trace.level > top.level):
                 top = trace
-        if top is not None:
-            if not top.active:
-                raise top.leak()
-            return top.process(self, args, params)
+        if top is None:
+            return self._run_placed(args, params)
+        if not top.active:
+            raise top.leak()
+        return top.process(self, args, params)
+
+    def _run_placed(self, args: Values, params: Params) -> Any:
         device, result = self.destination(args, params), self.run(args, params)
         if self.multiple:
             return [placement.tagged(x, device) for x in result]

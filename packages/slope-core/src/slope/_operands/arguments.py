@@ -12,6 +12,8 @@ from slope.errors import ShapeError, SlopeError
 
 Dims: TypeAlias = int | Sequence[int] | None
 
+_SEQUENCES = tuple, list, range
+
 
 def as_int(op: str, what: str, x: Any) -> int:
     """A Python int."""
@@ -30,7 +32,7 @@ def as_extent(op: str, x: Any) -> Extent:
 
 def unpacked(args: Sequence[Any]) -> Sequence[Any]:
     """The items of `f(1, 2)` or of `f((1, 2))`."""
-    return args[0] if len(args) == 1 and isinstance(args[0], tuple | list | range) else args
+    return args[0] if len(args) == 1 and isinstance(args[0], _SEQUENCES) else args
 
 
 def listed(op: str, args: Sequence[Any], keyword: Any) -> Sequence[Any]:

@@ -219,15 +219,15 @@ def matmul(input: TensorLike, other: TensorLike) -> Tensor:
     """`input @ other`. A 1-d operand is a vector, and dims before the last two broadcast."""
     a, b = promoted("matmul", input, other)
     check_kind("matmul", a, "uifc")
-    inner = max(b.ndim - 2, 0)
+    last, inner = len(a.shape) - 1, len(b.shape[:-2])
     if not a.shape or not b.shape or a.shape[-1] != b.shape[inner]:
         raise ShapeError(
             f"matmul: cannot multiply the shapes {a.shape} and {b.shape}: the last dim of the "
             "first must equal the rows of the second. Transpose or reshape one, or use * for a "
             "scalar."
         )
-    if b.ndim <= 2 or a.ndim == 1:
-        return wrap(dot_general(a, b, contract=((a.ndim - 1,), (inner,)), batch=_NO_BATCH))
+    if inner == 0 or last == 0:
+        return wrap(dot_general(a, b, contract=((last,), (inner,)), batch=_NO_BATCH))
     batch = tuple(range(len(common_shape("matmul", [a.shape[:-2], b.shape[:-2]]))))
     left = _Term(a, (*batch[len(batch) - a.ndim + 2 :], "i", "k"))
     right = _Term(b, (*batch[len(batch) - b.ndim + 2 :], "k", "j"))

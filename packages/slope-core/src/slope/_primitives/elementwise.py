@@ -74,27 +74,24 @@ class Elementwise(Primitive):
                 shape = x.shape
         return shape
 
-    def bind(self, args: Values, params: Params) -> Any:
+    def _run_placed(self, args: Values, params: Params) -> Any:
         # Most eager ops are one kernel on operands whose types and devices plainly agree. They
         # need neither `infer` nor `destination`.
         a, b, host = args[0], args[-1], hosts.loaded
         if (
-            a.trace is None
-            and b.trace is None
-            and state.staging is None
-            and state.watch is None
-            and host
+            host
             and len(args) < 3
             and a.dtype is b.dtype
             and a.dtype.kind in self._plain_kinds
             and (a.shape == b.shape or not a.shape or not b.shape)
             and a.device in CPU_OR_ANY
             and b.device in CPU_OR_ANY
+            and state.watch is None
             and (storage := host.run(self, args, params)) is not None
         ):
             placed = (a.shape and a.device) or (b.shape and b.device)
             return Buffer(a.shape or b.shape, a.dtype, storage, CPU if placed else None)
-        return super().bind(args, params)
+        return super()._run_placed(args, params)
 
     def infer(self, *args: Value) -> Any:
         first, last = args[0], args[-1]

@@ -53,8 +53,9 @@ def rewrite(program: Program, rule: Rule) -> Program:
     The rule applies other primitives and returns the result, or returns None to keep the
     original. What it applies is offered to it in turn. `made_by` looks at an operand's origin.
     """
-    specs = specs_of(program.inputs)
-    replayed = stage_closed(lambda *args: program.evaluate(args, _replay), specs, rule)
+    hinted = any(x.channels is not None for eq in program.equations for x in eq.outputs)
+    specs, apply = specs_of(program.inputs), _replay if hinted else None
+    replayed = stage_closed(lambda *args: program.evaluate(args, apply), specs, rule)
     equations = [_inside(eq, lambda inner: rewrite(inner, rule)) for eq in replayed.equations]
     return Program(replayed.inputs, equations, replayed.outputs)
 

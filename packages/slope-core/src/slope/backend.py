@@ -2,12 +2,10 @@
 
 from slope._backends.cache import cached
 from slope._backends.protocol import (
-    PROTOCOL_VERSION,
     Backend,
     Device,
     Emitted,
     Executable,
-    Host,
     Kernel,
     Options,
     Record,
@@ -17,6 +15,8 @@ from slope._backends.registry import get_backend
 from slope._base.dispatch import Params, Primitive, Values
 from slope._base.dtypes import as_dtype, limits
 from slope._base.forks import fork_safe_lock
+from slope._base.hosts import Host
+from slope._base.plugins import PROTOCOL_VERSION
 from slope._base.sizes import Extent, Shape, Size, is_static, numel
 from slope._base.traits import Routine, Strides, Traits
 from slope._base.values import Buffer, Literal, Value
@@ -43,11 +43,10 @@ __all__ = [
     "Atom", "Backend", "Buffer", "Device", "Elementwise", "Emitted", "Equation", "Executable",
     "ExportJob", "Exporter", "Extent", "Host", "Kernel", "Literal", "Options", "PROTOCOL_VERSION",
     "Params", "Primitive", "Program", "Record", "Routine", "Shape", "Size", "Strides",
-    "TimedExecutable", "Traits", "Value", "Values", "Var",
-    "as_dtype", "cached", "channels_at", "channels_last", "check_program",
-    "fork_safe_lock", "get_backend", "halves_in_float32", "in_phases", "inline", "interruptibly",
-    "is_static", "keep_channels_last", "limits", "made_by", "merge_duplicates", "numel",
-    "remove_dead_code", "rewrite", "simplify", "specialise", "sums_in_stages",
-    "without_empty_arrays",
+    "TimedExecutable", "Traits", "Value", "Values", "Var", "as_dtype", "cached", "channels_at",
+    "channels_last", "check_program", "fork_safe_lock", "get_backend", "halves_in_float32",
+    "in_phases", "inline", "interruptibly", "is_static", "keep_channels_last", "limits", "made_by",
+    "merge_duplicates", "numel", "remove_dead_code", "rewrite", "simplify", "specialise",
+    "sums_in_stages", "without_empty_arrays",
 ]
 # fmt: on

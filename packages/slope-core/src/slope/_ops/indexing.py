@@ -7,13 +7,24 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from slope._base import dtypes, placement
 from slope._base.sizes import Extent, Shape, Size, numel, surely_at_most
 from slope._base.tree import Wrapper
-from slope._base.values import Literal, Value
-from slope._ops import elementwise as ops
-from slope._ops.lookup import as_index, as_updates, checked, combined
+from slope._base.values import CPU, Literal, Value
+from slope._operands import handles
+from slope._operands.arguments import as_extent
+from slope._operands.conversion import (
+    TensorLike,
+    broadcast_to,
+    common_shape,
+    is_array,
+    value_of,
+    wrap,
+)
+from slope._operands.override import overridable
+from slope._ops.lookup import as_index, as_updates, checked, combined, scatter_mode
 from slope._ops.selection import true_coordinates
 from slope._primitives.elementwise import select, size_as
 from slope._primitives.families import inverse, others
-from slope._primitives.indexing import gather
+from slope._primitives.indexing import gather, scatter
+from slope._primitives.markers import stop_gradient
 from slope._primitives.shape import (
     broadcast,
     flip,
@@ -24,10 +35,6 @@ from slope._primitives.shape import (
     reshaped,
     strided_slice,
 )
-from slope._tensor import tensor as handles
-from slope._tensor.arguments import as_extent
-from slope._tensor.operands import TensorLike, broadcast_to, common_shape, is_array, value_of, wrap
-from slope._tensor.override import overridable
 from slope.errors import ShapeError
 
 if TYPE_CHECKING:
@@ -216,8 +223,8 @@ class _Plan:
             # A window is selected into place, which fuses with its neighbours.
             new = self.turned(reshaped(updates, window["shape"]))
             new = _combine(strided_slice(x, **window), new, mode)
-            if new.shape == x.shape:  # all that is left of `x` is its device
-                return select(Literal(True, dtypes.bool_), new, x) if placement.in_use else new
+            if new.shape == x.shape:
+                return _in_place_of(x, new)
             placing = {**window, "shape": x.shape, "fill": 0}
             return select(
                 pad(full(new.shape, True, dtypes.bool_), **placing), pad(new, **placing), x
@@ -248,11 +255,16 @@ class _Plan:
         return combined(x, updates, indices, axes, mode)
 
 
+def _in_place_of(x: Value, new: Value) -> Value:
+    """What replaces every element of `x`, of which only the device is left."""
+    unplaced = new.device is None and new.trace is None
+    if x.device == CPU and (new.device == CPU or unplaced):
+        return placement.following(new, x)
+    return select(Literal(True, dtypes.bool_), new, stop_gradient(x))
+
+
 def _combine(old: Value, new: Value, mode: str) -> Value:
-    if mode == "set":
-        return new
-    op = {"add": ops.add, "mul": ops.mul, "min": ops.minimum, "max": ops.maximum}[mode]
-    return op(wrap(old), wrap(new))._value
+    return new if mode == "set" else scatter.combiners[scatter_mode(mode, old)](old, new)
 
 
 def _through_mask(

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
-from slope._base.dispatch import Params, Primitive, Trace, Values, current_source, state
-from slope._base.values import Literal, TensorSpec, Tracer, Value
+from slope._base.dispatch import Capturing, Params, Primitive, Values, current_source, state
+from slope._base.values import CPU, Literal, TensorSpec, Tracer, Value
 from slope._program.ir import Atom, Equation, Program, Var
 from slope.errors import ProgramError
 
@@ -31,7 +31,14 @@ def made_by(value: Value, primitive: Primitive) -> tuple[Values, Params] | None:
     return None
 
 
-class Staging(Trace):
+def note_channels(value: Value, primitive: Primitive, args: Values, channels: int) -> None:
+    """During a rewrite, set `Var.channels` for an application's result, unless it was replaced."""
+    made = made_by(value, primitive)
+    if made and isinstance(value, Staged) and list(made[0]) == list(args):
+        value.var.channels = channels
+
+
+class Staging(Capturing):
     """Records equations. Values from outside become the Program's first inputs.
 
     `captured` lists such values in advance, and they alone may belong to a trace that has ended.
@@ -40,18 +47,13 @@ class Staging(Trace):
 
     def __init__(self, name: str, captured: Values = (), rule: Rule | None = None) -> None:
         super().__init__(name)
-        self.captured = {value: Var(value.shape, value.dtype) for value in captured}
+        self.captured: dict[Value, Var] = {}
+        self.device: str | None = None  # that of the first captured value that is off the CPU
+        for value in captured:
+            self._capture(value)
         self._rule = rule
         self._inputs: list[Var] = []
         self._equations: list[Equation] = []
-
-    def __enter__(self) -> Self:
-        self._outer, state.staging = state.staging, self
-        return super().__enter__()
-
-    def __exit__(self, *exception: object) -> None:
-        state.staging, self._outer = self._outer, None
-        super().__exit__()
 
     def new_input(self, spec: TensorSpec) -> Staged:
         """Add an input after those added so far."""
@@ -68,8 +70,13 @@ class Staging(Trace):
         if value not in self.captured:
             if value.trace is not None and not value.trace.active and not _is_listed(value):
                 raise value.trace.leak()
-            self.captured[value] = Var(value.shape, value.dtype)
+            self._capture(value)
         return self.captured[value]
+
+    def _capture(self, value: Value) -> None:
+        self.captured[value] = Var(value.shape, value.dtype)
+        if self.device is None and value.device != CPU:
+            self.device = value.device
 
     def process(self, primitive: Primitive, args: Values, params: Params) -> Any:
         inferred = primitive.infer(*args, **params)

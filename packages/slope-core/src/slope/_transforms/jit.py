@@ -12,7 +12,6 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from slope._backends import devices, log, registry
-from slope._backends.compiled import Compiled, Resizable, consume, for_sizes, run_placed
 from slope._backends.protocol import Backend
 from slope._base import placement, tree
 from slope._base.axes import Axis
@@ -21,19 +20,20 @@ from slope._base.forks import fork_safe_lock, lazy
 from slope._base.sizes import Size
 from slope._base.static import Static
 from slope._base.values import Value
-from slope._control.calls import call
+from slope._boundary import signature as signatures
+from slope._boundary.layout import Layout, argument, name_of, named_like, positions_of, split
+from slope._boundary.roles import Roles, Usage
+from slope._boundary.signature import Parameters, Signature
+from slope._boundary.state import Assignments, Stateful, Writes
+from slope._compiler.call import call
+from slope._compiler.compiled import Compiled, Resizable, consume, for_sizes, run_placed
 from slope._control.custom import custom_jvp, custom_vjp
+from slope._operands.conversion import weak
 from slope._primitives.markers import alias
 from slope._primitives.transfer import anchor
 from slope._program.ir import Program
 from slope._program.passes import simplify, symbol_values, tidy
-from slope._tensor.operands import weak
 from slope._traces.stream import Traced, trace_function
-from slope._transforms import signature as signatures
-from slope._transforms.boundary import Layout, argument, name_of, named_like, positions_of, split
-from slope._transforms.roles import Roles, Usage
-from slope._transforms.signature import Parameters, Signature
-from slope._transforms.state import Assignments, Stateful, Writes
 from slope.errors import TransformError
 
 if TYPE_CHECKING:
@@ -49,6 +49,7 @@ class _Entry(NamedTuple):
     writes: Writes  # to modules among the arguments; their values follow the results
     donated: tuple[int, ...]
     axes: Usage | None
+    on_cpu: bool  # whether its arguments, and all that it closes over or creates, are
 
 
 class Lowered:
@@ -135,10 +136,10 @@ class Jitted:
         elif state.watch is not None:
             outs = list(map(alias, program.evaluate(operands)))
             consume(operands, entry.donated)
-        elif placement.in_use:
-            outs = run_placed(program, self._backend, entry.donated, operands)
-        else:
+        elif entry.on_cpu:
             outs = Compiled.of(program, self._backend, entry.donated)(operands)
+        else:
+            outs = run_placed(program, self._backend, entry.donated, operands)
         if entry.writes.fields:
             entry.writes.apply(self._arguments(args, kwargs)[0], entry.writes.split(outs)[1])
         return results.build(outs)
@@ -209,7 +210,7 @@ class Jitted:
 
     def _entry(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Entry, list[Value]]:
         signature, values = signatures.read(*self._arguments(args, kwargs), self._parameters)
-        if placement.in_use:
+        if state.traces or not placement.none_elsewhere(values):
             signature = signatures.placed(signature, values, self._parameters)
         if self._dynamic and state.staging is None:  # inside another trace, its sizes hold
             general = signatures.generalised(signature, self._dynamic, self._parameters)
@@ -268,7 +269,8 @@ class Jitted:
             if i in given and type(signature.entries[i]) is tuple
         )
         results, writes = found[0]
-        entry = _Entry(traced, results, writes, donated, roles.end(results, writes.layout))
+        axes, on_cpu = roles.end(results, writes.layout), placement.none_elsewhere(traced.captured)
+        entry = _Entry(traced, results, writes, donated, axes, on_cpu)
         # A tracer that the function closed over belongs to this one call of the outer transform.
         if all(value.trace is None for value in traced.captured):
             with self._lock:

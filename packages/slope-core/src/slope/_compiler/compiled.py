@@ -7,14 +7,14 @@ import warnings
 from typing import Any
 
 from slope._backends import devices, log, registry
-from slope._backends.pipeline import prepare
 from slope._backends.protocol import Backend, Emitted, Executable, Options, TimedExecutable
-from slope._base import placement
+from slope._base import hosts, placement
 from slope._base.dispatch import Values
 from slope._base.forks import fork_safe_lock, lazy
 from slope._base.sizes import Size
 from slope._base.values import CPU, Buffer, Literal, Value
-from slope._primitives.markers import alias, check
+from slope._compiler.pipeline import prepare
+from slope._primitives.markers import check
 from slope._profile import recording
 from slope._program.ir import Atom, Program
 from slope._program.passes import specialise, symbol_values
@@ -27,6 +27,11 @@ def _holders(buffer: Buffer) -> int:
 
 # A storage with more references than this is also held by an alias, a NumPy view or another call.
 _SOLE_HOLDER = _holders(Buffer((), None, object()))  # type: ignore[arg-type]
+
+
+def _passed_on(x: Value) -> Value:
+    """An operand or an earlier result as a new result, which like any other starts on the CPU."""
+    return Buffer(x.shape, x.dtype, x.read()) if isinstance(x, Buffer) else x
 
 
 class Compiled:
@@ -105,12 +110,12 @@ class Compiled:
         results: list[Value] = [Buffer(shape, dtype, storage) for (shape, dtype), storage in pairs]
         if not self._in_order:
             pool = [*results, *args, *self._literals]
-            results = [pool[i] if take else alias(pool[i]) for i, take in self._picks]
+            results = [pool[i] if take else _passed_on(pool[i]) for i, take in self._picks]
         if self.prepared.status:
-            detail, failed = results.pop(), int(registry.host().to_array(results.pop()))
+            detail, failed = results.pop(), int(hosts.get().to_array(results.pop()))
             if failed:
                 params = self.prepared.checks[failed - 1]
-                raise check.failure(params, int(registry.host().to_array(detail)))
+                raise check.failure(params, int(hosts.get().to_array(detail)))
         if self._donated:
             consume(args, self._donated)
         return results

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple, TypeVar
 from slope._base import placement, tree
 from slope._base.dispatch import Tangents
 from slope._base.values import TensorSpec, Value
+from slope._operands.conversion import is_array, value_of, weak, wrap
+from slope._operands.handles import ARGUMENT
 from slope._primitives.markers import alias
 from slope._primitives.shape import or_zeros
-from slope._tensor.operands import is_array, value_of, weak, wrap
-from slope._tensor.tensor import ARGUMENT, PythonFloat, Tensor
+from slope._tensor.tensor import PythonFloat, Tensor
 from slope.errors import DTypeError, ShapeError, TransformError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -79,7 +80,8 @@ def is_float(leaf: Any) -> bool:
 def split(pytree: Any) -> tuple[list[Value], Layout]:
     """The values of the tensors and arrays in a pytree. Other leaves stay in the layout."""
     leaves: list[Any] = []
-    structure, values, slots = tree.flatten(pytree, leaves), [], list[Any]()
+    slots: list[Any] = []
+    structure, values = tree.flatten(pytree, leaves), []
     for leaf in leaves:
         if isinstance(leaf, Tensor):
             values.append(leaf._exact or leaf._value)

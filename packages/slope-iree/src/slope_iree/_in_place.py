@@ -14,10 +14,11 @@ from functools import cached_property
 
 from slope import primitives as p
 from slope.backend import Atom, Equation, Program, Var
-from slope_iree._launches import dispatch, grouped
+from slope_iree._launches import MOST_ARRAYS, dispatch, grouped
 from slope_loops.partition import Group
 
-_MOST_AWAITED = 2  # for each donation, since a launch takes only so many arrays
+_MOST_AWAITED = 2  # for each donation
+_SPARE_ARRAYS = 7  # that a launch can take beyond `MOST_ARRAYS` and its scratch
 
 
 def is_scatter(equation: Equation) -> bool:
@@ -134,7 +135,8 @@ class Reuse:
         alone = not read or (len(read) == 1 and launch.can_replace(read, new))
         others = self._unfinished(old, position := self._positions[new])
         earlier = all(i < position and self._equations[i].primitive is dispatch for i in others)
-        return alone and earlier and len(others) <= _MOST_AWAITED
+        room = (MOST_ARRAYS + _SPARE_ARRAYS - len(maker.inputs + maker.outputs)) // len(maker.outputs)
+        return alone and earlier and len(others) <= min(room, _MOST_AWAITED)
 
     @cached_property
     def _loops(self) -> dict[Atom, Group]:

@@ -120,6 +120,7 @@ class Executable:
     def __init__(self, builder: Builder, tuning: Tuning | None) -> None:
         self._b, self._tuning, self._calls = builder, tuning, Counter[str]()
         self._names: dict[tuple[int, str], str] = {}  # by the number of tasks and the code
+        self._scratch: dict[str, Operand] = {}  # of launches, by the name of the first result
         self.latest = ""  # the name of the kernel last launched
 
     def lines(self) -> list[str]:
@@ -152,6 +153,8 @@ class Executable:
             arrays = dict(zip([*launch.inputs, *launch.outputs], used, strict=True))
             return side_by_side(code, launch.stages, arrays, tuning)
 
+        # IREE copies a result of the module that a launch takes, so scratch stands in if it can.
+        awaited = [self._scratch.get(x.name, x) for x in awaited]
         nest, *others = launch.stages[0].nests
         kind = "product" if nest.product else "reduction" if nest.steps else "map"
         kind = "stage" if others else "update" if nest.update else kind
@@ -200,4 +203,6 @@ class Executable:
         self._calls[call] += 1
         call += f" {{slope.again = {self._calls[call]}}}" * (self._calls[call] > 1)
         call += f" : ({', '.join(kinds)}) -> ({results})"
-        return self._b.results(call, [x for x, _ in pairs])[: len(like)]
+        outputs = self._b.results(call, [x for x, _ in pairs])
+        self._scratch.update((outputs[0].name, x) for x in outputs[len(like) :])
+        return outputs[: len(like)]

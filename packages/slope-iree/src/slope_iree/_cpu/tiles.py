@@ -49,8 +49,8 @@ class Tiles(NamedTuple):
 
 
 def _step_time(rows: int, vectors: int) -> float:
-    """In cycles of a core that does two multiply-adds in each, after a wait of four."""
-    return max(rows * vectors, 8) / 2 + 0.2 * vectors
+    """In cycles of a core that starts two multiply-adds and nearly two loads in each."""
+    return max(rows * vectors, 1.25 * (rows + vectors), 8) / 2 + 0.2 * vectors
 
 
 def panel_width(columns: int, itemsize: int, processor: Processor) -> int:

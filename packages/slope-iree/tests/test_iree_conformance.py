@@ -44,6 +44,8 @@ def mechanisms(source):
     return {
         "a kernel that threads share": max(tasks, default=0) > 1,
         "a product": "@kernels::@product" in text,
+        "a stage": "@kernels::@stage" in text,
+        "an update in place": "@kernels::@update" in text,
         "a loop as one kernel": "@kernels::@loop" in text,
         "a loop or a branch of launches": "cf.cond_br" in text,
         "a donation in place": bool(source.in_place),

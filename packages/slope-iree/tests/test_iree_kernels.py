@@ -11,9 +11,10 @@ import slope
 from slope import nn
 from slope.nn import functional as F
 from slope.testing import assert_close
+from slope_iree import IreeBackend
 from slope_iree._compiler import compile_module
 from slope_iree._cpu.values import step_of
-from slope_iree._targets import HOST
+from slope_iree._targets import HOST, Processor
 from slope_loops.indices import Index, Loop, strided
 
 sweep = pytest.mark.sweep
@@ -106,6 +107,42 @@ def test_large_maps_reductions_and_products_at_ragged_sizes(dtype):
 
     shapes = (523, 1021), (600_011,), (37, 29, 211), (301, 131), (301, 149), (9, 5003)
     check(compute, *(sample(*shape, dtype=getattr(slope, dtype)) for shape in shapes))
+
+
+@pytest.mark.parametrize(
+    "processor", [Processor(64, 32), Processor(16, 32)], ids=["avx512", "neon"]
+)
+def test_the_schedules_for_other_processors(processor):
+    def compute(x, a, b, image, w):
+        products = (a.T @ b + 1).relu(), x[:, :149] @ b.T, a[:7] @ x[:, :131].T, x @ x[0]
+        return products, x.T + 1, x.sum(0), x.amax(1), F.conv2d(image, w, padding=1)
+
+    shapes = (123, 1021), (301, 131), (301, 149), (2, 9, 11, 14), (35, 9, 3, 3)
+    args, backend = (
+        [sample(*shape) for shape in shapes],
+        IreeBackend(HOST._replace(processor=processor)),
+    )
+    assert_close(slope.jit(compute, backend)(*args), compute(*args), 0, 0)
+
+
+def test_products_that_are_taken_by_rows():
+    def attend(q, k, v):
+        return (q @ k.mT).clamp(-2, 2) @ v
+
+    args = sample(2, 613, 9), sample(2, 601, 9), sample(2, 601, 21)
+    check(attend, *args)
+    assert launches(attend, *args) == ["stage0"]
+
+
+def test_iree_keeps_a_launch_that_a_checkpoint_repeats():
+    def loss(x, w):
+        return slope.checkpoint(lambda x: ((x @ w) @ w.T).square().sum())(x)
+
+    code = slope.jit(slope.value_and_grad(loss), "iree").lower(sample(30, 70), sample(70, 50)).code
+    flags = (*HOST.flags, "--compile-to=stream")
+    scheduled = compile_module(code, HOST._replace(flags=flags)).decode()
+    assert "slope.again" in code
+    assert scheduled.count("stream.cmd.dispatch") == code.count("flow.dispatch")
 
 
 def convolution_and_gradients(x, w, **geometry):
@@ -227,6 +264,8 @@ def test_what_shares_a_kernel():
     assert len(launches(lambda x: x[2:, 1:].T - x[:-2, :-1].T.flip(0), x)) == 1
     assert len(launches(lambda x: (x.exp(), x.exp().sum(1), (x * x).sum(1)), x)) == 1
     assert len(launches(lambda x, w: w.float() @ x[0], x, x.to(slope.bfloat16))) == 1
+    assert len(launches(lambda x, w: (x @ w.T + w[:, 0]).relu(), x, x)) == 1
+    assert len(launches(lambda x: x.softmax(-1), slope.ones(512, 512))) == 1
     # Each further layer adds a pad and a product, which are compiled once.
     few, many = (
         launches(nn.Sequential(*[conv, nn.ReLU()] * n), slope.ones(2, 16, 9, 9)) for n in (2, 7)

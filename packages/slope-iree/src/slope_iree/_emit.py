@@ -213,15 +213,16 @@ def emit(
     if not returned:
         parameters += [f"{b.fresh()}: !hal.buffer{holds[x]}" for x in outputs if x not in homes]
     b.can_stop = may_run_long(program)
-    # IREE would map fresh pages on every call for temporaries of more than 64 MiB.
-    if scratch := not returned and is_one_batch(program):
-        parameters.append(f"{b.fresh()}: !hal.buffer {{iree.abi.transients}}")
     b.measure(inputs.values())
     module = _Module(
         b, Executable(b, tuning), cautious, timer := Timer(b, clock) if clock else None
     )
     results = _Body(module, program, inputs.values(), set(homes.values()), homes).results
     results = list(map(b.here, results + module.clock()))
+    # IREE would map fresh pages on every call for temporaries of more than 64 MiB.
+    temporaries = len(program.equations) > 1 or module.executable.has_scratch
+    if scratch := temporaries and not returned and is_one_batch(program):
+        parameters.append(f"{b.fresh()}: !hal.buffer {{iree.abi.transients}}")
     b.write(f"return {names(results)} : {types(results)}")
     lines = [
         "func.func @main(\n    " + ",\n    ".join(parameters),

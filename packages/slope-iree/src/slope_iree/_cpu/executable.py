@@ -123,6 +123,11 @@ class Executable:
         self._scratch: dict[str, Operand] = {}  # of launches, by the name of the first result
         self.latest = ""  # the name of the kernel last launched
 
+    @property
+    def has_scratch(self) -> bool:
+        """Whether any launch has temporaries of its own."""
+        return bool(self._scratch)
+
     def lines(self) -> list[str]:
         """Their definitions."""
         entries, functions = [], []

@@ -157,7 +157,7 @@ def native(tmp_path_factory):
         #undef CPU_COUNT
         #define CPU_COUNT(set) {CPUS}
         #define MOST_THREADS {CPUS}
-        #define POOL(name) pool_##name
+        #define RUNTIME(name) runtime_##name
         #define PROCESS_FOLDER "."
         #include "runtime.h"
         int main(void) {{ printf("%ld", wanted_threads()); }}

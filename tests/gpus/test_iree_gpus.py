@@ -144,10 +144,10 @@ def twice(x):
 
 
 def test_results_stay_on_the_device(device, monkeypatch):
-    from slope_iree._gpu.memory import Gpu
+    from slope_iree import _engine
 
-    copies, copy = [], Gpu.copy
-    monkeypatch.setattr(Gpu, "copy", lambda *args: copies.append(copy(*args)))
+    copies, copy = [], _engine.copy
+    monkeypatch.setattr(_engine, "copy", lambda *args: copies.append(copy(*args)))
     x, fn = slope.ones(5, device=device), slope.jit(twice, "iree", donate_argnums=0)
     for _ in range(4):
         x = fn(x)

@@ -90,7 +90,7 @@ def test_operands_that_it_does_not_take_get_the_decomposition(define):
 
 def test_a_failure_names_the_routine(define):
     compiled = slope.jit(define(), "halide")
-    with pytest.raises(BackendError, match="its routine scaled_and_summed reported a failure"):
+    with pytest.raises(BackendError, match=r"routine scaled_and_summed of .* with the code 1"):
         compiled(-XS)
     check(compiled(XS), XS)
 

@@ -141,7 +141,7 @@ def test_iree_keeps_a_launch_that_a_checkpoint_repeats():
     code = slope.jit(slope.value_and_grad(loss), "iree").lower(sample(30, 70), sample(70, 50)).code
     flags = (*HOST.flags, "--compile-to=stream")
     scheduled = compile_module(code, HOST._replace(flags=flags)).decode()
-    assert "slope.again" in code
+    assert "%again" in code
     assert scheduled.count("stream.cmd.dispatch") == code.count("flow.dispatch")
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 import slope
 from slope.backend import Buffer, Literal, Value, fork_safe_lock
+from slope_iree._engine import outside_mpi
 from slope_numpy import (
     ALIGNMENT,
     aligned_empty,
@@ -28,7 +29,6 @@ from slope_numpy import (
 _MEMORY = rt.MemoryType.DEVICE_LOCAL | rt.MemoryType.HOST_VISIBLE
 _USAGE = rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING
 _MOST_WORKERS = 64
-_SET_BY_MPI = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MPIEXEC_HOSTNAME"
 
 Key = tuple[tuple[int, ...], slope.DType]
 
@@ -37,13 +37,8 @@ _lock = fork_safe_lock()
 
 def open_device(create: Callable[[], Any]) -> Any:
     """The `Config` that `create` makes, kept for ever."""
-    # Under an MPI launcher, IREE would load MPI for collectives that we never use, and fail.
-    with _lock:
-        hidden = {name: os.environ.pop(name) for name in _SET_BY_MPI if name in os.environ}
-        try:
-            config = create()
-        finally:
-            os.environ.update(hidden)
+    with _lock, outside_mpi():
+        config = create()
     # A buffer that outlives its device crashes the process, at exit too.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(config))
     rt._binding.disable_leak_checker()

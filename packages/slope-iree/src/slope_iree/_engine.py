@@ -1,6 +1,6 @@
 """Runs module.vmfb on IREE's runtime. Each export of the iree backend has a copy of this file.
 
-`jit` uses `cuda_driver`, `Access` and the stop flags too. They are here since exports need them.
+`jit` uses its names without an underscore too. They are here since exports need them.
 """
 
 from __future__ import annotations
@@ -31,15 +31,15 @@ except ImportError as missing:
 
 _ARCHITECTURES = {"x86_64": "x86-64", "amd64": "x86-64", "arm64": "aarch64"}
 _keep_for_ever = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))
-_WORD = 16  # a GPU moves whole words, so a buffer's length is a multiple of this
-_ON_DEVICE = rt.MemoryType.DEVICE_LOCAL, rt.BufferUsage.DEFAULT
-_ON_HOST = (
+WORD = 16  # a GPU moves whole words, so a buffer's length is a multiple of this
+ON_DEVICE = rt.MemoryType.DEVICE_LOCAL, rt.BufferUsage.DEFAULT
+ON_HOST = (
     rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE,
     rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING_SCOPED,
 )
 
 # Without HOST_CACHED, CUDA gives write-combined memory, which the CPU reads very slowly.
-_TO_READ = _ON_HOST[0] | rt.MemoryType.HOST_CACHED, _ON_HOST[1]
+TO_READ = ON_HOST[0] | rt.MemoryType.HOST_CACHED, ON_HOST[1]
 # Exports in one process share their devices, which are here by driver and process.
 _DEVICES: dict[tuple[str, int], tuple[Any, Access]] = vars(rt).setdefault("_slope_devices_1", {})
 
@@ -154,7 +154,7 @@ def give_stop(context: Any, module: Any, flag: Any) -> None:
 
 
 @contextlib.contextmanager
-def _outside_mpi() -> Iterator[None]:
+def outside_mpi() -> Iterator[None]:
     """Hide an MPI launcher from IREE, which would load MPI for collectives that are never used."""
     names = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MPIEXEC_HOSTNAME"
     hidden = {name: os.environ.pop(name) for name in names if name in os.environ}
@@ -164,7 +164,7 @@ def _outside_mpi() -> Iterator[None]:
         os.environ.update(hidden)
 
 
-def _reason(error: Exception) -> str:
+def reason(error: Exception) -> str:
     """IREE's messages begin with a place in its source and a status code."""
     return str(error).split("; ", 1)[-1].strip("; \n")
 
@@ -182,13 +182,13 @@ def _open(folder: Path, engine: Any) -> tuple[Any, Access]:
         return _DEVICES[name, os.getpid()]
     try:
         access = Access(name)
-        with _outside_mpi(), access.opening():
+        with outside_mpi(), access.opening():
             # The driver that IREE has cached may be that of the process that forked this one.
             driver = rt._binding.create_hal_driver(name)
             config = rt.Config(device=driver.create_default_device())
     except (OSError, RuntimeError, ValueError) as error:
         raise ImportError(
-            f"{folder} needs a {name} device, and IREE found none ({_reason(error)}). "
+            f"{folder} needs a {name} device, and IREE found none ({reason(error)}). "
             "Install the device's driver, or export again for another target."
         ) from None
     # A buffer that outlives its device crashes the process, at exit too, so devices live for ever.
@@ -228,7 +228,7 @@ class _Module:
                 self._main, self._idle = module.lookup_function("main"), [self._new_context()]
         except (RuntimeError, ValueError, IndexError) as error:
             remedy = "" if "this CPU lacks" in str(error) else f" It is for IREE {engine['iree']}."
-            raise ImportError(f"IREE cannot load {folder}: {_reason(error)}{remedy}") from None
+            raise ImportError(f"IREE cannot load {folder}: {reason(error)}{remedy}") from None
 
     def __del__(self) -> None:
         if hasattr(self, "access"):
@@ -275,25 +275,31 @@ class _Module:
         if self.on_cpu:
             return source
         device = self._config.device
-        target = device.allocator.allocate_buffer(*place, source.byte_length())
-        done = device.create_semaphore(0)
-        device.queue_copy(source, target, [], [(done, 1)])
-        done.wait(1)
+        copy(
+            device, source, target := device.allocator.allocate_buffer(*place, source.byte_length())
+        )
         return target
 
     def upload(self, x: Any) -> Any:
         """An array as an argument of `invoke`."""
-        size = math.ceil(x.nbytes / _WORD) * _WORD
-        buffer = self._config.device.allocator.allocate_buffer(*_ON_HOST, size)
+        size = math.ceil(x.nbytes / WORD) * WORD
+        buffer = self._config.device.allocator.allocate_buffer(*ON_HOST, size)
         _mapped(buffer, x)[...] = x
         family = "FLOAT" if x.dtype.kind == "f" else "INT"
         element = getattr(rt.HalElementType, f"{family}_{8 * x.itemsize}")
-        return rt.HalBufferView(self._copied(buffer, _ON_DEVICE), x.shape, element)
+        return rt.HalBufferView(self._copied(buffer, ON_DEVICE), x.shape, element)
 
     def download(self, view: Any, x: Any) -> None:
         """Copy a result of `invoke` into an array."""
         if x.size:
-            x[...] = _mapped(self._copied(view.get_buffer(), _TO_READ), x)
+            x[...] = _mapped(self._copied(view.get_buffer(), TO_READ), x)
+
+
+def copy(device: Any, source: Any, target: Any) -> None:
+    """Copy one buffer to another, and wait until that is done."""
+    done = device.create_semaphore(0)
+    device.queue_copy(source, target, [], [(done, 1)])
+    done.wait(1)
 
 
 def _mapped(buffer: Any, like: Any) -> Any:

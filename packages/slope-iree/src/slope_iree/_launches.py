@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from slope.backend import Atom, Equation, Primitive, Program, Var, is_static
@@ -23,7 +23,7 @@ dispatch.multiple = True
 
 @dataclass(eq=False)
 class Launch:
-    """One stage, or some parts of one placement. Its arrays are in the order of the equation's."""
+    """One stage, or the parts of one placement. Its arrays are in the order of the equation's."""
 
     stages: list[Stage]
     inputs: list[Atom]
@@ -50,23 +50,13 @@ def has_fixed_sizes(equation: Equation) -> bool:
     return fixed and "iree" not in equation.primitive.lowerings
 
 
-def _launches(stages: list[Stage], needed: Collection[Atom]) -> Iterator[Equation]:
-    """For stages that store the same arrays. Each launch of a long placement adds to the last."""
-    update, stored = stages[0].nests[0].update, [x for x in stages[0].outputs if x in needed]
-    start: list[Atom] = [update.base] if update else []
-    while stages:
-        some = stages[:1]
-        for stage in stages[1:]:
-            if len({x for s in (*some, stage) for x in s.inputs}) + 2 > MOST_ARRAYS:
-                break
-            some.append(stage)
-        stages = stages[len(some) :]
-        loads = (x for stage in some for nest in stage.nests for x in nest.loads)
-        inputs = [*start, *(x for x in dict.fromkeys(loads) if x not in some[0].outputs)]
-        outputs = tuple(Var(*x.spec) for x in stored) if stages else tuple(stored)
-        launch = Launch(some, inputs, stored, bool(start))
-        yield Equation(dispatch, tuple(inputs), {"launch": launch}, outputs)
-        start = list(outputs)
+def _launch(stages: list[Stage], needed: Collection[Atom]) -> Equation:
+    """For stages that store the same arrays."""
+    update, made = stages[0].nests[0].update, stages[0].outputs
+    loads = dict.fromkeys(x for stage in stages for nest in stage.nests for x in nest.loads)
+    inputs = [*([update.base] if update else []), *(x for x in loads if x not in made)]
+    launch = Launch(stages, inputs, [x for x in made if x in needed], update is not None)
+    return Equation(dispatch, tuple(inputs), {"launch": launch}, tuple(launch.outputs))
 
 
 def _with_launches(fused: Fused) -> Program:
@@ -75,7 +65,7 @@ def _with_launches(fused: Fused) -> Program:
     alike = itertools.groupby(fused.steps, lambda s: s.outputs if isinstance(s, Stage) else id(s))
     for _, (step, *parts) in alike:
         if isinstance(step, Stage):
-            equations += _launches([s for s in (step, *parts) if isinstance(s, Stage)], needed)
+            equations.append(_launch([s for s in (step, *parts) if isinstance(s, Stage)], needed))
         elif isinstance(step, Control):
             params = dict(step.equation.params)
             if step.small:

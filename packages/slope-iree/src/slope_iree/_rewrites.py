@@ -22,6 +22,7 @@ from slope.backend import (
 from slope_loops.policy import Policy
 from slope_loops.rewrites import for_nests
 
+_MOST_PARTS = 8  # of a concatenation, each of which is an array and a nest in its kernel
 _NARROWING = slope.float32, slope.bfloat16
 
 
@@ -142,5 +143,8 @@ def rewrite(primitive: Primitive, args: Values, params: Params, policy: Policy |
         if (result := rule(primitive, args, params)) is not None:
             return result
     if policy and is_for_kernels(primitive, args):
+        if primitive is p.concatenate and len(args) > _MOST_PARTS:
+            some = (args[i : i + _MOST_PARTS] for i in range(0, len(args), _MOST_PARTS))
+            return primitive(*(primitive(*parts, **params) for parts in some), **params)
         return for_nests(primitive, args, params, policy)
     return _PORTABLE[primitive](primitive, args, params) if primitive in _PORTABLE else None

@@ -25,12 +25,10 @@ def shape_of(atom: Atom | Value) -> tuple[int, ...]:
 
 
 def size_of(atom: Atom | Value) -> int:
-    """The number of elements."""
     return math.prod(shape_of(atom))
 
 
 def bytes_of(atom: Atom) -> int:
-    """The size in memory."""
     return size_of(atom) * atom.dtype.itemsize
 
 

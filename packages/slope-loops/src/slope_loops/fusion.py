@@ -97,7 +97,8 @@ class _Estimate(NamedTuple):
     follows_heavy: bool  # it can be had for nothing at the end of a reduction or a product
 
     def is_cheap(self, policy: Policy) -> bool:
-        return self.cost <= policy.cheap and len(self.loads) <= 2 and not self.follows_heavy
+        light = self.cost <= policy.cheap and len(self.loads) <= policy.most_reread
+        return light and not self.follows_heavy
 
 
 def _estimates(program: Program, policy: Policy) -> dict[Atom, _Estimate]:
@@ -119,7 +120,7 @@ def _estimates(program: Program, policy: Policy) -> dict[Atom, _Estimate]:
                 follows |= in_order and found[x].follows_heavy
             else:
                 loads.add(x)
-        found[out] = _Estimate(cost, frozenset(list(loads)[:3]), follows)
+        found[out] = _Estimate(cost, frozenset(list(loads)[: policy.most_reread + 1]), follows)
     return found
 
 
@@ -148,7 +149,7 @@ def _operand_reads(equation: Equation, read: _Read, policy: Policy) -> Iterator[
         for part in access.parts_of(equation):
             place = access.placed(part, out, position, policy.shortest_run)
             # The few reads that fall in a margin do not count as repeated work.
-            margin = size_of(part.operand) * 4 >= size_of(out) * 3
+            margin = size_of(part.operand) >= size_of(out) * (1 - policy.margin)
             share = count * size_of(part.operand) // size_of(out) if margin else count
             yield part.operand, read._replace(position=place[0] if place else Index(), count=share)
     else:

@@ -53,17 +53,14 @@ class Index:
 
     @staticmethod
     def of(atom: Term) -> Index:
-        """Just that atom."""
         return Index(((atom, 1),)) if atom.extent > 1 else Index()
 
     @property
     def low(self) -> int:
-        """A bound from below."""
         return self.offset + sum(k * (atom.extent - 1) for atom, k in self.terms if k < 0)
 
     @property
     def high(self) -> int:
-        """A bound from above."""
         return self.offset + sum(k * (atom.extent - 1) for atom, k in self.terms if k > 0)
 
     def __add__(self, other: Index | int) -> Index:
@@ -139,7 +136,6 @@ def _digit(inner: Index, divisor: int, extent: int) -> Index:
 
 
 def total(parts: Iterable[Index]) -> Index:
-    """Their sum."""
     return sum(parts, Index())
 
 
@@ -183,7 +179,6 @@ class Space(NamedTuple):
 
     @property
     def position(self) -> Index:
-        """The count."""
         pairs = zip(self.loops, strides_of(self.extents), strict=True)
         return total(Index.of(loop) * stride for loop, stride in pairs)
 

@@ -23,7 +23,6 @@ class Node:
 
     @property
     def indices(self) -> tuple[Index, ...]:
-        """Those that it computes."""
         return ()
 
     @property
@@ -70,7 +69,6 @@ class Inside(Node):
 
     @property
     def indices(self) -> tuple[Index, ...]:
-        """Those that it tests."""
         return tuple(index for index, _ in self.ranges)
 
 
@@ -121,7 +119,6 @@ def in_order(results: Iterable[Node], *, into_heavy: bool = True) -> list[Node]:
 
 
 def loads_in(nodes: Iterable[Node]) -> list[Load]:
-    """Those that are loads."""
     return [node for node in nodes if isinstance(node, Load)]
 
 
@@ -217,12 +214,10 @@ class Nest:
 
     @cached_property
     def reductions(self) -> list[Reduce]:
-        """Those of its nodes."""
         return [node for node in self.nodes if isinstance(node, Reduce)]
 
     @cached_property
     def product(self) -> Product | None:
-        """That node, if it has one."""
         return next((node for node in self.nodes if isinstance(node, Product)), None)
 
     @property

@@ -6,8 +6,15 @@ import math
 
 from slope_loops.access import size_of
 from slope_loops.indices import Digit, Index, Loop
-from slope_loops.nests import Load, Node, in_order, loads_in, stride
+from slope_loops.nests import Load, Nest, Node, in_order, loads_in, stride
 from slope_loops.policy import Policy
+
+
+def oriented(nest: Nest, swapped: bool) -> list[tuple[Node, Loop]]:
+    """Each operand of a nest's product with its free loop, the left one first unless `swapped`."""
+    assert nest.product is not None
+    sides = list(zip(nest.product.args, nest.loops[-2:], strict=True))
+    return sides[::-1] if swapped else sides
 
 
 def is_adjacent(operand: Node, loop: Loop) -> bool:

@@ -23,6 +23,8 @@ class Policy:
     # What is computed where it is read, rather than stored.
     cheap: int = 4  # the cost that is worth repeating to save a store and a load
     most_reads: int = 16  # of a value that is repeated
+    most_reread: int = 2  # large operands of such a value, or of one that is recomputed
+    margin: float = 0.25  # the share of a padded array in which reads do not count as repeats
     most_parts: int = 4  # of a concatenation, or of a value that is read piece by piece
     shortest_run: int = 8  # a shorter loop is not worth vectorising by itself
     wide_row: int = 128  # the ragged ends of a shorter padded row would dominate it
@@ -58,7 +60,6 @@ class Policy:
     long_wait: int = 4
     slack: int = 2  # for which an operand may be kept past its own last use
     cost_per_byte: int = 16  # that is worth repeating to save a byte
-    most_reread: int = 2  # large operands, each of which is read once more
 
     # Long reductions.
     shared_reduction: int = 1 << 16  # the least that is worth cutting up for threads

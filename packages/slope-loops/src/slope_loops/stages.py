@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from slope.backend import Atom, Equation, Program, Var
@@ -23,12 +24,10 @@ class Blocks(NamedTuple):
 
     @staticmethod
     def whole(rows: int) -> Blocks:
-        """One block."""
         return Blocks(rows, rows, False, rows)
 
     @property
     def number(self) -> int:
-        """How many there are."""
         return self.rows // self.period * (self.period // self.size)
 
     @property
@@ -120,23 +119,28 @@ class Control(NamedTuple):
 
     @property
     def inputs(self) -> tuple[Atom, ...]:
-        """The equation's."""
         return self.equation.inputs
 
     @property
     def outputs(self) -> tuple[Var, ...]:
-        """The equation's."""
         return self.equation.outputs
 
 
 Step: TypeAlias = Stage | Control | Equation  # an equation is one that the backend runs by itself
 
 
-class Fused(NamedTuple):
+@dataclass(eq=False)
+class Fused:
     """A Program, and the steps that compute it. Nothing computes an empty array."""
 
     program: Program
     steps: list[Step]
+
+    @cached_property
+    def last_uses(self) -> dict[Atom, int]:
+        """The number of the last step that needs each array. A result is needed after them all."""
+        uses = {x: i for i, step in enumerate(self.steps) for x in (*step.inputs, *step.outputs)}
+        return uses | dict.fromkeys(self.program.outputs, len(self.steps))
 
     def walk(self) -> Iterator[Step]:
         """Every step, those of sub-programs included."""

@@ -6,14 +6,17 @@ from slope_numpy._foreign import array_at
 from slope_numpy._host import NumpyHost
 from slope_numpy._memory import ALIGNMENT, aligned_empty, as_array, numpy_dtype, poisoned_memory
 from slope_numpy._pool import Pool, host_pool
+from slope_numpy._storage import Layout, PooledArray
 from slope_numpy._threads import MOST_THREADS, chosen_threads, usable_threads
 
 __all__ = [
     "ALIGNMENT",
+    "Layout",
     "MOST_THREADS",
     "NumpyBackend",
     "NumpyHost",
     "Pool",
+    "PooledArray",
     "aligned_empty",
     "array_at",
     "as_array",

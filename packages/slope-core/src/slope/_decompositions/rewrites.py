@@ -13,7 +13,7 @@ from slope._primitives.elementwise import Elementwise, bitcast, cast, select, to
 from slope._primitives.indexing import scatter
 from slope._primitives.markers import Identity
 from slope._primitives.products import Product
-from slope._primitives.reductions import ArgReduction, Reduction, reduce_prod
+from slope._primitives.reductions import ArgReduction, Reduction
 from slope._primitives.shape import broadcast, full, narrow, reduce_sum, reshaped
 from slope._primitives.windows import Fold
 
@@ -55,7 +55,8 @@ def without_empty_arrays(primitive: Primitive, args: Values, params: Params) -> 
         return None
     if primitive is scatter:
         return args[0]
-    return full(shape, params.get("fill", int(primitive is reduce_prod)), dtype)
+    identity = primitive.traits.combiner and primitive.traits.combiner.traits.identity
+    return full(shape, identity(dtype) if identity else params.get("fill", 0), dtype)
 
 
 def sums_in_stages(primitive: Primitive, args: Values, params: Params, chunk: int = 256) -> Any:

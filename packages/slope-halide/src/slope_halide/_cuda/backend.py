@@ -26,7 +26,7 @@ from slope.backend import (
 )
 from slope.errors import DeviceError
 from slope_halide._cuda import forks
-from slope_halide._cuda.plan import POLICY, listing, make_plan
+from slope_halide._cuda.plan import POLICY, listing, sources_of
 from slope_halide._lowering import has_kernel, refuse_complex, suits_kernel, worked_round
 from slope_loops.partition import partition
 from slope_loops.rewrites.products import thin_products
@@ -108,8 +108,7 @@ class CudaBackend(Backend):
     def emit(self, program: Program, options: Options) -> Emitted:
         """Partition and schedule. Donated arrays are released, and not written to."""
         refuse_complex(program)
-        kernels: dict[str, int] = {}
-        plan = make_plan(partition(program, POLICY), kernels)
+        sources = sources_of(fused := partition(program, POLICY))
 
         def load() -> Executable:
             from slope_halide._cuda import executable
@@ -117,6 +116,6 @@ class CudaBackend(Backend):
             if self._target == CUDA:
                 _driver()
             os.environ.setdefault("HL_GPU_DEVICE", "0")  # or Halide would choose among several
-            return executable.Executable(plan, kernels, self._target)
+            return executable.Executable(fused, sources, self._target)
 
-        return Emitted(listing(plan, kernels), load)
+        return Emitted(listing(fused, sources), load)

@@ -7,7 +7,7 @@ import math
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,12 +16,12 @@ import numpy as np
 
 import slope
 from slope import primitives as p
-from slope.backend import Atom, Buffer, Literal, Value, Values
+from slope.backend import Atom, Buffer, Equation, Literal, Value, Values
 from slope.errors import DeviceError
 from slope_halide._codegen.scalars import stored_type
 from slope_halide._cuda import forks, schedules
-from slope_halide._cuda.plan import Launch, Nested, Plan
 from slope_loops.access import shape_of
+from slope_loops.stages import Control, Fused, Stage
 from slope_numpy import as_array, numpy_dtype
 
 _MOST_IDLE = 1 << 28  # bytes
@@ -104,32 +104,33 @@ _SOLE_HOLDER = _holders({0: object()}, 0)
 class Executable:
     """A loaded plan. Calls take turns."""
 
-    def __init__(self, plan: Plan, sources: Iterable[str], target: str) -> None:
-        self._plan, self._target = plan, target
+    def __init__(self, fused: Fused, sources: Mapping[Stage, str], target: str) -> None:
+        self._fused, self._target = fused, target
         with _turn():
-            self._kernels = [_compiled(source, target) for source in sources]
+            self._kernels = {stage: _compiled(text, target) for stage, text in sources.items()}
 
     def __call__(self, args: Values, reusable: Collection[int]) -> list[Any]:
         with _turn():
             try:
-                return self._run(self._plan, [_uploaded(self._target, x) for x in args])
+                return self._run(self._fused, [_uploaded(self._target, x) for x in args])
             finally:
                 sizes = (key[1].itemsize * key[2] * len(idle) for key, idle in list(_idle.items()))
                 if sum(sizes) > _MOST_IDLE:
                     _idle.clear()
 
-    def _run(self, plan: Plan, args: list[Storage]) -> list[Storage]:
+    def _run(self, fused: Fused, args: list[Storage]) -> list[Storage]:
         """It empties `args`, so that an array that only they held can be updated in place."""
-        values: dict[Atom, Storage] = dict(zip(plan.program.inputs, args, strict=True))
+        values: dict[Atom, Storage] = dict(zip(fused.program.inputs, args, strict=True))
         args.clear()
-        for step, dying in plan.steps:
-            if isinstance(step, Launch):
+        for number, step in enumerate(fused.steps):
+            dying = {x for x in (*step.inputs, *step.outputs) if fused.last_uses[x] == number}
+            if isinstance(step, Stage):
                 self._launch(step, values, dying)
             else:
-                values.update(zip(step.equation.outputs, self._nested(step, values), strict=True))
+                values.update(zip(step.outputs, self._nested(step, values), strict=True))
             for x in dying:
                 values.pop(x, None)
-        return [self._value(x, values) for x in plan.program.outputs]
+        return [self._value(x, values) for x in fused.program.outputs]
 
     def _value(self, x: Atom, values: dict[Atom, Storage]) -> Storage:
         if x in values:
@@ -137,9 +138,11 @@ class Executable:
         # Nothing computes an empty array.
         return _uploaded(self._target, x) if isinstance(x, Literal) else Storage(self._target, x)
 
-    def _launch(self, step: Launch, values: dict[Atom, Storage], dying: set[Atom]) -> None:
-        kernel, inputs, outputs, base = step
-        if base is not None:
+    def _launch(self, stage: Stage, values: dict[Atom, Storage], dying: set[Atom]) -> None:
+        (nest,), outputs = stage.nests, stage.outputs
+        inputs = [x for x in nest.loads if x not in outputs]
+        if nest.update:
+            base = nest.update.base
             spare = base in dying and base in values and base not in inputs
             if spare and _holders(values, base) == _SOLE_HOLDER:
                 values[outputs[0]] = values[base]
@@ -149,7 +152,7 @@ class Executable:
             if x not in values:
                 values[x] = Storage(self._target, x)
         operands = [self._value(x, values) for x in inputs]
-        self._kernels[kernel].launch(
+        self._kernels[stage].launch(
             [x.buffer for x in operands], [values[x].buffer for x in outputs]
         )
 
@@ -161,13 +164,13 @@ class Executable:
         _compiled(text, self._target).launch([source.buffer], [copy.buffer])
         return copy
 
-    def _nested(self, step: Nested, values: dict[Atom, Storage]) -> list[Storage]:
-        (primitive, inputs, params, *_), plans = step
-        args = [self._value(x, values) for x in inputs]
-        if primitive is p.cond:
-            return self._run(plans["if_true" if np.asarray(args[0]) else "if_false"], args[1:])
-        if primitive is not p.while_loop:  # a barrier
+    def _nested(self, step: Control | Equation, values: dict[Atom, Storage]) -> list[Storage]:
+        args = [self._value(x, values) for x in step.inputs]
+        if not isinstance(step, Control):  # a barrier
             return args
+        params, plans = step.equation.params, step.bodies
+        if step.equation.primitive is p.cond:
+            return self._run(plans["if_true" if np.asarray(args[0]) else "if_false"], args[1:])
         consts, carry = args[: params["consts"]], args[params["consts"] :]
         while np.asarray(carry[0]):
             carry[:0] = consts

@@ -4,23 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from slope import primitives as p
-from slope.backend import Var
 from slope_halide._codegen.source import Origin, Writer
 from slope_loops.indices import Index, Loop
 from slope_loops.nests import Apply, Nest, Node, stride
 
 _WORTH_A_BLOCK = 128  # terms of a reduction; with fewer, a block's threads would mostly wait
 _ENOUGH_THREADS = 1 << 13  # to keep a GPU busy with one for each result
-
-
-class Code(NamedTuple):
-    """A kernel's source, and the arrays that it reads."""
-
-    text: str
-    inputs: list[Var]
 
 
 class _Whole(Writer):
@@ -62,13 +53,13 @@ def _update(writer: _Whole, nest: Nest) -> None:
     writer.lines.append(f"update(k, entry, {how}, {_extents(nest.loops)}, {apart=}, {back=})")
 
 
-def write(nest: Nest) -> Code:
-    """The source of a kernel, for the functions in `schedules`."""
+def write(nest: Nest) -> str:
+    """The source of a kernel, for the functions in `schedules`. It takes what it loads."""
     writer, heavy = _Whole(nest), next((node for node in nest.nodes if node.heavy), None)
     writer.declare()
     if nest.update:
         _update(writer, nest)
-        return Code("\n".join(writer.lines), list(writer.inputs))
+        return "\n".join(writer.lines)
     extents, steps, numbers = _extents(nest.loops), _extents(nest.steps), ["point"]
     schedule = "one_thread_each"
     if nest.product:
@@ -91,4 +82,4 @@ def write(nest: Nest) -> Code:
         f"entry = at.define('entry', {writer.index(nest.destination)}, {', '.join(values)})",
         f"{schedule}(k, entry, {extents})",
     ]
-    return Code("\n".join(writer.lines), list(writer.inputs))
+    return "\n".join(writer.lines)

@@ -15,7 +15,7 @@ from slope.backend import Backend, Exporter, ExportJob, Program, cached
 from slope.errors import BackendError, DTypeError
 from slope_halide import _machine
 from slope_halide._export._interface import NATIVE, Interface
-from slope_halide._export._steps import plan_in_c, pool_prefix
+from slope_halide._export._source import plan_in_c, runtime_prefix
 from slope_halide._export._toolchain import Toolchain
 from slope_halide._machine import Cpu
 from slope_halide._packing import split
@@ -92,16 +92,22 @@ class HalideExporter(Exporter):
         interface, sources = Interface(job), job.folder / "source"
         interface.write(job.folder)
         sources.mkdir()
-        for file in (*NATIVE.glob("*.h"), Path(assembly.__file__).with_name("pool.ll")):
+        for file in (
+            *NATIVE.glob("*.h"),
+            *map(Path(assembly.__file__).with_name, assembly.INTERPRETER),
+        ):
             shutil.copyfile(file, sources / file.name)
         (sources / "listing.txt").write_text(listing(plan), encoding="utf-8")
 
         with tempfile.TemporaryDirectory(prefix="slope-") as scratch:
             symbols = [self._compile(source, Path(scratch)) for source in plan.kernels]
-            pool = assembly.assembled(
-                ["pool.ll"], processor.cpu.architecture, machine.threads, pool_prefix(job)
+            runtime = assembly.assembled(
+                assembly.INTERPRETER,
+                processor.cpu.architecture,
+                machine.threads,
+                runtime_prefix(job),
             )
-            Path(scratch, "pool.o").write_bytes(pool)
+            Path(scratch, "runtime.o").write_bytes(runtime)
             text = plan_in_c(plan, job, interface, symbols, processor.x86_level)
             (sources / "plan.c").write_text(text, encoding="ascii")
             # The check of the CPU must itself run on any, whatever the compiler's default is.

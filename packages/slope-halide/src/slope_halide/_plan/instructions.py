@@ -59,10 +59,11 @@ class Jump(NamedTuple):
 
 
 class Cursor(NamedTuple):
-    """A slot that points to one row of an array, from `first` on and `step` bytes at a time."""
+    """A slot that points to one row of an array, from byte `first` on and `step` at a time."""
 
     slot: int
-    first: Operand
+    array: Block
+    first: int
     step: int
 
 

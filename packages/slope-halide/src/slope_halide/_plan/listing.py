@@ -48,7 +48,7 @@ def listing(plan: Plan) -> str:
             text = f"go to {step.target}" + (f" unless {named(step.unless)}" if step.unless else "")
         elif isinstance(step, Begin):
             firsts = (
-                f"{named(Block(at.slot, 0, 1))} from {operand(at.first)}" for at in step.cursors
+                f"{slots[at.slot - FIRST_ARGUMENT]} in {named(at.array)}" for at in step.cursors
             )
             text = ", ".join([f"scan for {step.length} steps", *firsts])
         elif isinstance(step, Again):

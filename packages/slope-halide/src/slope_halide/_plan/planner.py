@@ -54,13 +54,10 @@ class _Planner:
         inputs: Sequence[Block],
         outputs: Sequence[Block],
     ) -> None:
-        self._plan, self._schedules, (program, self._steps) = plan, schedules, fused
+        program, self._steps, self._last = fused.program, fused.steps, fused.last_uses
+        self._plan, self._schedules = plan, schedules
         self._results = list(zip(program.outputs, outputs, strict=True))
         self._now = 0
-        self._last: dict[Atom, int] = {}  # the last step that needs each value
-        for number, step in enumerate(self._steps):
-            self._last.update((x, number) for x in (*step.inputs, *step.outputs))
-        self._last.update((x, len(self._steps)) for x in program.outputs)
         self._homes: dict[Atom, Block] = {}
         self._busy: dict[Block, int] = dict.fromkeys(outputs, -1)  # of the writable blocks
         self._temporaries: list[Block] = []
@@ -181,7 +178,7 @@ class _Planner:
         for block in (*map(self._home, xs), *map(self._place, outputs[len(init) :])):
             rows.append(Block(plan.new_slot(), 0, size := block.size // params["length"]))
             first, move = (block.size - size, -size) if params["reverse"] else (0, size)
-            cursors.append(Cursor(rows[-1].slot, Operand(block, first), move))
+            cursors.append(Cursor(rows[-1].slot, block, first, move))
         top = len(instructions)
         instructions.append(
             head := Begin(plan.new_slot(), length, cursors) if length else Jump(top)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import llvmlite
@@ -11,13 +12,16 @@ from llvmlite import binding as llvm
 from slope.backend import cached
 from slope_halide import _machine
 
+INTERPRETER = "pool.ll", "interpreter.ll"  # the files that an export needs too
 _PAUSES = {
     "x86_64": "call void @llvm.x86.sse2.pause()",
     "aarch64": "call void @llvm.aarch64.hint(i32 1)",
 }
 
 
-def assembled(files: list[str], architecture: str, threads: int, prefix: str = "slope") -> bytes:
+def assembled(
+    files: Sequence[str], architecture: str, threads: int, prefix: str = "slope"
+) -> bytes:
     """The object code for a pool of up to `threads`. Its symbols begin with `prefix`."""
     text = "".join(Path(__file__).with_name(name).read_text(encoding="ascii") for name in files)
     settings = {

@@ -24,8 +24,6 @@ def host_function(step: External) -> HostFunction:
         return _lowered(step.equation)
 
     def run(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        if routine.address:  # the plan has called it, and stops only for a failure
-            raise BackendError(f"{primitive}: its routine {routine.name} reported a failure.")
         args = [Buffer(x.shape, x.dtype, array) for x, array in zip(atoms, inputs, strict=True)]
         result = primitive.run(args, params)
         for output, value in zip(outputs, result if primitive.multiple else [result], strict=True):

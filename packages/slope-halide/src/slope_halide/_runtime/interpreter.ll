@@ -1,4 +1,4 @@
-; The interpreter for plans.
+; The interpreter for plans, in this process and in each export.
 ;
 ; A plan is an array of int64. Its instructions are
 ;   0 launch  length, rows, block size, threads, period, calls...
@@ -11,34 +11,21 @@
 ;   5 begin   steps, counter's slot, move count, moves...
 ;   6 again   target, counter's slot, move count, moves...   (jumps unless that was the last step)
 ;             move:    slot, the slot to take an address from, offset
-;   7 routine length, function, array count, (slot, offset)..., settings...   (leaves if it fails)
+;   7 routine length, function, array count, (slot, offset)..., settings...
 
-declare ptr @aligned_alloc(i64, i64)
-declare void @free(ptr)
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
+declare i32 @clock_gettime(i32, ptr)
 
-; ---- What kernels need of Halide's runtime. Only autoscheduled ones use the heap.
-
-; What Halide's parallel loops call.
-define i32 @halide_do_par_for(ptr %context, ptr %function, i32 %first, i32 %tasks, ptr %closure) {
-  %count = load atomic i32, ptr @usual_count seq_cst, align 4
-  %status = call i32 @slope_in_parallel(i32 %count, ptr %function, i32 %first, i32 %tasks, ptr %closure)
-  ret i32 %status
+define internal i64 @now() {
+  %time = alloca [2 x i64]
+  call i32 @clock_gettime(i32 MONOTONIC, ptr %time)
+  %seconds = load i64, ptr %time
+  %rest.at = getelementptr i64, ptr %time, i64 1
+  %rest = load i64, ptr %rest.at
+  %whole = mul i64 %seconds, 1000000000
+  %now = add i64 %whole, %rest
+  ret i64 %now
 }
-
-define ptr @halide_malloc(ptr %context, i64 %size) {
-  %padded = add i64 %size, 255 ; Halide may read a vector past the end
-  %rounded = and i64 %padded, -128
-  %memory = call ptr @aligned_alloc(i64 128, i64 %rounded)
-  ret ptr %memory
-}
-
-define void @halide_free(ptr %context, ptr %memory) {
-  call void @free(ptr %memory)
-  ret void
-}
-
-; ---- The interpreter.
 
 ; halide_buffer_t. A kernel has its layout compiled in, so only the host address matters.
 %Buffer = type { i64, ptr, ptr, i64, i32, i32, ptr, ptr }
@@ -206,8 +193,8 @@ go:
   ret i32 %status
 }
 
-; Runs from `first` and returns where to resume, or a kernel's negative error code.
-; It also returns every 50 ms, so that Python can see a keyboard interrupt.
+; Runs from `first` and returns where to resume, or for a failure `~(position << 32 | code)`.
+; It also returns every 50 ms, so that its caller can see a keyboard interrupt.
 define i64 @slope_run(ptr %plan, ptr %slots, i64 %first) {
 entry:
   %closure = alloca [2 x ptr]
@@ -266,7 +253,11 @@ launched:
   %fine = icmp eq i32 %status, 0
   br i1 %fine, label %count, label %failed
 failed:
-  %error = sext i32 %status to i64
+  %reported = phi i32 [ %status, %launched ], [ %outcome, %routine ]
+  %low = zext i32 %reported to i64
+  %high = shl i64 %at, 32
+  %both = or i64 %high, %low
+  %error = xor i64 %both, -1
   ret i64 %error
 unless:
   %flag.fields = getelementptr i64, ptr %instruction, i64 2
@@ -296,7 +287,7 @@ scan:
 routine:
   %outcome = call i32 @call_routine(ptr %instruction, ptr %slots)
   %succeeded = icmp eq i32 %outcome, 0
-  br i1 %succeeded, label %count, label %leave
+  br i1 %succeeded, label %count, label %failed
 leave:
   ret i64 %at
 }

@@ -18,7 +18,7 @@ from llvmlite import binding as llvm
 from slope.backend import cached, fork_safe_lock
 from slope_halide._codegen.compiling import compile_kernel
 from slope_halide._machine import architecture, host, host_target
-from slope_halide._runtime.assembly import assembled
+from slope_halide._runtime.assembly import INTERPRETER, assembled
 from slope_numpy import MOST_THREADS
 
 _HERE = Path(__file__).parent
@@ -51,7 +51,7 @@ class Runtime:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         code = assembled(
-            ["pool.ll", "interpreter.ll", "stopwatch.ll"], architecture(), MOST_THREADS
+            [*INTERPRETER, "for_kernels.ll", "stopwatch.ll"], architecture(), MOST_THREADS
         )
 
         # The older linker aborts if memory for a kernel lies 2 GiB from what that refers to.

@@ -141,7 +141,7 @@ sleep:
   br label %poll
 }
 
-define i32 @slope_in_turn(ptr %function, i32 %first, i32 %tasks, ptr %closure) {
+define internal i32 @slope_in_turn(ptr %function, i32 %first, i32 %tasks, ptr %closure) {
 entry:
   br label %test
 test:
@@ -159,7 +159,7 @@ done:
   ret i32 %result
 }
 
-; Shares tasks between the first `count` threads, all of which have been registered.
+; Shares tasks between the first `count` threads. The others take the share of one that is absent.
 define i32 @slope_in_parallel(i32 %count, ptr %function, i32 %first, i32 %tasks, ptr %closure) {
 entry:
   %several = icmp sgt i32 %tasks, 1

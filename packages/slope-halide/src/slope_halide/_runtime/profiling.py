@@ -8,8 +8,9 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from slope.backend import Kernel, Record, Values
+from slope_halide._plan.encoding import launch_words
 from slope_halide._plan.instructions import Call, External, Instruction, Launch, Plan
-from slope_halide._runtime.executable import Executable, launch_words
+from slope_halide._runtime.executable import Executable
 from slope_loops.access import bytes_of
 from slope_loops.stages import Blocks
 

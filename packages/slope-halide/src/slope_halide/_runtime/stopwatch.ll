@@ -1,18 +1,5 @@
-; The clock, and two functions that a profiled plan calls like kernels. The first array of each is a
+; Two functions that a profiled plan calls like kernels. The first array of each is a
 ; record of int64: nanoseconds, and then a count of laps or a function to time.
-
-declare i32 @clock_gettime(i32, ptr)
-
-define internal i64 @now() {
-  %time = alloca [2 x i64]
-  call i32 @clock_gettime(i32 MONOTONIC, ptr %time)
-  %seconds = load i64, ptr %time
-  %rest.at = getelementptr i64, ptr %time, i64 1
-  %rest = load i64, ptr %rest.at
-  %whole = mul i64 %seconds, 1000000000
-  %now = add i64 %whole, %rest
-  ret i64 %now
-}
 
 define internal ptr @array(ptr %arguments, i64 %number) {
   %buffer.at = getelementptr ptr, ptr %arguments, i64 %number

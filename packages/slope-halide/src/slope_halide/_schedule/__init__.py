@@ -65,13 +65,12 @@ class Scheduler(NamedTuple):
     autoscheduler: str | None
 
     def _nest(self, nest: Nest, passes: int, blocks: Blocks) -> Schedule:
-        machine, policy, least, most = *self[:2], blocks.size * passes, blocks.largest * passes
+        machine, policy = self.machine, self.policy
+        least, most = blocks.size * passes, blocks.largest * passes
         if nest.product:
-            threads, count = (
-                1 if blocks.number > 1 else policy.threads,
-                most if nest.period else least,
-            )
-            return Schedule(nest, products.product(nest, count, threads, machine, policy), most)
+            threads = 1 if blocks.number > 1 else policy.threads
+            tiles = products.product(nest, most if nest.period else least, threads, machine, policy)
+            return Schedule(nest, tiles, most)
         if self.autoscheduler and not nest.update:
             return Schedule(nest, Automatic(self.autoscheduler), most)
         loops, transposed = tiling.choose(nest, least, machine, policy), []

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from slope_halide._machine import Machine
 from slope_halide._schedule.tiling import masked_width
 from slope_loops.nests import Nest
-from slope_loops.operands import is_adjacent, is_packed, pass_depth, runs
+from slope_loops.operands import is_adjacent, is_packed, oriented, pass_depth, runs
 from slope_loops.policy import Policy
 
 
@@ -85,10 +85,8 @@ def _tilings(
     nest: Nest, swapped: bool, count: int, threads: int, machine: Machine, policy: Policy
 ) -> Iterator[tuple[float, Tiles]]:
     """Tilings with their times, in cycles of a core that does two vector multiply-adds in each."""
-    assert nest.product is not None
-    itemsize, (steps,) = nest.product.dtype.itemsize, nest.steps
-    sides = list(zip(nest.product.args, nest.loops[-2:], strict=True))
-    (left, down), (right, across) = sides[::-1] if swapped else sides
+    (left, down), (right, across) = oriented(nest, swapped)
+    itemsize, (steps,) = left.dtype.itemsize, nest.steps
     batch, height = (1, count) if nest.period else (count, down.extent)
     lanes, deepest = machine.vector_bytes // itemsize, _DEEPEST_BYTES // itemsize
     length = steps.extent

@@ -10,7 +10,7 @@ from typing import Any
 import slope
 from slope import primitives as p
 from slope.backend import Atom, Equation, Var
-from slope_iree._builder import Builder, Operand, types
+from slope_iree._builder import Builder, Operand, names, types
 from slope_iree._cpu import Tuning
 from slope_iree._cpu.code import SCRATCH, Array, Code, Index, Int
 from slope_iree._cpu.stages import in_turn, side_by_side
@@ -118,7 +118,7 @@ class Executable:
     """The kernels of one module."""
 
     def __init__(self, builder: Builder, tuning: Tuning | None) -> None:
-        self._b, self._tuning, self._calls = builder, tuning, Counter[str]()
+        self._b, self._tuning, self._calls = builder, tuning, Counter[tuple[str, ...]]()
         self._names: dict[tuple[int, str], str] = {}  # by the number of tasks and the code
         self._scratch: dict[str, Operand] = {}  # of launches, by the name of the first result
         self.latest = ""  # the name of the kernel last launched
@@ -194,20 +194,21 @@ class Executable:
         if code.scratch_bytes:  # it is one more result, which nothing reads
             bindings.append(SCRATCH)
             pairs.append((Var((code.scratch_bytes,), slope.uint8), None))
-        parameters = [f"{binding}: !stream.binding" for binding in bindings]
-        operands, kinds = [x.name for x in args], [x.type for x in args]
+        scalars = {}  # parameters, each with its type and its value
         if reads_stop:
-            parameters.insert(len(args), f"{_STOP}: i64")
-            address = self._b.let("util.global.load @stop_address : i64")
-            operands, kinds = [*operands, address], [*kinds, "i64"]
+            scalars[_STOP] = "i64", self._b.let("util.global.load @stop_address : i64")
+        # IREE would merge launches that are alike, and so undo a recomputation.
+        self._calls[key := (*code.lines, names(args))] += 1
+        if self._calls[key] > 1:
+            scalars["%again"] = "i32", self._b.constant(self._calls[key], slope.int32)
+        parameters = [f"{binding}: !stream.binding" for binding in bindings]
+        parameters[len(args) : len(args)] = [f"{name}: {x[0]}" for name, x in scalars.items()]
         text = "\n".join([f"({', '.join(parameters)}) {{", *code.lines, "  return", "}"])
         self.latest = self._names.setdefault((tasks, text), f"{kind}{len(self._names)}")
+        given = [*((x.type, x.name) for x in args), *scalars.values()]
+        kinds, operands = (", ".join(x[i] for x in given) for i in (0, 1))
         results = ", ".join(types([x]) if tie is None else args[tie].name for x, tie in pairs)
-        call = f"flow.dispatch @kernels::@{self.latest}({', '.join(operands)})"
-        # IREE would merge launches that are alike, and so undo a recomputation.
-        self._calls[call] += 1
-        call += f" {{slope.again = {self._calls[call]}}}" * (self._calls[call] > 1)
-        call += f" : ({', '.join(kinds)}) -> ({results})"
+        call = f"flow.dispatch @kernels::@{self.latest}({operands}) : ({kinds}) -> ({results})"
         outputs = self._b.results(call, [x for x, _ in pairs])
         self._scratch.update((outputs[0].name, x) for x in outputs[len(like) :])
         return outputs[: len(like)]

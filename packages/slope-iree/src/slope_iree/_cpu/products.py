@@ -19,7 +19,7 @@ from slope_iree._cpu.values import Task, Values
 from slope_iree._scalars import Scalars
 from slope_loops.indices import Loop
 from slope_loops.nests import Load, Node
-from slope_loops.operands import is_adjacent
+from slope_loops.operands import is_adjacent, oriented
 
 
 def write_product(task: Task, plan: Tiles, blocks: tuple[Int, Int] | None = None) -> None:
@@ -35,11 +35,7 @@ class _Block:
         self._task, self._code, self._plan, nest = task, task.code, plan, task.nest
         assert nest.product is not None
         self._product, self._dtype, (self._depth,) = nest.product, nest.product.dtype, nest.steps
-        order = -1 if plan.swapped else 1
-        (self._left, self._right), (self._down, self._across) = (
-            nest.product.args[::order],
-            nest.loops[-2:][::order],
-        )
+        (self._left, self._down), (self._right, self._across) = oriented(nest, plan.swapped)
         # Taken by rows, a block is in one matrix, and its first row says which.
         self._at = {nest.loops[0]: task.outer.start + number // plan.blocks}
         column, row = split(number, [plan.across, plan.down])

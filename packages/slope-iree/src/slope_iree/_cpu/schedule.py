@@ -120,11 +120,9 @@ def _grain(nest: Nest, schedule: Map | Along | Across) -> int:
         return grains.get(nest.loops[0], 1)
     if len(nest.loops) > 1:
         return 1
-    return (
-        schedule.rows
-        if isinstance(schedule, Along)
-        else max(schedule.lanes, schedule.strip // 4 // schedule.lanes * schedule.lanes)
-    )
+    if isinstance(schedule, Along):
+        return schedule.rows
+    return schedule.lanes * max(schedule.strip // (4 * schedule.lanes), 1)
 
 
 def schedule(stage: Stage, processor: Processor, policy: Policy) -> Scheduled:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from slope_iree._cpu.values import step_of
 from slope_iree._targets import Processor
 from slope_loops.indices import Loop
 from slope_loops.nests import Load, Nest, Node
-from slope_loops.operands import is_adjacent, is_packed, pass_depth, runs
+from slope_loops.operands import is_adjacent, is_packed, oriented, pass_depth, runs
 from slope_loops.policy import Policy
 
 _TILES = {16: ((6, 2), (4, 3), (8, 1)), 32: ((6, 4), (8, 3), (8, 2), (8, 1))}  # by registers
@@ -83,60 +84,49 @@ def _packing(operand: Node, free: Loop, depth: Loop) -> float:
     return 0.4 if is_adjacent(operand, free) else 0.7 if is_adjacent(operand, depth) else 2
 
 
+def _counts(fewest: int, most: int, threads: int) -> set[int]:
+    """Some numbers of blocks to try along one side."""
+    even = math.ceil(fewest / threads) * threads
+    return {min(count, most) for count in (fewest, even, 2 * even, 4 * even)}
+
+
 def _tilings(
     nest: Nest, swapped: bool, passes: int, processor: Processor, policy: Policy
 ) -> Iterator[tuple[float, Tiles]]:
     """Tilings with their times in cycles."""
-    assert nest.product is not None
-    itemsize, (steps,) = nest.product.dtype.itemsize, nest.steps
-    (left, down), (right, across) = list(zip(nest.product.args, nest.loops[-2:], strict=True))[
-        :: -1 if swapped else 1
-    ]
+    (left, down), (right, across) = oriented(nest, swapped)
     batch, height = (1, passes) if nest.period else (passes, down.extent)
     threads = policy.threads if nest.work >= 2 * policy.parallel_work else 1
-    lanes, length = processor.vector_bytes // itemsize, steps.extent
+    itemsize, (steps,) = left.dtype.itemsize, nest.steps
+    lanes, length, room = processor.vector_bytes // itemsize, steps.extent, _BLOCK_BYTES // itemsize
     run, jump = runs(left, steps, _ROW_BYTES // itemsize, policy)
     depth = pass_depth(length, run, _ROW_BYTES // itemsize)
-    run = run if 0 < run < length else depth
-    for rows, vectors in _TILES[processor.registers]:
-        width, rows = vectors * lanes, min(rows, height)
-        leap, band = (
-            _leap(right, across, steps, width, height <= 2 * rows),
-            rows * (4 if swapped or not jump else 1),
-        )
-        row_cost, column_cost = (
-            0.1 if jump else _packing(left, down, steps),
-            0.05 if leap else _packing(right, across, steps),
-        )
-        bands, panels = -(-height // band), -(-across.extent // width)
-        fewest = -(-panels // max(min(_BLOCK_BYTES // depth, _ROW_BYTES) // (width * itemsize), 1))
-        even = -(-fewest // threads) * threads
-        for n in {min(n, panels) for n in (fewest, even, 2 * even, 4 * even)}:
-            columns = -(-panels // n) * width
+    run, once = run if 0 < run < length else depth, depth == length
+    row_cost = 0.1 if jump else _packing(left, down, steps)
+    for most_rows, vectors in _TILES[processor.registers]:
+        rows, width = min(most_rows, height), vectors * lanes
+        leap = _leap(right, across, steps, width, once=height <= 2 * rows)
+        column_cost = 0.05 if leap else _packing(right, across, steps)
+        band = rows * (4 if swapped or not jump else 1)  # whole vectors of what is transposed
+        bands, panels = math.ceil(height / band), math.ceil(across.extent / width)
+        widest = max(min(room // depth, _ROW_BYTES // itemsize) // width, 1)
+        for n in _counts(math.ceil(panels / widest), panels, threads):
+            columns = math.ceil(panels / n) * width
             # Over several passes, all of a block's totals wait in memory.
-            least = (
-                -(-bands // max(_BLOCK_BYTES // (band * columns * itemsize), 1))
-                if depth < length
-                else 1
-            )
-            for m in {
-                min(m, bands)
-                for m in (least, *(-(-least // threads) * threads * i for i in (1, 2, 4)))
-            }:
-                high = min(-(-bands // m) * band, -(-height // rows) * rows)
-                step = high // rows * columns // width * (_step_time(rows, vectors) + 3 / run)
+            tallest = bands if once else max(room // (band * columns), 1)
+            for m in _counts(math.ceil(bands / tallest), bands, threads):
+                tall = math.ceil(bands / m) * band
+                high = min(tall, math.ceil(height / rows) * rows)
+                step = high * columns / (rows * width) * (_step_time(rows, vectors) + 3 / run)
                 task = length * (step + high * row_cost + columns * column_cost)
                 task += high * columns * (1.5 if swapped else 0.3) + 200
-                sizes = rows, vectors, lanes, depth, run, jump, leap
-                tall = -(-bands // m) * band if depth < length else band
-                chosen = Tiles(swapped, *sizes, tall, m, n, threads > 1)
+                sizes = rows, vectors, lanes, depth, run, jump, leap, band if once else tall
                 # Finer tasks lose less when one thread is held up.
-                yield task * (-(-batch * m * n // threads) + 0.1 * (threads > 1)), chosen
+                rounds = math.ceil(batch * m * n / threads) + 0.1 * (threads > 1)
+                yield task * rounds, Tiles(swapped, *sizes, m, n, threads > 1)
 
 
 def choose(nest: Nest, passes: int, processor: Processor, policy: Policy) -> Tiles:
     """The tiling of least estimated time, for that many passes of the outermost loop."""
-    orientations = [False] if nest.period else [False, True]
-    return min(
-        t for swapped in orientations for t in _tilings(nest, swapped, passes, processor, policy)
-    )[1]
+    ways = [False] if nest.period else [False, True]
+    return min(min(_tilings(nest, swapped, passes, processor, policy)) for swapped in ways)[1]

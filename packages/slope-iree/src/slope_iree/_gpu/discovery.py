@@ -28,7 +28,7 @@ def listed(kind: str) -> tuple[Any, list[dict[str, Any]]]:
     """IREE's driver for a kind of device, and its record of each one."""
     import iree.runtime as rt
 
-    from slope_iree._engine import cuda_driver
+    from slope_iree._engine import cuda_driver, reason
 
     if kind not in rt.query_available_drivers():
         raise DeviceError(f"IREE's runtime for this system has no {kind} driver")
@@ -41,8 +41,7 @@ def listed(kind: str) -> tuple[Any, list[dict[str, Any]]]:
     except OSError as error:
         raise DeviceError(f"NVIDIA's driver cannot be loaded: {error}") from None
     except (RuntimeError, ValueError) as error:
-        # IREE's messages begin with a place in its source, and a status code.
-        raise DeviceError(str(error).split("; ", 1)[-1].splitlines()[0]) from None
+        raise DeviceError(reason(error).splitlines()[0]) from None
 
 
 def devices(kind: str) -> list[Device]:

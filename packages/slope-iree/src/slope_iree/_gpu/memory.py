@@ -14,24 +14,17 @@ import numpy as np
 
 from slope.backend import Buffer, Value
 from slope.errors import DeviceError
+from slope_iree import _engine
 from slope_iree._buffers import Key, element_type, open_device
-from slope_iree._engine import Access
+from slope_iree._engine import ON_DEVICE, ON_HOST, TO_READ, WORD, Access
 from slope_iree._gpu.discovery import listed, refuse_fork
 from slope_numpy import Pool, aligned_empty, as_array, numpy_dtype
 
-_ON_DEVICE = rt.MemoryType.DEVICE_LOCAL, rt.BufferUsage.DEFAULT
-_ON_HOST = (
-    rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE,
-    rt.BufferUsage.TRANSFER | rt.BufferUsage.MAPPING_SCOPED,
-)
-# Without HOST_CACHED, CUDA gives write-combined memory, which the CPU reads very slowly.
-_TO_READ = _ON_HOST[0] | rt.MemoryType.HOST_CACHED, _ON_HOST[1]
 _POOL_BYTES = 1 << 28
-_WORD = 16  # kernels and copies move whole words, so a buffer's length is a multiple of this
 
 
 def _padded_size(key: Key) -> int:
-    return -(-math.prod(key[0]) * key[1].itemsize // _WORD) * _WORD
+    return -(-math.prod(key[0]) * key[1].itemsize // WORD) * WORD
 
 
 class Block:
@@ -66,7 +59,7 @@ class Gpu:
 
     def _new_block(self, key: Key) -> Block:
         with self._reporting():  # so that the pool hears of a lack of memory
-            return Block(key, self._allocate(_ON_DEVICE, _padded_size(key)), self.access)
+            return Block(key, self._allocate(ON_DEVICE, _padded_size(key)), self.access)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -93,24 +86,18 @@ class Gpu:
     def _allocate(self, kind: tuple[Any, Any], size: int) -> Any:
         return self._allocator.allocate_buffer(*kind, size)
 
-    def copy(self, source: Any, target: Any) -> None:
-        """Copy one buffer to another, and wait until that is done."""
-        semaphore = self.config.device.create_semaphore(0)
-        self.config.device.queue_copy(source, target, [], [(semaphore, 1)])
-        semaphore.wait(1)
-
     def upload(self, array: Any, block: Block) -> None:
         """Fill a block with an array's elements."""
-        staging = self._allocate(_ON_HOST, block.nbytes)
+        staging = self._allocate(ON_HOST, block.nbytes)
         _mapped(staging, block)[...] = array
-        self.copy(staging, block.buffer)
+        _engine.copy(self.config.device, staging, block.buffer)
 
     def download(self, block: Block) -> Any:
         """A block's elements as a new array."""
         out = aligned_empty(block.key[0], numpy_dtype(block.key[1]))
         with self.in_use():
-            staging = self._allocate(_TO_READ, block.nbytes)
-            self.copy(block.buffer, staging)
+            staging = self._allocate(TO_READ, block.nbytes)
+            _engine.copy(self.config.device, block.buffer, staging)
             out[...] = _mapped(staging, block)
             del staging  # while the device is in use
         return out
@@ -163,7 +150,7 @@ def copy_of(gpu: Gpu, value: Value) -> Storage:
     """A storage on the device that nothing else refers to."""
     copy = Storage(gpu, (tuple(map(int, value.shape)), value.dtype))
     if (source := held_by(gpu, value)) is not None:
-        gpu.copy(source.block.buffer, copy.block.buffer)
+        _engine.copy(gpu.config.device, source.block.buffer, copy.block.buffer)
     else:
         gpu.upload(as_array(value), copy.block)
     return copy

@@ -34,7 +34,7 @@ static void *allocate(size_t size) { return aligned_alloc(128, (size + 255) / 12
 FOR_KERNELS int halide_do_par_for(void *context, task_function *task, int first, int count,
                                   uint8_t *closure) {
     (void)context;
-    return in_parallel(task, first, count, closure);
+    return RUNTIME(in_parallel)(count > 1 ? ready_threads() : 1, task, first, count, closure);
 }
 
 FOR_KERNELS void *halide_malloc(void *context, size_t size) {
@@ -47,58 +47,13 @@ FOR_KERNELS void halide_free(void *context, void *memory) {
     free(memory);
 }
 
-/* halide_buffer_t. A kernel has its layout compiled in, so only the host address matters. */
-typedef struct {
-    uint64_t device;
-    const void *interface;
-    char *host;
-    uint64_t flags;
-    uint32_t type;
-    int32_t rank;
-    const int32_t *dimensions;
-    void *padding;
-} kernel_buffer;
-
-/* Runs `count` passes of a kernel's outermost loop, from `start`. */
-static inline int call(int (*kernel)(void **), int64_t start, int64_t count, int operands,
-                       char *const *addresses) {
-    static const int32_t no_dimensions[1024] = {0};
-    int32_t passes = (int32_t)count;
-    kernel_buffer buffers[operands];
-    void *arguments[operands + 2];
-    arguments[0] = &start, arguments[1] = &passes;
-    for (int i = 0; i < operands; i++) {
-        buffers[i] = (kernel_buffer){.host = addresses[i], .dimensions = no_dimensions};
-        arguments[i + 2] = &buffers[i];
-    }
-    return kernel(arguments) ? KERNEL_FAILED : 0;
-}
-
-typedef int stage_function(char *const *slots, int64_t row, int64_t rows, int64_t thread);
+int RUNTIME(copy)(void **arguments);
+int64_t RUNTIME(run)(const int64_t *words, char **slots, int64_t first);
 
 typedef struct {
-    stage_function *stage;
-    char *const *slots;
-    int64_t size, period;
-} launch_settings;
-
-/* The last block of each period also takes the rows left over. */
-static inline int run_block(void *thread, int number, uint8_t *closure) {
-    const launch_settings *how = (const launch_settings *)(void *)closure;
-    int64_t blocks = how->period / how->size, since = number % blocks * how->size;
-    int64_t row = number / blocks * how->period + since, left = how->period - since;
-    return how->stage(how->slots, row, left < 2 * how->size ? left : how->size, (intptr_t)thread);
-}
-
-/* Runs a stage on each block of `size` rows, in turn or in parallel. */
-static inline int launch(int (*each)(task_function *, int, int, uint8_t *), stage_function *stage,
-                         char *const *slots, int64_t rows, int64_t size, int64_t period) {
-    launch_settings how = {stage, slots, size, period};
-    return each(run_block, 0, (int)(rows / period * (period / size)), (uint8_t *)&how);
-}
-
-typedef struct {
-    int (*steps)(char **slots);
+    const int64_t *words;
+    int64_t end;
+    int is_parallel;
     size_t slots, arena_bytes;
     const char *weights_header; /* the file's first bytes, which fix where each weight lies */
     size_t header_bytes, weights_bytes;
@@ -142,14 +97,18 @@ static int admit(const plan_settings *plan, const void *weights, size_t weights_
 }
 
 /* Slot 0 is for the arena. `status` is where the plan leaves a failed check and its detail. */
-static int execute(const plan_settings *plan, char **slots, const int64_t *status, char *error,
-                   size_t size) {
+static int execute(const plan_settings *plan, char **slots, const int64_t *status,
+                   const volatile char *stop, char *error, size_t size) {
     static _Atomic(char *) spare_arena; /* kept, since fresh pages cost more than many kernels */
     for (size_t i = 1; i < plan->slots; i++)
-        if (!slots[i]) return fail(NULL_POINTER, "an input or an output is NULL.", "", error, size);
+        if (!slots[i] || !stop)
+            return fail(NULL_POINTER, "an input or an output is NULL.", "", error, size);
     slots[0] = atomic_exchange(&spare_arena, NULL);
     if (!slots[0]) slots[0] = allocate(plan->arena_bytes);
-    int code = slots[0] ? plan->steps(slots) : NO_MEMORY;
+    int code = slots[0] ? 0 : NO_MEMORY;
+    if (plan->is_parallel) ready_threads();
+    for (int64_t at = 0; !code && (at = RUNTIME(run)(plan->words, slots, at)) != plan->end;)
+        code = at < 0 ? ((int32_t)~at == NO_MEMORY ? NO_MEMORY : KERNEL_FAILED) : *stop ? STOPPED : 0;
     free(atomic_exchange(&spare_arena, slots[0]));
     if (code == NO_MEMORY) return fail(code, "there is not enough memory.", "", error, size);
     if (code == STOPPED) return fail(code, "the call was stopped.", "", error, size);

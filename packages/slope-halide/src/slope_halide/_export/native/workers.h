@@ -3,9 +3,8 @@
 /* A task gets its thread's number in the place of Halide's user context. */
 typedef int task_function(void *thread, int number, uint8_t *closure);
 
-void POOL(reset)(void), POOL(add_worker)(void *semaphore, int usual), POOL(work)(int thread);
-int POOL(in_turn)(task_function *task, int first, int count, uint8_t *closure);
-int POOL(in_parallel)(int threads, task_function *task, int first, int count, uint8_t *closure);
+void RUNTIME(reset)(void), RUNTIME(add_worker)(void *semaphore, int usual), RUNTIME(work)(int thread);
+int RUNTIME(in_parallel)(int threads, task_function *task, int first, int count, uint8_t *closure);
 
 enum { STACK_BYTES = 8 << 20 };
 
@@ -18,7 +17,7 @@ typedef struct {
 static semaphore semaphores[MOST_THREADS];
 static atomic_int threads; /* 0 until the workers are wanted, and 1 while they start */
 
-int POOL(sleep)(semaphore *on, int wait) {
+int RUNTIME(sleep)(semaphore *on, int wait) {
     pthread_mutex_lock(&on->mutex);
     while (!on->is_raised) pthread_cond_wait(&on->raised, &on->mutex);
     on->is_raised = 0;
@@ -26,7 +25,7 @@ int POOL(sleep)(semaphore *on, int wait) {
     return wait;
 }
 
-void POOL(wake)(semaphore *on) {
+void RUNTIME(wake)(semaphore *on) {
     pthread_mutex_lock(&on->mutex);
     on->is_raised = 1;
     pthread_cond_signal(&on->raised);
@@ -34,7 +33,7 @@ void POOL(wake)(semaphore *on) {
 }
 
 static void *work(void *thread) {
-    POOL(work)((int)(intptr_t)thread);
+    RUNTIME(work)((int)(intptr_t)thread);
     return NULL;
 }
 
@@ -49,7 +48,7 @@ static long wanted_threads(void) {
 }
 
 /* A child process has none of its parent's threads. */
-static void forget_workers(void) { POOL(reset)(), threads = 0; }
+static void forget_workers(void) { RUNTIME(reset)(), threads = 0; }
 
 static int start_workers(void) {
     static int watching_forks;
@@ -65,7 +64,7 @@ static int start_workers(void) {
     for (long wanted = wanted_threads(); count < wanted && count < MOST_THREADS; count++) {
         pthread_t worker;
         semaphores[count] = (semaphore){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0};
-        POOL(add_worker)(&semaphores[count], 1);
+        RUNTIME(add_worker)(&semaphores[count], 1);
         if (pthread_create(&worker, &settings, work, (void *)(intptr_t)count)) break;
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
@@ -73,8 +72,9 @@ static int start_workers(void) {
     return count;
 }
 
-static int in_parallel(task_function *task, int first, int count, uint8_t *closure) {
+/* How many threads there are, now that they are wanted. */
+static int ready_threads(void) {
     int none = 0;
-    if (count > 1 && atomic_compare_exchange_strong(&threads, &none, 1)) threads = start_workers();
-    return POOL(in_parallel)(threads, task, first, count, closure);
+    if (atomic_compare_exchange_strong(&threads, &none, 1)) threads = start_workers();
+    return threads;
 }

@@ -35,6 +35,13 @@ class Launch:
         nests = (nest for stage in self.stages for nest in stage.nests)
         return list({eq.outputs[0]: eq for nest in nests for eq in nest.computes}.values())
 
+    def origin(self, x: Atom) -> int:
+        """The first element that it loads of an input, or 0."""
+        nests = (nest for stage in self.stages for nest in stage.nests)
+        return min(
+            (at.low for n in nests for y in n.loads if y is x for at in n.loads[y]), default=0
+        )
+
     def can_replace(self, old: Collection[Atom], new: Var) -> bool:
         """Whether each element of some inputs is done with by the time that `new` has its own."""
         stage = self.stages[0]

@@ -20,6 +20,7 @@ from slope_loops.fusion import Root
 from slope_loops.nests import Nest
 from slope_loops.policy import Policy
 from slope_loops.recomputation import with_recomputation
+from slope_loops.rewrites import BARRIERS
 from slope_loops.stages import Control, Fused, Stage, Step, is_shared_evenly
 from slope_loops.verifier import verify
 
@@ -180,7 +181,11 @@ def _stages(clusters: _Clusters, policy: Policy) -> Iterator[Stage | Equation]:
 
 def _is_small(loop: Equation, body: Fused, policy: Policy) -> bool:
     atoms, stages = (*loop.inputs, *loop.outputs), [s for s in body.steps if isinstance(s, Stage)]
-    if len(stages) < len(body.steps) or len(atoms) > policy.most_arrays or not policy.takes(loop):
+    barriers = [s for s in body.steps if isinstance(s, Equation) and s.primitive in BARRIERS]
+    plain = len(stages) + len(barriers) == len(body.steps) and all(
+        map(policy.takes, [loop, *barriers])
+    )
+    if not plain or len(atoms) > policy.most_arrays:
         return False
     work, carry = sum(stage.work for stage in stages), loop.outputs[: loop.params["carries"]]
     # Copying the carry must be cheap beside the rest of a step.

@@ -28,7 +28,7 @@ def tuning(processor: Processor, threads: int, verified: bool = False) -> Tuning
         wide_row=UNLIMITED,  # the padded ends of a row get no code of their own
         most_nodes=1000,  # which take in the decompositions of special functions
         most_arrays=MOST_ARRAYS,
-        small_loop_work=1 << 21,  # a round of launches takes some microseconds
+        small_loop_work=1 << 22,  # waking the threads for each step takes tens of microseconds
         small_loop_carry=1 << 15,
         panel_width=partial(panel_width, processor=processor),
     )

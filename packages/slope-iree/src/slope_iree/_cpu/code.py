@@ -50,12 +50,13 @@ Int = Index | int
 
 
 class Array(NamedTuple):
-    """Elements from `start` on, in a memref of `size`."""
+    """Elements from `start` on, in a memref of `size`. The first is the value's `origin`th."""
 
     name: str
     size: int
     dtype: slope.DType
     start: Int = 0
+    origin: int = 0
 
     @property
     def type(self) -> str:

@@ -15,7 +15,7 @@ from slope_iree._cpu import Tuning
 from slope_iree._cpu.code import SCRATCH, Array, Code, Index, Int
 from slope_iree._cpu.stages import in_turn, side_by_side
 from slope_iree._drivers import stretch
-from slope_iree._launches import Launch
+from slope_iree._launches import MOST_ARRAYS, Launch
 from slope_iree._scalars import truth
 from slope_loops.access import size_of
 from slope_loops.building import copying
@@ -42,7 +42,10 @@ class _Loop:
     def write(self, code: Code, inputs: list[Array], outputs: list[Array]) -> int:
         params = self._equation.params
         fused: Fused = params["one_kernel"]
-        body, stages = fused.program, [step for step in fused.steps if isinstance(step, Stage)]
+        body, stages = fused.program, list[Stage]()
+        for part in fused.steps:  # here a barrier is a copy
+            copies = (Stage([nest]) for nest in map(copying, part.inputs, part.outputs))
+            stages += [part] if isinstance(part, Stage) else copies
         consts, init, xs = p.sections(inputs, params)
         fixed, old, rows = p.sections(body.inputs, params)
         arrays: dict[Atom, Array] = dict(zip(fixed + old, consts + outputs, strict=False))
@@ -153,9 +156,17 @@ class Executable:
         assert tuning is not None
         ties = [equation.inputs.index(x) if x in equation.inputs else None for x in homes]
 
+        # A few offsets are passed when it runs, so that the slices of an array share a kernel.
+        sliced = [(x, at) for x in launch.inputs[launch.overwrites :] if (at := launch.origin(x))]
+        room = MOST_ARRAYS - len(args + awaited) - len(ties)
+        origins = {f"%origin{i}": pair for i, pair in enumerate(sliced) if i < room}
+        scalars = {name: ("index", self._b.index(at)) for name, (_, at) in origins.items()}
+
         def write(code: Code, inputs: list[Array], outputs: list[Array]) -> int:
             used = inputs[: len(args)] + outputs
             arrays = dict(zip([*launch.inputs, *launch.outputs], used, strict=True))
+            for name, (x, origin) in origins.items():
+                arrays[x] = arrays[x]._replace(start=Index(code, name), origin=origin)
             return side_by_side(code, launch.stages, arrays, tuning)
 
         # IREE copies a result of the module that a launch takes, so scratch stands in if it can.
@@ -164,14 +175,22 @@ class Executable:
         kind = "product" if nest.product else "reduction" if nest.steps else "map"
         kind = "stage" if others else "update" if nest.update else kind
         return self._launch(
-            kind, write, args + awaited, equation.outputs, [0] if launch.overwrites else ties
+            kind,
+            write,
+            args + awaited,
+            equation.outputs,
+            [0] if launch.overwrites else ties,
+            scalars,
         )
 
     def loop(self, equation: Equation, args: list[Operand]) -> list[Operand]:
         """Launch a whole loop."""
         assert self._tuning is not None
         loop, like = _Loop(equation, self._tuning, self._b.can_stop), equation.outputs
-        return self._launch("loop", loop.write, args, like, [None] * len(like), loop.reads_stop)
+        scalars = {}
+        if loop.reads_stop:
+            scalars[_STOP] = "i64", self._b.let("util.global.load @stop_address : i64")
+        return self._launch("loop", loop.write, args, like, [None] * len(like), scalars)
 
     def _launch(
         self,
@@ -180,8 +199,9 @@ class Executable:
         args: list[Operand],
         like: Sequence[Any],
         ties: Sequence[int | None],
-        reads_stop: bool = False,
+        scalars: dict[str, tuple[str, str]],
     ) -> list[Operand]:
+        """`scalars` are more parameters, each with its type and its value."""
         code, bindings = Code(), list[str]()
 
         def bind(x: Any) -> Array:
@@ -194,9 +214,6 @@ class Executable:
         if code.scratch_bytes:  # it is one more result, which nothing reads
             bindings.append(SCRATCH)
             pairs.append((Var((code.scratch_bytes,), slope.uint8), None))
-        scalars = {}  # parameters, each with its type and its value
-        if reads_stop:
-            scalars[_STOP] = "i64", self._b.let("util.global.load @stop_address : i64")
         # IREE would merge launches that are alike, and so undo a recomputation.
         self._calls[key := (*code.lines, names(args))] += 1
         if self._calls[key] > 1:

@@ -115,7 +115,8 @@ class _Block:
 
     def _start(self, operand: Node, free: Loop, at: Int, step: Int) -> Int:
         values = Values(self._task, {**self._at, free: at}, self._depth, Vector(step, 1))
-        return values.position(operand.indices[0])
+        assert isinstance(operand, Load)
+        return values.position(operand.index + -self._task.arrays[operand.array].origin)
 
     def _row_of_tiles(self, band: Span, steps: Span, top: Int) -> None:
         code, plan, dtype = self._code, self._plan, self._dtype

@@ -74,10 +74,10 @@ def _indices(nodes: Sequence[Node]) -> list[Index]:
 
 
 def _lanes(nodes: Sequence[Node], loop: Loop, registers: int, processor: Processor) -> int:
-    """The lanes of that many registers, or of one if more would break up a load."""
+    """The lanes of that many registers, unless they would break up a load or make too much code."""
     one = max(processor.vector_bytes // max(4, *(node.dtype.itemsize for node in nodes)), 4)
     even = all(step_of(at, loop, registers * one) in (0, 1, -1) for at in _indices(nodes))
-    return one * registers if even and len(nodes) <= _MANY_NODES else min(one, SQUARE)
+    return one * registers if even and len(nodes) <= _MANY_NODES else SQUARE
 
 
 def _map(nest: Nest, processor: Processor) -> Map:

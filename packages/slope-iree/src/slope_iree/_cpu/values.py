@@ -118,7 +118,8 @@ class Values:
             case nests.Constant():
                 return code.constant(node.number, node.dtype, lanes)
             case nests.Load():
-                return code.load(self._task.arrays[node.array], *self.places(node.index))
+                array = self._task.arrays[node.array]
+                return code.load(array, *self.places(node.index + -array.origin))
             case nests.Position():
                 return integers.cast(self._integers(node.index), node.dtype)
             case nests.Inside():  # read as unsigned, a negative index is beyond any end

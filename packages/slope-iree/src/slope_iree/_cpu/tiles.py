@@ -102,7 +102,7 @@ def _tilings(
     run, jump = runs(left, steps, _ROW_BYTES // itemsize, policy)
     depth = pass_depth(length, run, _ROW_BYTES // itemsize)
     run, once = run if 0 < run < length else depth, depth == length
-    row_cost = 0.1 if jump else _packing(left, down, steps)
+    row_cost = 0.1 if jump else 2 * _packing(left, down, steps)  # in vectors of a tile's few rows
     for most_rows, vectors in _TILES[processor.registers]:
         rows, width = min(most_rows, height), vectors * lanes
         leap = _leap(right, across, steps, width, once=height <= 2 * rows)

@@ -34,6 +34,7 @@ nav:
       - write-a-primitive.md
       - write-a-backend.md
       - architecture.md
+      - loops.md
       - development.md
   - API reference:
       - reference/slope.md

@@ -10,8 +10,8 @@ from typing import Any
 
 import chart
 import results
-import targets
 from measuring import PEERS
+from ratios import TORCH, ratio
 from results import Results
 from work import work
 from workloads import WORKLOADS, Workload
@@ -41,29 +41,17 @@ def show_machine(machine: dict[str, Any]) -> None:
     print(f"Measured peaks: {machine['gflops']:.0f} GFLOP/s in float32; reading {rates}.")
 
 
-def show_targets(measured: Results) -> None:
-    def rows() -> Iterable[list[str]]:
-        for target in targets.SPEED + targets.OTHERS:
-            for backend, limit in target.limits.items():
-                if (ratios := target.measured(measured, backend)) and limit:
-                    figures = ", ".join(f"{ratio:.2f}" for ratio in ratios)
-                    verdict = "met" if max(ratios) <= limit else "**missed**"
-                    yield [target.title, backend, target.peer, f"{limit:g}", figures, verdict]
-
-    table(["target", "backend", "against", "at most", "measured, by size", "result"], rows())
-
-
 def show_ratios(group: str, rows: dict[str, Any]) -> None:
     labels = _labels(rows.values())
     backends = [label for label in labels if label not in PEERS]
-    pairs = [(b, peer) for b in backends for peer in labels if peer in PEERS]
-    pairs = [(b, peer) for b, peer in pairs if b != "numpy" or peer == "torch"]
+    peers = dict.fromkeys(TORCH if "torch" in x else x for x in labels if x in PEERS)
+    pairs = [(b, peer) for b in backends for peer in peers if b != "numpy" or peer == TORCH]
     lines, columns = [], [[] for _ in pairs]
     for name, row in rows.items():
         lines.append([name, *(_three_digits(row[b]["ms"]) if b in row else "" for b in backends)])
         for pair, column in zip(pairs, columns, strict=True):
-            if found := set(pair) <= set(row):
-                column.append(targets.ratio(row, *pair))
+            if found := ratio(row, *pair):
+                column.append(found)
             lines[-1].append(f"{column[-1]:.2f}" if found else "")
     if group != "models":
         means = (f"{statistics.geometric_mean(each):.2f}" if each else "" for each in columns)
@@ -118,7 +106,6 @@ def show_growth(measured: Results) -> None:
 def show(measured: Results, chart_file: Path | None) -> None:
     times = {name: measured["times"][name] for name in WORKLOADS if name in measured["times"]}
     show_machine(measured["machine"])
-    show_targets(measured)
     for group in dict.fromkeys(WORKLOADS[name].group for name in times):
         show_ratios(group, {n: row for n, row in times.items() if WORKLOADS[n].group == group})
     show_fractions(times, measured["machine"])

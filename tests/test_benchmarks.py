@@ -50,7 +50,7 @@ def test_a_different_result_in_any_form_is_refused(module, tmp_path, results):
         measuring.check_equal(files)
 
 
-def test_a_target_is_judged_at_its_worse_size_against_the_faster_peer(module, tmp_path, capsys):
+def test_the_chart_has_the_worse_size_against_the_faster_peer(module, tmp_path, capsys):
     pytest.importorskip("matplotlib")
     measured = module("results").empty()
     peaks = {"gflops": 200, "bandwidth": {"4": 50}}
@@ -61,7 +61,7 @@ def test_a_target_is_judged_at_its_worse_size_against_the_faster_peer(module, tm
     module("results").save(measured, tmp_path / "kept.json")
     module("report").show(module("results").load(tmp_path / "kept.json"), tmp_path / "chart.svg")
     text = capsys.readouterr().out
-    assert "| ResNet train step | halide | jax.jit | 0.6 | 0.38, 0.48 | met |" in text
-    assert "| ResNet train step | halide | faster torch | 1.1 | 0.94, 1.20 | **missed** |" in text
+    assert "| models | halide ms | halide / jax.jit | halide / faster torch |" in text
+    assert "| resnet 61x30x28x60x116 | 240 | 0.48 | 1.20 |" in text
     assert "| resnet 64x32x32x64x128 | 18.7 GFLOP | 50% |" in text
     assert ">1.20<" in (tmp_path / "chart.svg").read_text()

@@ -144,9 +144,8 @@ class _Planner:
             for x, block in zip(outputs, homes, strict=True):
                 self._settle(x, block)
             return
-        routine = (
-            None if "halide" in primitive.lowerings else routine_for(primitive, inputs, params)
-        )
+        lowered = "halide" in primitive.lowerings
+        routine = None if lowered else routine_for(primitive, inputs, params)
         results = list(map(self._place, outputs))
         self._plan.instructions.append(External(equation, routine, homes, results))
 
@@ -164,11 +163,8 @@ class _Planner:
         instructions[ends[1]] = Jump(len(instructions))
 
     def _loop(self, step: Control) -> None:
-        plan, instructions, (_, inputs, params, outputs, _) = (
-            self._plan,
-            self._plan.instructions,
-            step.equation,
-        )
+        plan, instructions = self._plan, self._plan.instructions
+        _, inputs, params, outputs, _ = step.equation
         (consts, init, xs), length = p.sections(inputs, params), params.get("length")
         carry = [
             self._inherit(inputs[i], x, inputs[:i] + inputs[i + 1 :])
@@ -180,9 +176,8 @@ class _Planner:
             first, move = (block.size - size, -size) if params["reverse"] else (0, size)
             cursors.append(Cursor(rows[-1].slot, block, first, move))
         top = len(instructions)
-        instructions.append(
-            head := Begin(plan.new_slot(), length, cursors) if length else Jump(top)
-        )
+        head = Begin(plan.new_slot(), length, cursors) if length else Jump(top)
+        instructions.append(head)
         arguments = [*map(self._home, consts), *carry, *rows[: len(xs)]]
         self._body(step.bodies["body"], arguments, carry + rows[len(xs) :])
         if step.small:

@@ -29,10 +29,8 @@ def _block(
     (rows, size, _, period), own = plan.blocks, dict(arrays)
     each = period // size
     top, within = block // each * period, block % each
-    start, stop = (
-        top + within * size,
-        top + (within + 1) * size + (within + 1) // each * (period % size),
-    )
+    start = top + within * size
+    stop = top + (within + 1) * size + (within + 1) // each * (period % size)
     for x in stage.outputs:
         if x not in arrays:
             row = size_of(x) // rows

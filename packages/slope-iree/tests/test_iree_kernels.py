@@ -255,6 +255,17 @@ def test_donations_whose_old_values_are_still_needed():
         assert_close((args, rest), (expected, expected_rest), 0, 0)
 
 
+def test_scatters_into_the_second_result_of_a_launch_that_reads_nothing():
+    def compute(at):
+        x = first = slope.arange(33) % 4 - 1.0
+        second = slope.arange(33) % 4 + 5.0
+        for _ in range(3):
+            x = second.at[at].add(x)
+        return x + first
+
+    check(compute, slope.arange(33) * 5 % 7)
+
+
 def test_more_arrays_than_one_launch_can_take():
     check(lambda xs: (sum(xs), slope.cat(xs)), [sample(5) + n for n in range(70)])
 

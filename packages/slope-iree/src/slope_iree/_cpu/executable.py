@@ -59,6 +59,10 @@ class Executable:
         The kernel takes the `awaited` arrays too, and never reads them.
         """
         launch: Launch = equation.params["launch"]
+        if not args and len(equation.outputs) > 1:
+            # Where a result is to be copied, IREE repeats a launch that takes no array, and then
+            # uses its first result, whichever was wanted.
+            awaited = [*awaited, self._b.tensor("stablehlo.constant dense<0> :", (), slope.int32)]
         homes, tuning = [replaces.get(var) for var in equation.outputs], self._tuning
         assert tuning is not None
         ties = [equation.inputs.index(x) if x in equation.inputs else None for x in homes]

@@ -325,7 +325,7 @@ def cuda_kit(session: nox.Session) -> None:
 
 @nox.session(python=ORACLE_PYTHON)
 def bench(session: nox.Session) -> None:
-    """Time the backends against JAX and PyTorch, or run `overheads`, `dims`, `mpi` or `report`."""
+    """Time Slope against JAX and PyTorch, or run `sizes`, `overheads`, `dims`, `mpi`, `report`."""
     install(session, PACKAGES, TORCH, "jax", "transformers>=5.27", *EXAMPLES)
-    other = session.posargs[:1] in (["overheads"], ["dims"], ["mpi"], ["report"])
+    other = session.posargs[:1] in (["sizes"], ["overheads"], ["dims"], ["mpi"], ["report"])
     run_script(session, f"benchmarks/{session.posargs.pop(0) if other else 'run'}.py")

@@ -121,6 +121,50 @@ def gpt2(layers: int, width: int, heads: int, vocabulary: int, context: int) -> 
     return [dict(w), config | dict.fromkeys(["attn_pdrop", "resid_pdrop", "embd_pdrop"], 0.0)]
 
 
+def bert_weights(layers: int, width: int, vocabulary: int) -> Weights:
+    w = Weights()
+    for name, rows in ("word", vocabulary), ("position", 512), ("token_type", 2):
+        w[f"embeddings.{name}_embeddings.weight"] = w.normal(rows, width)
+    w.norm("embeddings.LayerNorm", width)
+    for layer in (f"encoder.layer.{n}" for n in range(layers)):
+        for name in ("self.query", "self.key", "self.value", "output.dense"):
+            w.layer(f"{layer}.attention.{name}", width, width)
+        w.layer(f"{layer}.intermediate.dense", 4 * width, width)
+        w.layer(f"{layer}.output.dense", width, 4 * width)
+        w.norm(f"{layer}.attention.output.LayerNorm", width)
+        w.norm(f"{layer}.output.LayerNorm", width)
+    return w
+
+
+def _padded(w: Weights, batch: int, length: int, vocabulary: int) -> tuple[Any, Any]:
+    """The tokens of some sentences, of which the first is the longest, and their mask."""
+    lengths = np.array([length, *w.rng.integers(length // 2, length + 1, batch - 1)])
+    mask = (np.arange(length) < lengths[:, None]).astype(np.int64)
+    return w.rng.integers(1, vocabulary, (batch, length)) * mask, mask
+
+
+def bert(
+    layers: int, width: int, length: int, batch: int, heads: int, vocabulary: int
+) -> list[Any]:
+    w = bert_weights(layers, width, vocabulary)
+    return [dict(w), layers, heads, *_padded(w, batch, length, vocabulary)]
+
+
+def sentences(
+    layers: int, width: int, batches: int, batch: int, heads: int, vocabulary: int
+) -> list[Any]:
+    """Batches of 12 to 70 tokens a sentence. Two have one shape, and the last has fewer rows."""
+    w = bert_weights(layers, width, vocabulary)
+    lengths = w.rng.choice(np.arange(12, 71), batches - 1, replace=False)
+    shapes = [*((batch, n) for n in (lengths[0], *lengths[:-1])), (batch // 2 + 1, lengths[-1])]
+    return [
+        dict(w),
+        layers,
+        heads,
+        *(x for shape in shapes for x in _padded(w, *shape, vocabulary)),
+    ]
+
+
 def per_example(batch: int, *widths: int) -> list[Any]:
     w = Weights()
     for n, (inputs, outputs) in enumerate(itertools.pairwise(widths)):
@@ -154,6 +198,9 @@ INPUTS = {
     "resnet18": resnet18,
     "per_example": per_example,
     "attention": attention,
+    "dynamic_resnet": resnet,
+    **dict.fromkeys(["bert", "dynamic_bert", "bert_step", "dynamic_bert_step"], bert),
+    **dict.fromkeys(["sentences", "dynamic_sentences"], sentences),
     "scan": ode,
     "scan_grad": ode,
 }

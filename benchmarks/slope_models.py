@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import itertools
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -20,13 +22,15 @@ Forms = Iterator[Callable[[], Any]]
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 
 
-def training(model: Any, opt: Any, x: Tensor, y: Tensor) -> Callable[[], Any]:
+def training(
+    model: Any, opt: Any, x: Tensor, y: Tensor, dynamic_dims: Any = None
+) -> Callable[[], Any]:
     """A function that takes one step and returns its loss."""
 
     def loss_of(model: Any, x: Tensor, y: Tensor) -> Any:
         return F.cross_entropy(model(x).flatten(0, -2), y.flatten())
 
-    @slope.jit(donate_argnums=(0, 1))
+    @slope.jit(donate_argnums=(0, 1), dynamic_dims=dynamic_dims)
     def step(model: Any, opt: Any, x: Tensor, y: Tensor) -> Any:
         loss, grads = slope.value_and_grad(loss_of)(model, x, y)
         return *opt(model, grads), loss
@@ -70,13 +74,22 @@ def _separable_block(inputs: int, outputs: int, stride: int) -> nn.Module:
     )
 
 
-def _convnet(block: Any, x: Tensor, y: Tensor, state: Any, widths: Any) -> Forms:
+def _convnet(
+    block: Any, x: Tensor, y: Tensor, state: Any, widths: Any, dynamic_dims: Any = None
+) -> Forms:
     model = _loaded(ConvNet, state, block, widths)
-    yield training(model, optim.SGD(model, models.RATE, momentum=models.MOMENTUM), x, y)
+    yield training(
+        model, optim.SGD(model, models.RATE, momentum=models.MOMENTUM), x, y, dynamic_dims
+    )
 
 
 def resnet(*args: Any) -> Forms:
     return _convnet(importlib.import_module("resnet").Block, *args)
+
+
+def dynamic_resnet(*args: Any) -> Forms:
+    dims = {name: {0: "batch"} for name in "xy"}
+    return _convnet(importlib.import_module("resnet").Block, *args, dims)
 
 
 def separable(*args: Any) -> Forms:
@@ -130,6 +143,91 @@ def gpt2(state: Any, config: dict[str, Any]) -> Forms:
         return logits
 
     yield call
+
+
+def _part(**fields: Any) -> nn.Module:
+    part = nn.Module()
+    for name, field in fields.items():
+        setattr(part, name, field)
+    return part
+
+
+class BertLayer(nn.Module):
+    """Attention and then an MLP, each added to its input and normalised."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        def output(inputs: int) -> nn.Module:
+            return _part(dense=nn.Linear(inputs, width), LayerNorm=nn.LayerNorm(width, 1e-12))
+
+        own = _part(**{name: nn.Linear(width, width) for name in ("query", "key", "value")})
+        self.heads, self.attention = heads, _part(self=own, output=output(width))
+        self.intermediate, self.output = _part(dense=nn.Linear(width, 4 * width)), output(4 * width)
+
+    def forward(self, x: Tensor, mask: Tensor) -> Any:
+        own, first, second = self.attention.self, self.attention.output, self.output
+        parts = own.query(x), own.key(x), own.value(x)
+        q, k, v = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
+        mixed = F.scaled_dot_product_attention(q, k, v, mask[:, None, None].bool())
+        x = first.LayerNorm(x + first.dense(mixed.transpose(1, 2).flatten(2)))
+        return second.LayerNorm(x + second.dense(F.gelu(self.intermediate.dense(x))))
+
+
+class Bert(nn.Module):
+    """From padded sentences to their embeddings, with the names of `transformers.BertModel`."""
+
+    def __init__(self, layers: int, heads: int, vocabulary: int, width: int) -> None:
+        self.embeddings = _part(
+            word_embeddings=nn.Embedding(vocabulary, width),
+            position_embeddings=nn.Embedding(512, width),
+            token_type_embeddings=nn.Embedding(2, width),
+            LayerNorm=nn.LayerNorm(width, 1e-12),
+        )
+        self.encoder = _part(layer=nn.ModuleList(BertLayer(width, heads) for _ in range(layers)))
+
+    def forward(self, tokens: Tensor, mask: Tensor) -> Any:
+        tables = self.embeddings
+        x = tables.word_embeddings(tokens) + tables.token_type_embeddings.weight[0]
+        x = tables.LayerNorm(x + tables.position_embeddings.weight[: tokens.shape[1]])
+        for layer in self.encoder.layer:
+            x = layer(x, mask)
+        return (x * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+
+
+_SENTENCES = {name: {0: "batch", 1: "length"} for name in ("tokens", "mask")}
+
+
+def embedder(state: Any, layers: int, heads: int, dynamic: bool) -> Any:
+    model = _loaded(Bert, state, layers, heads, *state["embeddings.word_embeddings.weight"].shape)
+    return slope.jit(model, dynamic_dims=_SENTENCES if dynamic else None)
+
+
+def sentences(state: Any, layers: int, heads: int, *arrays: Tensor, dynamic: bool = False) -> Forms:
+    """A call embeds every batch."""
+    embed = embedder(state, layers, heads, dynamic)
+    warnings.simplefilter("ignore", slope.errors.RetraceWarning)
+    yield lambda: list(map(embed, arrays[::2], arrays[1::2]))
+
+
+def bert_step(state: Any, layers: int, heads: int, *batch: Tensor, dynamic: bool = False) -> Forms:
+    model = _loaded(Bert, state, layers, heads, *state["embeddings.word_embeddings.weight"].shape)
+    opt = optim.Adam(model, lr=workloads.LR / 100)
+
+    @slope.jit(donate_argnums=(0, 1), dynamic_dims=_SENTENCES if dynamic else None)
+    def step(model: Any, opt: Any, tokens: Tensor, mask: Tensor) -> Any:
+        loss, grads = slope.value_and_grad(lambda m: m(tokens, mask).square().mean())(model)
+        return *opt(model, grads), loss
+
+    def call() -> Any:
+        nonlocal model, opt
+        model, opt, loss = step(model, opt, *batch)
+        return loss
+
+    yield call
+
+
+bert = sentences
+dynamic_bert = dynamic_sentences = functools.partial(sentences, dynamic=True)
+dynamic_bert_step = functools.partial(bert_step, dynamic=True)
 
 
 def resnet18(x: Tensor, state: Any) -> Forms:

@@ -218,6 +218,29 @@ def gpt2(compiled: bool, state: Any, config: dict[str, Any]) -> Forms:
         yield call
 
 
+def sentences(compiled: bool, state: Any, layers: int, heads: int, *arrays: Any) -> Forms:
+    """The model of `transformers`, eagerly. A call embeds every batch."""
+    import transformers
+
+    vocabulary, width = state["embeddings.word_embeddings.weight"].shape
+    settings = transformers.BertConfig(
+        vocab_size=vocabulary,
+        hidden_size=width,
+        num_hidden_layers=layers,
+        num_attention_heads=heads,
+        intermediate_size=4 * width,
+    )
+    model = transformers.BertModel(settings, add_pooling_layer=False).eval()
+    model.load_state_dict(state)
+
+    @torch.inference_mode()
+    def embed(tokens: Any, mask: Any) -> Any:
+        x = model(tokens, mask).last_hidden_state
+        return (x * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+
+    yield lambda: list(map(embed, arrays[::2], arrays[1::2]))
+
+
 def mlp_loss(params: Any, x: Any, y: Any) -> Any:
     for i in range(0, len(params), 2):
         x = F.linear(x.relu() if i else x, params[i], params[i + 1])

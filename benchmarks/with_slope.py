@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import statistics
+import timeit
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -65,6 +68,16 @@ def forms(backend: str, kind: str, arrays: list[Any]) -> Iterator[Callable[[], A
         yield lambda: fn(*args)
     else:
         yield {"mlp": _mlp, "adam": _adam}[kind](*args)
+
+
+def unseen_sizes(backend: str, arrays: list[Any]) -> list[float]:
+    slope.set_backend(backend)
+    state, layers, heads, *rest = workloads.converted(arrays, slope.tensor)
+    embed, ratios = slope_models.embedder(state, layers, heads, dynamic=True), {}
+    for batch in zip(rest[::2], rest[1::2], strict=True):
+        first, *later = timeit.repeat(functools.partial(embed, *batch), number=1, repeat=4)
+        ratios.setdefault(batch[0].shape, first / statistics.median(later))
+    return list(ratios.values())[1:]  # the very first call compiles
 
 
 def finish(result: Any) -> Any:

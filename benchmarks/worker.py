@@ -75,6 +75,16 @@ class Library:
             self._seconds(self._calls[0], 2)  # the other libraries have had the caches since
         return self._seconds(self._calls[0], self._count)
 
+    def first_call(self, workload: list[Any]) -> float:
+        """What the first form's first call takes. Ask a new process."""
+        return self._seconds(next(self._forms(workload)), 1)
+
+    def unseen_sizes(self, workload: list[Any]) -> list[float]:
+        """For each batch of sentences with a new shape, its first call over its later ones."""
+        return self._module.unseen_sizes(
+            self._variant, workloads.inputs(workloads.Workload(*workload))
+        )
+
     def cost(self, workload: list[Any]) -> dict[str, float]:
         """What the first form's first call takes, and the memory of five. Ask a new process."""
         forms = self._forms(workload)

@@ -136,15 +136,13 @@ def test_random_draws():
 @pytest.mark.parametrize(
     "f",
     [
-        lambda x: x if x.shape[0] > 2 else -x,
-        lambda x: x if x.shape[0] == 4 else -x,
         lambda x: [x[i] for i in range(x.shape[0])],
-        lambda x: x[: x.shape[0] // 2],
+        lambda x: x.unbind(0),
         len,
         list,
     ],
 )
-def test_a_question_that_depends_on_the_size_raises(f):
+def test_a_size_is_no_int(f):
     with pytest.raises(errors.TracedValueError, match="dynamic"):
         slope.jit(lambda x: f(x), dynamic_dims=ROWS)(data(4))
 

@@ -174,5 +174,5 @@ def test_a_size_compares_exactly_and_wraps_in_sums(backend):
 
 
 def test_equality_with_a_float_depends_on_the_size():
-    with pytest.raises(errors.TracedValueError, match="dynamic"):
-        slope.jit(lambda x: x if x.shape[0] == 2.0 else -x, dynamic_dims=ROWS)(rows(2))
+    f = slope.jit(lambda x: x.sum() * 0 + (x.shape[0] == 2.0), dynamic_dims=ROWS)
+    assert [f(rows(n)).item() for n in (2, 3, 1, 2)] == [1, 0, 0, 1]

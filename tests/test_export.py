@@ -221,11 +221,6 @@ def test_dynamic_dims(backend, exported):
         return (x * y[:, None]).mean(0), slope.cat([x, x])[1:], x[1:], 2 * x.shape[0] - 1
 
     options = {"dynamic_dims": {"x": {0: "lambda"}, "y": {0: "lambda"}}}
-    if not slope.backend.get_backend(backend).dynamic_shapes:
-        with pytest.warns(UserWarning, match="only the sizes of the examples"):
-            package = exported(f, X, X[:, 0], backend=backend, options=options)
-        assert package.manifest["inputs"][0]["shape"] == [4, 3]
-        return
     package = exported(f, X, X[:, 0], backend=backend, options=options)
     assert package.manifest["outputs"][1]["shape"] == ["2*lambda - 1", 3]
     for rows in 1, 2, 37:

@@ -34,6 +34,7 @@ INTS, COUNTS, COMPLEX = (
     Draw(3, kind="c"),
 )
 ROWS, COLUMNS = Draw(7, low=0, high=2, kind="i"), Draw(7, low=0, high=4, kind="i")
+START = Draw(low=0, high=2, kind="i")
 GEOMETRY = {"stride": (2,), "padding": ((1, 1),), "dilation": (2,), "groups": 2}
 TORCH_GEOMETRY = {"stride": 2, "padding": 1, "dilation": 2, "groups": 2}
 IMAGE, KERNEL, FEATURES = Draw(2, 4, 8), Draw(6, 2, 3), Draw(2, 6, 3)
@@ -57,6 +58,12 @@ def folded(x):
     out = torch.zeros(3, 9, dtype=x.dtype)
     for k, i in itertools.product(range(2), range(4)):
         out[:, 2 * i + 2 * k] += x[k, :, i]
+    return out
+
+
+def added_at(x, update, start):
+    out = x.clone()
+    out[:, start : start + 2] += update
     return out
 
 
@@ -128,6 +135,8 @@ TABLE = [
     row(p.argsort, lambda x: x.topk(3).indices, CUBE, count=3, descending=True),
     row(p.cumsum, lambda x: x.cumsum(1), CUBE, axis=1),
     row(p.cumprod, lambda x: x.cumprod(2), CUBE, axis=2),
+    row(p.moving_slice, lambda x, i: x[:, i : i + 2], CUBE, START, axes=(1,), sizes=(2,)),
+    row(p.moving_add, added_at, CUBE, Draw(2, 2, 4), START, axes=(1,)),
     row(p.gather, lambda x, i, j: x[i, :, j], CUBE, ROWS, COLUMNS, axes=(0, 2)),
     *(
         row(p.scatter, scattered(combine), CUBE, Draw(7, 3), ROWS, COLUMNS, axes=(0, 2), mode=mode)
@@ -172,8 +181,8 @@ TABLE = [
 
 def test_the_table_has_every_primitive():
     public = {item for item in vars(p).values() if isinstance(item, Primitive)}
-    # Other files check these against Python loops and distributions.
-    elsewhere = {p.cond, p.scan, p.while_loop, p.check, p.random_bits}
+    # Other files check these against Python loops, distributions and NumPy.
+    elsewhere = {p.apply_each, p.cond, p.scan, p.while_loop, p.check, p.random_bits}
     assert public - {case.values[0] for case in TABLE} == elsewhere
 
 

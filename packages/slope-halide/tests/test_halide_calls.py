@@ -18,6 +18,15 @@ from slope.testing import assert_close
 from slope_halide import HalideBackend
 from slope_halide._codegen import compiling
 
+
+def compiled(source):
+    found = []
+    compiling.compile_kernels(
+        [compiling.Job(source, "kernel", "host")], lambda _, x: found.append(x)
+    )
+    return found[0]
+
+
 COPY = """k, i = Pipeline(), hl.Var()
 k.output(k.scope(i).define("out", k.input("int8")[i]), ["int8"], extents=[], strides=[1])"""
 
@@ -188,8 +197,8 @@ def test_faults_in_a_users_lowering_are_exceptions():
 
 def test_a_compiler_that_dies_is_an_error_and_the_next_kernel_compiles():
     with pytest.raises(BackendError, match="failed to compile, with exit status -6"):
-        compiling.compile_kernel("import os; os.abort()", "kernel", "host")
-    assert compiling.compile_kernel(COPY, "kernel", "host")
+        compiled("import os; os.abort()")
+    assert compiled(COPY)
     compiling._idle[-1]._process.kill()
     compiling._idle[-1]._process.wait()
-    assert compiling.compile_kernel(COPY, "kernel", "host")
+    assert compiled(COPY)

@@ -7,8 +7,8 @@ from slope_iree import _emit, _rewrites
 
 @pytest.fixture
 def iree_schedules(monkeypatch):
-    """Treat every equation as one with dynamic sizes, which IREE schedules itself."""
-    monkeypatch.setattr(_rewrites, "is_static", lambda shape: False)
+    """Leave every equation to IREE's schedules, as on a GPU."""
+    monkeypatch.setattr(_rewrites, "is_for_kernels", lambda *_: False)
     monkeypatch.setattr(_emit, "into_kernels", lambda program, policy: program)
 
 

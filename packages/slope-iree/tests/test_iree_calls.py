@@ -17,11 +17,26 @@ def address(tensor):
     return tensor.numpy().ctypes.data
 
 
-def test_with_dynamic_sizes_products_are_packed_and_transposes_cost_no_pass():
-    compiled = jit(lambda a, b: (a.T @ b.T).sum(0), dynamic_dims={"a": {0: "n"}, "b": {1: "n"}})
+def test_dynamic_sizes_get_slopes_own_kernels():
+    compiled = jit(lambda a, b: (a.T @ b.T).relu(), dynamic_dims={"a": {1: "n"}, "b": {0: "m"}})
     code = compiled.lower(slope.ones(65, 33), slope.ones(47, 65)).code
-    assert code.count("linalg.pack") == 2
-    assert "linalg.mmt4d" in code and "transpose" not in code
+    assert "@product" in code and "stablehlo" not in code and "linalg" not in code
+
+
+def test_donated_arrays_that_share_a_dynamic_size_are_updated_in_place():
+    def update(a, b, c, d, at):
+        flat = c.reshape(-1).at[at].set(5.0)
+        return a + 1, b.at[at].add(2.0), flat.reshape(c.shape), d * 3
+
+    dims = {name: {0: "n"} for name in "abcd"}
+    compiled = jit(update, donate_argnums=(0, 1, 2, 3), dynamic_dims=dims)
+    for rows in 5, 300:
+        at = slope.tensor([2, 4])
+        state = compiled(*(slope.randn(rows, 4) for _ in "abcd"), at)
+        expected, before = update(*(x + 0 for x in state), at), list(map(address, state))
+        state = compiled(*state, at)
+        assert_close(state, expected, 0, 0)
+        assert list(map(address, state)) == before
 
 
 def test_a_training_step_matches_eager_ops_and_allocates_nothing(monkeypatch):

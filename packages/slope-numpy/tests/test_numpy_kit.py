@@ -31,8 +31,8 @@ def test_every_primitive_has_a_case():
                 traced = slope.jit(lambda *xs, case=case: _conformance._results(case, xs))
                 seen |= traced.lower(*case.args)._entry.traced.program.primitives
     public = {item for item in vars(p).values() if isinstance(item, Primitive)}
-    # The group "calls" has the first two; the others are for complex numbers, which are eager.
-    assert public - seen == {p.check, p.size_of, p.real, p.imag, p.conj}
+    # The group "calls" has the first three; the others are for complex numbers, which are eager.
+    assert public - seen == {p.check, p.size_of, p.apply_each, p.real, p.imag, p.conj}
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ from slope._base.dtypes import (
     uint64,
 )
 from slope._base.dtypes import bool_ as bool
+from slope._base.sizes import sym_max, sym_min
 from slope._base.tree import TreeDef, register_node, tree_flatten, tree_map, tree_unflatten
 from slope._base.values import TensorSpec
 from slope._files.checkpoints import load, load_metadata, save
@@ -285,10 +286,10 @@ __all__ = [
     "remainder", "repeat", "repeat_interleave", "reshape", "roll", "round", "rsqrt", "save", "scan",
     "scatter", "scatter_add", "scatter_nd", "set_backend", "set_rng_state", "sigmoid", "sign",
     "signbit", "sin", "sinh", "slice", "softmax", "sort", "split", "sqrt", "square", "squeeze",
-    "stack", "std", "stop_gradient", "sub", "subtract", "sum", "take", "tan", "tanh", "tensor",
-    "tensordot", "to", "topk", "transpose", "tree_flatten", "tree_map", "tree_unflatten", "tril",
-    "triu", "true_divide", "trunc", "uint16", "uint32", "uint64", "uint8", "unbind", "unflatten",
-    "unique", "unsqueeze", "use_backend", "value_and_grad", "var", "view", "vjp", "vmap", "where",
-    "while_loop", "zeros", "zeros_like",
+    "stack", "std", "stop_gradient", "sub", "subtract", "sum", "sym_max", "sym_min", "take", "tan",
+    "tanh", "tensor", "tensordot", "to", "topk", "transpose", "tree_flatten", "tree_map",
+    "tree_unflatten", "tril", "triu", "true_divide", "trunc", "uint16", "uint32", "uint64", "uint8",
+    "unbind", "unflatten", "unique", "unsqueeze", "use_backend", "value_and_grad", "var", "view",
+    "vjp", "vmap", "where", "while_loop", "zeros", "zeros_like",
 ]
 # fmt: on

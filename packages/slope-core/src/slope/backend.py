@@ -1,6 +1,7 @@
 """Everything that a backend needs from core, besides `slope.primitives`."""
 
 from slope._backends.cache import cached
+from slope._backends.progress import report_progress
 from slope._backends.protocol import (
     Backend,
     Device,
@@ -17,7 +18,21 @@ from slope._base.dtypes import as_dtype, limits
 from slope._base.forks import fork_safe_lock
 from slope._base.hosts import Host
 from slope._base.plugins import PROTOCOL_VERSION
-from slope._base.sizes import Extent, Shape, Size, is_static, numel
+from slope._base.sizes import (
+    Extent,
+    Operation,
+    Shape,
+    Size,
+    at_sizes,
+    exact_quotient,
+    is_static,
+    least_of,
+    numel,
+    surely_at_most,
+    sym_max,
+    sym_min,
+    typical_of,
+)
 from slope._base.traits import Routine, Strides, Traits
 from slope._base.values import Buffer, Literal, Value
 from slope._decompositions.layout import channels_at, channels_last, keep_channels_last
@@ -41,12 +56,13 @@ from slope._program.staging import made_by
 # fmt: off
 __all__ = [
     "Atom", "Backend", "Buffer", "Device", "Elementwise", "Emitted", "Equation", "Executable",
-    "ExportJob", "Exporter", "Extent", "Host", "Kernel", "Literal", "Options", "PROTOCOL_VERSION",
-    "Params", "Primitive", "Program", "Record", "Routine", "Shape", "Size", "Strides",
-    "TimedExecutable", "Traits", "Value", "Values", "Var", "as_dtype", "cached", "channels_at",
-    "channels_last", "check_program", "fork_safe_lock", "get_backend", "halves_in_float32",
-    "in_phases", "inline", "interruptibly", "is_static", "keep_channels_last", "limits", "made_by",
-    "merge_duplicates", "numel", "remove_dead_code", "rewrite", "simplify", "specialise",
-    "sums_in_stages", "without_empty_arrays",
+    "ExportJob", "Exporter", "Extent", "Host", "Kernel", "Literal", "Operation", "Options",
+    "PROTOCOL_VERSION", "Params", "Primitive", "Program", "Record", "Routine", "Shape", "Size",
+    "Strides", "TimedExecutable", "Traits", "Value", "Values", "Var", "as_dtype", "at_sizes",
+    "cached", "channels_at", "channels_last", "check_program", "exact_quotient", "fork_safe_lock",
+    "get_backend", "halves_in_float32", "in_phases", "inline", "interruptibly", "is_static",
+    "keep_channels_last", "least_of", "limits", "made_by", "merge_duplicates", "numel",
+    "remove_dead_code", "report_progress", "rewrite", "simplify", "specialise", "sums_in_stages",
+    "surely_at_most", "sym_max", "sym_min", "typical_of", "without_empty_arrays",
 ]
 # fmt: on

@@ -15,6 +15,7 @@ __all__ = [
     "NaNError",
     "PlatformError",
     "ProgramError",
+    "RetraceWarning",
     "ShapeError",
     "SlopeError",
     "StateDictError",
@@ -90,3 +91,7 @@ class StateDictError(SlopeError, RuntimeError):
 
 class FileFormatError(SlopeError, ValueError):
     """A file that is damaged, or is not in a format that Slope reads."""
+
+
+class RetraceWarning(UserWarning):
+    """A jitted function is traced again and again, since something in its arguments changes."""

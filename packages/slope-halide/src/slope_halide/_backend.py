@@ -38,6 +38,7 @@ class HalideBackend(Backend):
     name = "halide"
     protocol = 1
     priority = 20
+    keeps_functions = True
     device_kinds: Mapping[str, int] = {"cuda": 0}  # behind iree, as these schedules are untuned
 
     def __init__(self, autoscheduler: str | None = None) -> None:
@@ -48,6 +49,8 @@ class HalideBackend(Backend):
                 f"{', '.join(AUTOSCHEDULERS)}, or None for Slope's own rules."
             )
         self._autoscheduler = autoscheduler
+        # An autoscheduler takes its estimates for the least sizes.
+        self.dynamic_shapes = self.size_operations = self.shares_kernels = autoscheduler is None
         self._threads: int | None = None  # under test
 
     def devices(self, kind: str) -> Sequence[Device]:
@@ -101,7 +104,9 @@ class HalideBackend(Backend):
             code += f"\nWhen {weights} change, this packs them into the last inputs.\n"
             code += listing(packing[0])
 
-        return Emitted(code, lambda: load(plan, packing), lambda: load_timed(plan, packing))
+        return Emitted(
+            code, lambda: load(plan, packing), lambda: load_timed(plan, packing), plan.bounds
+        )
 
     @contextmanager
     def under_test(self, threads: int) -> Iterator[Backend]:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from slope import primitives as p
-from slope.backend import Atom, Buffer, Program, Value, Values, remove_dead_code
+from slope.backend import Atom, Buffer, Program, Value, Values, is_static, remove_dead_code
 from slope_loops.rewrites.convolutions import packed
 
 
@@ -25,11 +25,12 @@ class Split(NamedTuple):
 
 def split(program: Program, donated: Collection[int]) -> Split | None:
     """Take out the packing of inputs that outlive the call, if there is any."""
-    origins: dict[Atom, int] = {x: i for i, x in enumerate(program.inputs) if i not in donated}
+    lasting = ((i, x) for i, x in enumerate(program.inputs) if i not in donated)
+    origins: dict[Atom, int] = {x: i for i, x in lasting if is_static(x.shape)}
     moves, found = [], {}
     for equation in program.equations:
         only_moves = equation.primitive.traits.view or equation.primitive in (p.pad, p.cast)
-        if only_moves and equation.inputs[0] in origins:
+        if only_moves and equation.inputs[0] in origins and not Program([], [equation], []).sizes:
             origins[equation.outputs[0]] = origins[equation.inputs[0]]
             moves.append(equation)
         elif equation.primitive is packed and equation.inputs[0] in origins:

@@ -9,7 +9,6 @@ from typing import Any
 
 from slope import primitives as p
 from slope.backend import Atom, Literal, Params, Primitive, Routine, Value
-from slope_loops.access import shape_of
 from slope_numpy import as_array
 
 
@@ -20,19 +19,19 @@ def bits_of(x: Literal) -> int:
 
 def _argsort(x: Atom | Value, *, count: int, descending: bool) -> Routine:
     """It has no address, since in this process NumPy's sort is the quicker."""
-    (*rows, length), dtype = shape_of(x), x.dtype
+    (*rows, length), dtype = x.shape, x.dtype
     infinity = bits_of(Literal(math.inf, dtype)) if dtype.kind == "f" else 0
     settings = (
         math.prod(rows),
         length,
         count,
         dtype.itemsize,
-        dtype.kind == "i",
-        descending,
+        int(dtype.kind == "i"),
+        int(descending),
         infinity,
     )
     source = (Path(__file__).parent / "_export" / "native" / "sort.c").read_text(encoding="ascii")
-    return Routine("argsort", tuple(map(int, settings)), source=source)
+    return Routine("argsort", settings, source=source)
 
 
 _OWN: dict[Primitive, Callable[..., Routine]] = {p.argsort: _argsort}

@@ -6,7 +6,6 @@ from slope import primitives as p
 from slope.backend import Equation, Shape, Var, is_static
 from slope_iree._builder import Builder, Operand, element, listed, names, spelled, types
 from slope_iree._loops import clamped
-from slope_iree._matmul import matmul
 from slope_iree._scalars import Scalars, identity_of
 
 SUPPORTED = {
@@ -22,8 +21,7 @@ def array_op(b: Builder, equation: Equation, x: Operand, *rest: Operand) -> Oper
     if primitive is p.reshape:
         return b.reshape(x, out.shape)
     if primitive is p.dot_general:
-        product = matmul(b, x, rest[0], params, out.shape, b.cpu)
-        return product if b.cpu else _finished(b, product)
+        return _finished(b, _product(b, x, rest[0], equation))
     if primitive is p.scatter:
         return _scatter(b, x, rest[0], rest[1], params["mode"])
     if primitive in (p.strided_slice, p.pad):
@@ -55,6 +53,20 @@ def array_op(b: Builder, equation: Equation, x: Operand, *rest: Operand) -> Oper
         )
     result = b.tensor(text, out.shape, out.dtype)
     return _finished(b, result) if primitive.traits.combiner and not b.cpu else result
+
+
+def _product(b: Builder, x: Operand, y: Operand, equation: Equation) -> Operand:
+    contract, batch, (out,) = (
+        equation.params["contract"],
+        equation.params["batch"],
+        equation.outputs,
+    )
+    paired = f"batching_dims = {listed(batch[0])} x {listed(batch[1])}, " * bool(batch[0])
+    text = (
+        f"stablehlo.dot_general {x.name}, {y.name}, {paired}contracting_dims = "
+        f"{listed(contract[0])} x {listed(contract[1])} : ({x.type}, {y.type}) ->"
+    )
+    return b.tensor(text, out.shape, out.dtype)
 
 
 def _finished(b: Builder, x: Operand) -> Operand:
@@ -98,8 +110,7 @@ def _stepped(b: Builder, x: Operand, out: Var, starts: Shape, steps: Shape) -> O
 def _scatter(b: Builder, x: Operand, updates: Operand, rows: Operand, mode: str) -> Operand:
     with b.generic(rows.shape, [(rows, [0])], [rows]) as (elements, results, yielded):
         yielded.append(clamped(b, elements[0], x.shape[0]))
-    fuses = b.cpu and is_static(x.shape + updates.shape)
-    ins, kind = [y if fuses else _finished(b, y) for y in (updates, results[0])], element(x.dtype)
+    ins, kind = [_finished(b, y) for y in (updates, results[0])], element(x.dtype)
     (out,) = b.results(
         "iree_linalg_ext.scatter dimension_map = [0] unique_indices(false) "
         f"ins({names(ins)} : {types(ins)}) outs({x}) {{",

@@ -13,6 +13,7 @@ from importlib.util import find_spec
 from typing import Any
 
 import slope
+from slope import primitives as p
 from slope.backend import (
     Backend,
     Device,
@@ -48,7 +49,7 @@ class IreeBackend(Backend):
     name = "iree"
     protocol = 1
     priority = 10
-    dynamic_shapes = True
+    dynamic_shapes = size_operations = True
     device_kinds: Mapping[str, int] = dict.fromkeys(["cuda", "metal", "vulkan"], 10)
 
     def __init__(self, target: Target = HOST, index: int = 0) -> None:
@@ -59,6 +60,7 @@ class IreeBackend(Backend):
                     raise PlatformError(f"IREE has no wheels for {sys.platform} on {machine}")
                 raise ModuleNotFoundError(f"iree-base-{part} is not installed")
         self.target, self._index = target, index
+        self.shares_kernels = self.keeps_functions = target.driver is None
         self._threads: int | None = None  # if it does not depend on the work
         self._planned_threads = usable_threads()
 
@@ -80,10 +82,11 @@ class IreeBackend(Backend):
         return primitive in _emit.SUPPORTED
 
     def supports_operands(self, primitive: Primitive, args: Values, params: Params) -> bool:
-        """Slope's own kernels compute running totals too."""
-        own = self.tuning is not None and _rewrites.is_for_kernels(primitive, args)
-        running = own and primitive.traits.running and can_nest(primitive)
-        return running or super().supports_operands(primitive, args, params)
+        """Slope's own kernels compute running totals and whole functions too."""
+        extra = primitive is p.apply_each or (primitive.traits.running and can_nest(primitive))
+        return (extra and self.tuning is not None) or super().supports_operands(
+            primitive, args, params
+        )
 
     @property
     def tuning(self) -> Tuning | None:

@@ -14,6 +14,7 @@ import numpy as np
 import slope
 from slope.backend import Extent, Shape, Size, is_static
 from slope.errors import BackendError, DTypeError
+from slope_iree._sizes import spell
 from slope_numpy import numpy_dtype
 
 VIEW = "!hal.buffer_view"
@@ -259,21 +260,16 @@ class Builder(Writer):
 
     def index(self, size: Extent) -> str:
         """A size as a value of type `index`."""
-        if not isinstance(size, Size):
-            return self.let(f"arith.constant {size} : index")
-        if unknown := sorted(set(size.symbols) - set(self.symbols)):
+        return spell(size, self.symbol, self.let)
+
+    def symbol(self, name: str) -> str:
+        """A symbol as a value of type `index`."""
+        if name not in self.symbols:
             raise BackendError(
-                f"iree: only arguments with no elements have the dynamic size {unknown[0]!r}, and "
+                f"iree: only arguments with no elements have the dynamic size {name!r}, and "
                 "those never reach IREE. Leave it out of dynamic_dims, or use another backend."
             )
-        total = ""
-        for symbols, factor in size.terms:
-            factors = [self.symbols[name] for name in symbols]
-            term = factors.pop() if factors and factor == 1 else self.index(factor)
-            for other in factors:
-                term = self.let(f"arith.muli {term}, {other} : index")
-            total = self.let(f"arith.addi {total}, {term} : index") if total else term
-        return total
+        return self.symbols[name]
 
     def dynamic(self, shape: Shape) -> str:
         """The values of a shape's symbolic sizes, with commas."""

@@ -1,8 +1,8 @@
 """From a Program to an MLIR module.
 
-On a CPU, the equations with static shapes become launches of Slope's own kernels. The rest are left
-to IREE's schedules. StableHLO says what it can say for both static and dynamic shapes. Fused loops,
-packed products, windows and control flow are in the dialects that IREE lowers StableHLO to.
+On a CPU, nearly all equations become launches of Slope's own kernels. The rest, and all on a GPU,
+are left to IREE's schedules. StableHLO says what it can. Fused loops, windows and control flow are
+in the dialects that IREE lowers StableHLO to.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 from slope import primitives as p
-from slope.backend import Atom, Equation, Kernel, Literal, Program, Var
+from slope.backend import Atom, Equation, Kernel, Literal, Program, Var, is_static
 from slope_iree import _arrays, _control, _scalars
 from slope_iree._arrays import array_op
 from slope_iree._builder import Builder, Operand, names, types
@@ -208,7 +208,8 @@ def emit(
     homes: dict[Atom, Atom] = {program.outputs[o]: program.inputs[i] for i, o in in_place.items()}
     holds = {var: f" {{iree.abi.output = {i} : index}}" for i, var in enumerate(outputs)}
     if not jumps:  # else the scatters that are left find their operand's memory unaided
-        holds |= {old: holds[new] for new, old in homes.items()}
+        # So do those with dynamic sizes. Told where they go, IREE would copy them onto themselves.
+        holds |= {old: holds[new] for new, old in homes.items() if is_static(old.shape)}
     parameters = [f"{x.name}: {x.type}{holds.get(var, '')}" for var, x in inputs.items()]
     if not returned:
         parameters += [f"{b.fresh()}: !hal.buffer{holds[x]}" for x in outputs if x not in homes]

@@ -135,9 +135,8 @@ class Reuse:
         alone = not read or (len(read) == 1 and launch.can_replace(read, new))
         others = self._unfinished(old, position := self._positions[new])
         earlier = all(i < position and self._equations[i].primitive is dispatch for i in others)
-        room = (MOST_ARRAYS + _SPARE_ARRAYS - len(maker.inputs + maker.outputs)) // len(
-            maker.outputs
-        )
+        taken = len(maker.inputs + maker.outputs) + len(self._program.symbols)
+        room = max(MOST_ARRAYS + _SPARE_ARRAYS - taken, 0) // len(maker.outputs)
         return alone and earlier and len(others) <= min(room, _MOST_AWAITED)
 
     @cached_property

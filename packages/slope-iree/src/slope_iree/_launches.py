@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from slope.backend import Atom, Equation, Primitive, Program, Var, is_static
+from slope import primitives as p
+from slope.backend import Atom, Equation, Params, Primitive, Program, Var, is_static
 from slope_iree import _scalars
+from slope_loops.extents import may_exceed
 from slope_loops.partition import Group, elementwise_groups, partition
 from slope_loops.policy import Policy
 from slope_loops.rewrites import BARRIERS
@@ -38,9 +41,8 @@ class Launch:
     def origin(self, x: Atom) -> int:
         """The first element that it loads of an input, or 0."""
         nests = (nest for stage in self.stages for nest in stage.nests)
-        return min(
-            (at.low for n in nests for y in n.loads if y is x for at in n.loads[y]), default=0
-        )
+        lows = [at.low for n in nests for y in n.loads if y is x for at in n.loads[y]]
+        return min(lows, default=0) if is_static(lows) else 0
 
     def can_replace(self, old: Collection[Atom], new: Var) -> bool:
         """Whether each element of some inputs is done with by the time that `new` has its own."""
@@ -50,11 +52,19 @@ class Launch:
         return nest.whole and by_rows and stage.reads_last(nest, old)
 
 
-def has_fixed_sizes(equation: Equation) -> bool:
+def may_lack_rows(primitive: Primitive, args: Sequence[Any], params: Params) -> bool:
+    """Whether it indexes an axis that may be empty, where a kernel could not clamp the index."""
+    axes = params["axes"] if primitive in (p.gather, p.scatter) else ()
+    return any(may_exceed(1, args[0].shape[axis]) for axis in axes)
+
+
+def suits_kernel(equation: Equation) -> bool:
     """Whether a kernel may compute it."""
-    atoms, length = (*equation.inputs, *equation.outputs), equation.params.get("length", 1)
-    fixed = all(is_static(x.shape) and 0 not in x.shape for x in atoms) and is_static([length])
-    return fixed and "iree" not in equation.primitive.lowerings
+    primitive, inputs, params, outputs, _ = equation
+    filled = all(0 not in x.shape for x in (*inputs, *outputs))
+    return filled and not (
+        "iree" in primitive.lowerings or may_lack_rows(primitive, inputs, params)
+    )
 
 
 def _launch(stages: list[Stage], needed: Collection[Atom]) -> Equation:

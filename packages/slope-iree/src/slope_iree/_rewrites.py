@@ -14,11 +14,11 @@ from slope.backend import (
     Value,
     Values,
     halves_in_float32,
-    is_static,
     numel,
     sums_in_stages,
     without_empty_arrays,
 )
+from slope_iree._launches import may_lack_rows
 from slope_loops.policy import Policy
 from slope_loops.rewrites import for_nests
 
@@ -132,9 +132,9 @@ _PORTABLE: dict[Primitive, Callable[[Primitive, Values, Params], Any]] = {
 }
 
 
-def is_for_kernels(primitive: Primitive, args: Values) -> bool:
+def is_for_kernels(primitive: Primitive, args: Values, params: Params) -> bool:
     """Whether on a CPU it goes to Slope's own kernels."""
-    return not primitive.multiple and all(is_static(x.shape) for x in args)
+    return not (primitive.multiple or may_lack_rows(primitive, args, params))
 
 
 def rewrite(primitive: Primitive, args: Values, params: Params, policy: Policy | None) -> Any:
@@ -142,7 +142,7 @@ def rewrite(primitive: Primitive, args: Values, params: Params, policy: Policy |
     for rule in without_empty_arrays, halves_in_float32, _to_bfloat16, _wide_products:
         if (result := rule(primitive, args, params)) is not None:
             return result
-    if policy and is_for_kernels(primitive, args):
+    if policy and is_for_kernels(primitive, args, params):
         if primitive is p.concatenate and len(args) > _MOST_PARTS:
             some = (args[i : i + _MOST_PARTS] for i in range(0, len(args), _MOST_PARTS))
             return primitive(*(primitive(*parts, **params) for parts in some), **params)

@@ -13,11 +13,10 @@ import numpy as np
 import slope
 from slope.backend import (
     Buffer,
-    Extent,
     Program,
     Record,
-    Size,
     Values,
+    at_sizes,
     fork_safe_lock,
     interruptibly,
 )
@@ -28,14 +27,11 @@ from slope_iree._engine import give_stop, new_stop
 from slope_iree._timing import report
 from slope_numpy import host_pool, numpy_dtype
 
+_MOST_SIZES = 1024
 _NO_MEMORY = (
     "iree: there is not enough memory for this program's intermediate values. Use smaller inputs, "
     "or slope.checkpoint for a gradient."
 )
-
-
-def _concrete(size: Extent, sizes: Mapping[str, int]) -> Any:
-    return size.substitute(sizes) if isinstance(size, Size) else size
 
 
 class _Context(NamedTuple):
@@ -55,7 +51,7 @@ class Module:
     ) -> None:
         config("local-sync")  # with no VM instance, freeing a list of arguments crashes
         self._source, self._threads = source, threads
-        self._scratch_bytes: int | None = None
+        self._scratch_bytes: dict[tuple[int, ...], int] = {}  # by the dynamic sizes
         self._bytecode, self._symbols, self._work = bytecode, program.symbols, work(program)
         self._inputs = [i for i, var in enumerate(program.inputs) if 0 not in var.shape]
         self._donors = set(source.in_place)
@@ -81,18 +77,23 @@ class Module:
             give_stop(vm, module, context.stop)
         return context
 
-    def _scratch(self, context: _Context, refs: Any) -> Storage:
+    def _scratch(self, context: _Context, refs: Any, sizes: tuple[int, ...]) -> Storage:
         """Memory for the temporaries of a call with these other arguments."""
-        if self._scratch_bytes is None:
+        if (size := self._scratch_bytes.get(sizes)) is None:
             answer, question = rt.VmVariantList(1), rt.VmVariantList(len(refs) + 1)
             for i in range(len(refs)):
                 question.push_ref(refs.get_as_ref(i))
             question.push_ref(allocate(((1,), slope.uint8)).block.buffer)
             if query := context.module.lookup_function("main_transients_size"):
                 context.vm.invoke(query, question, answer)
-            self._scratch_bytes = max(answer.get_variant(0), 1) if query else 1
+            size = max(answer.get_variant(0), 1) if query else 1
+            if sizes:  # with few lengths, a new size finds memory whose pages are mapped already
+                size = 1 << size.bit_length()
+            if len(self._scratch_bytes) >= _MOST_SIZES:
+                self._scratch_bytes.clear()
+            self._scratch_bytes[sizes] = size
         try:
-            return allocate(((self._scratch_bytes,), slope.uint8))
+            return allocate(((size,), slope.uint8))
         except MemoryError as error:
             raise MemoryError(_NO_MEMORY) from error
 
@@ -115,7 +116,7 @@ class Module:
         results: list[Any] = []
         for key, home, is_left_out in self._outputs:
             if sizes:
-                key = tuple([_concrete(size, sizes) for size in key[0]]), key[1]
+                key = tuple([at_sizes(size, sizes) for size in key[0]]), key[1]
             if is_left_out:
                 results.append(np.empty(key[0], numpy_dtype(key[1])))
             elif home is not None:
@@ -125,7 +126,7 @@ class Module:
                 push(storage.block.buffer)
         if not self._bytecode:  # every result is empty
             return results
-        chosen = driver(_concrete(self._work, sizes))
+        chosen = driver(at_sizes(self._work, sizes))
         if self._threads:
             chosen = "local-task" if self._threads > 1 else "local-sync"
         idle = self._idle[config(chosen, self._threads)]
@@ -133,7 +134,9 @@ class Module:
             context = idle.pop()
         except IndexError:
             context = self._load(chosen)
-        scratch = self._scratch(context, refs) if self._source.takes_scratch else None
+        scratch = (
+            self._scratch(context, refs, (*sizes.values(),)) if self._source.takes_scratch else None
+        )
         if scratch:
             push(scratch.block.buffer)
         start = time.perf_counter()

@@ -92,8 +92,6 @@ class Timer:
         arrays = [x for x in (*inputs, *step.outputs) if isinstance(x, Var)]
         size = sum(numel(x.shape) * x.dtype.itemsize for x in arrays)
         # Each step of a scan that is one kernel counts as a run.
-        steps = (
-            1 if isinstance(step, Group) or not step.programs else step.params.get("length") or 1
-        )
+        steps = 1 if isinstance(step, Group) or not step.programs else step.params.get("length", 1)
         self.kernels.append(Kernel(name, equations, size // steps))
         self._lap(result, steps)

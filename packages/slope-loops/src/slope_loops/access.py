@@ -5,10 +5,21 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 from slope import primitives as p
-from slope.backend import Atom, Equation, Primitive, Value
+from slope.backend import (
+    Atom,
+    Elementwise,
+    Equation,
+    Extent,
+    Primitive,
+    Shape,
+    Value,
+    surely_at_most,
+    sym_max,
+)
+from slope_loops.extents import gcd, typical
 from slope_loops.indices import Index, Lookup, strided, strides_of, total, unravel
 
 PLACEMENTS = frozenset({p.pad, p.concatenate})
@@ -19,22 +30,26 @@ def is_reduction(primitive: Primitive) -> bool:
     return primitive.traits.combiner is not None and not primitive.traits.running
 
 
-def shape_of(atom: Atom | Value) -> tuple[int, ...]:
-    """The shape, which core has made static."""
-    return cast(tuple[int, ...], atom.shape)
+def is_elementwise(primitive: Primitive) -> bool:
+    return isinstance(primitive, Elementwise) or primitive is p.apply_each
 
 
-def size_of(atom: Atom | Value) -> int:
-    return math.prod(shape_of(atom))
+def size_of(atom: Atom | Value) -> Extent:
+    return math.prod(atom.shape)
 
 
-def bytes_of(atom: Atom) -> int:
+def steps_of(reduction: Equation) -> Extent:
+    """How many terms make each result."""
+    return math.prod(reduction.inputs[0].shape[axis] for axis in reduction.params["axes"])
+
+
+def bytes_of(atom: Atom) -> Extent:
     return size_of(atom) * atom.dtype.itemsize
 
 
 def along(x: Atom, axes: Sequence[int], position: Index) -> Index:
     """The offset in `x` of a position that counts through just these axes."""
-    shape, strides = shape_of(x), strides_of(shape_of(x))
+    shape, strides = x.shape, strides_of(x.shape)
     return strided(position, [shape[a] for a in axes], [strides[a] for a in axes])
 
 
@@ -47,29 +62,29 @@ def viewed(equation: Equation, position: Index) -> Index:
     """The position in the operand of a view."""
     primitive, (x,), params, (out,), _ = equation
     assert primitive.traits.view is not None
-    offset, steps = cast(Any, primitive.traits.view(x.shape, out.shape, **params))
-    return strided(position, shape_of(out), steps) + int(offset)
+    offset, steps = primitive.traits.view(x.shape, out.shape, **params)
+    return strided(position, out.shape, steps) + Index(offset=offset)
 
 
 class Window(NamedTuple):
     """Some elements of an array, at even distances along each of the window's axes."""
 
-    shape: Sequence[int]
-    strides: Sequence[int]
-    offset: int
+    shape: Sequence[Extent]
+    strides: Sequence[Extent]
+    offset: Extent
 
 
 class Part(NamedTuple):
     """An operand of one of the `PLACEMENTS`, and where it goes in the result."""
 
     operand: Atom
-    shape: tuple[int, ...]
-    starts: tuple[int, ...]
+    shape: Shape
+    starts: Shape
     steps: tuple[int, ...]
 
     def window(self, out: Atom) -> Window:
         """The elements of the result that it fills."""
-        strides = strides_of(shape_of(out))
+        strides = strides_of(out.shape)
         scaled = list(map(operator.mul, strides, self.steps))
         return Window(self.shape, scaled, sum(map(operator.mul, strides, self.starts)))
 
@@ -78,45 +93,45 @@ def parts_of(equation: Equation) -> list[Part]:
     """One for each operand of a placement."""
     primitive, inputs, params, (out,), _ = equation
     if primitive is p.pad:
-        return [Part(inputs[0], shape_of(inputs[0]), params["starts"], params["steps"])]
+        return [Part(inputs[0], inputs[0].shape, params["starts"], params["steps"])]
     parts, starts = [], [0] * out.ndim
     for x in inputs:
-        parts.append(Part(x, shape_of(x), tuple(starts), (1,) * out.ndim))
-        starts[params["axis"]] += shape_of(x)[params["axis"]]
+        parts.append(Part(x, x.shape, tuple(starts), (1,) * out.ndim))
+        starts[params["axis"]] += x.shape[params["axis"]]
     return parts
 
 
 def margins_of(pad: Equation) -> Iterator[Window]:
     """Windows that hold each element of the padding once."""
-    ((_, inner, starts, steps),), outer = parts_of(pad), shape_of(pad.outputs[0])
-    sizes, gaps, offset = list[int](), list[int](), 0
+    ((_, inner, starts, steps),), outer = parts_of(pad), pad.outputs[0].shape
+    sizes, gaps, offset = list[Extent](), list[Extent](), 0
     for size, start, step, whole, stride in zip(
         inner, starts, steps, outer, strides_of(outer), strict=True
     ):
-        end = start + (size - 1) * step + 1
+        end = start + (size if step == 1 else sym_max((size - 1) * step + 1, 0))
         before, between, after = (
             (0, 1, start),
-            (start + 1, size - 1, step - 1),
+            (start + 1, sym_max(size - 1, 0), step - 1),
             (end, 1, whole - end),
         )
         for first, runs, length in before, between, after:
-            if runs and length:
+            if runs != 0 and length != 0:
                 shape = [*sizes, runs, length * stride]
                 yield Window(shape, [*gaps, step * stride, 1], offset + first * stride)
         sizes, gaps, offset = [*sizes, size], [*gaps, step * stride], offset + start * stride
 
 
-def run_length(part: Part, out: Atom) -> int:
+def run_length(part: Part, out: Atom) -> Extent:
     """The length of the aligned runs of the result that are wholly in or out of a part."""
     length = 1
-    for size, whole, start in list(zip(part.shape, shape_of(out), part.starts, strict=True))[::-1]:
-        length *= math.gcd(size, whole, start)
+    for size, whole, start in list(zip(part.shape, out.shape, part.starts, strict=True))[::-1]:
+        length *= gcd(size, whole, start)
         if size != whole:
             break
     return length
 
 
-Ranges = tuple[tuple[Index, int], ...]  # holds where each index lies in range(its extent)
+Ranges = tuple[tuple[Index, Extent], ...]  # holds where each index lies in range(its extent)
 
 
 def placed(
@@ -124,8 +139,8 @@ def placed(
 ) -> tuple[Index, Ranges] | None:
     """A valid position in a part with unit steps, and when it applies; None if it never does."""
     # Axes that the part fills join the one before, which spares divisions.
-    axes: list[tuple[int, int, int]] = []
-    for size, whole, start in zip(part.shape, shape_of(out), part.starts, strict=True):
+    axes: list[tuple[Extent, Extent, Extent]] = []
+    for size, whole, start in zip(part.shape, out.shape, part.starts, strict=True):
         if axes and size == whole:
             a, b, c = axes.pop()
             size, whole, start = a * size, b * size, c * size
@@ -134,14 +149,14 @@ def placed(
     for at, (size, whole, start) in zip(
         unravel(position, [whole for _, whole, _ in axes]), axes, strict=True
     ):
-        if at.high < start or at.low >= start + size:
+        if surely_at_most(at.high + 1, start) or surely_at_most(start + size, at.low):
             return None
-        if start <= at.low and at.high < start + size:
+        if (at + -start).lies_in(size):
             coordinates.append(at + -start)
             continue
         # Only the number of the run is clamped, so that loads along a run stay dense.
-        run = math.gcd(size, whole, start)
-        run = run if run >= shortest_run else 1
+        run = gcd(size, whole, start)
+        run = run if typical(run) >= shortest_run else 1
         number, within = divmod(at, run)
         number += -start // run
         ranges.append((number, size // run))
@@ -158,7 +173,7 @@ def indexed(
     read: Callable[[Atom, Index], Hashable],
 ) -> Index:
     """The position in `x` that a gather reads or a scatter writes. `read` fetches an index."""
-    shape, rest = shape_of(x), other_axes(x, axes)
+    shape, rest = x.shape, other_axes(x, axes)
     which, within = divmod(position, math.prod(shape[axis] for axis in rest))
     return along(x, rest, within) + total(
         Index.of(Lookup(read(index, which), shape[axis])) * strides_of(shape)[axis]
@@ -178,10 +193,10 @@ def product_axes(equation: Equation, side: int) -> tuple[Sequence[int], ...]:
     return batch, other_axes(equation.inputs[side], batch + contract), contract
 
 
-def product_sizes(equation: Equation) -> tuple[int, int, int, int]:
+def product_sizes(equation: Equation) -> Shape:
     """The batch, rows, columns and depth of `dot_general`, seen as a stack of matrices."""
     (batch, rows, depth), (_, columns, _) = (
-        [math.prod(shape_of(x)[axis] for axis in axes) for axes in product_axes(equation, side)]
+        [math.prod(x.shape[axis] for axis in axes) for axes in product_axes(equation, side)]
         for side, x in enumerate(equation.inputs)
     )
     return batch, rows, columns, depth

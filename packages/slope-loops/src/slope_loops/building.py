@@ -9,9 +9,9 @@ from typing import Any, cast
 
 import slope
 from slope import primitives as p
-from slope.backend import Atom, Equation, Literal, Var
+from slope.backend import Atom, Equation, Literal, Program, Var, sym_max
 from slope_loops import access
-from slope_loops.access import PLACEMENTS, Window, shape_of, size_of
+from slope_loops.access import PLACEMENTS, Window, size_of
 from slope_loops.indices import Index, Space, strided, total, unravel
 from slope_loops.nests import (
     Apply,
@@ -28,6 +28,18 @@ from slope_loops.nests import (
 from slope_loops.policy import Policy
 
 
+def _expanded(function: Program, args: Sequence[Node]) -> Node:
+    """The result of a Program on scalars."""
+    nodes: dict[Atom, Node] = dict(zip(function.inputs, args, strict=True))
+
+    def node(x: Atom) -> Node:
+        return Constant(x.dtype, x.number) if isinstance(x, Literal) else nodes[x]
+
+    for primitive, inputs, _, (out,), _ in function.equations:
+        nodes[out] = Apply(out.dtype, primitive, tuple(map(node, inputs)))
+    return node(function.outputs[0])
+
+
 class _Body:
     """Builds the nodes for the elements of values, down to the loads of stored ones."""
 
@@ -37,7 +49,7 @@ class _Body:
         self._memo: dict[tuple[Atom, Index], Node] = {}
 
     def element(self, x: Atom, position: Index) -> Node:
-        position = position if size_of(x) > 1 else Index()
+        position = position if size_of(x) != 1 else Index()
         if (x, position) not in self._memo:
             if isinstance(x, Literal):
                 node: Node = Constant(x.dtype, x.number)
@@ -55,13 +67,17 @@ class _Body:
             return self.element(inputs[0], access.viewed(equation, position))
         if primitive is p.iota:
             return Position(out.dtype, position)
+        if primitive is p.size_of:
+            return Position(out.dtype, Index(offset=params["size"]))
+        if primitive is p.apply_each:
+            return _expanded(params["function"].body, [self.element(x, position) for x in inputs])
         if primitive is p.gather:
             at = access.indexed(inputs[0], inputs[1:], params["axes"], position, self.element)
             return self.element(inputs[0], at)
         if primitive in PLACEMENTS:
             return self._selected(equation, position)
         if primitive.traits.combiner:
-            self.steps = self.steps or Space("r", (size_of(inputs[0]) // size_of(out),))
+            self.steps = self.steps or Space("r", (access.steps_of(equation),))
             term = self.element(inputs[0], access.reduced(equation, position, self.steps.position))
             return Reduce(out.dtype, primitive.traits.combiner, (term,))
         if primitive is p.dot_general:
@@ -138,7 +154,9 @@ class Builder:
             return self._build(space, fill, equations, equations=equations)
         batch, rows, columns, _ = access.product_sizes(product)
         space = Space("i", (batch * rows, columns) if by_rows else (batch, rows, columns))
-        return self._build(space, fill, equations, equations=equations, period=rows * by_rows)
+        return self._build(
+            space, fill, equations, equations=equations, period=rows if by_rows else 0
+        )
 
     def parts(self, equation: Equation) -> list[Nest]:
         """One nest for each operand of a placement and each margin. No two write one element."""
@@ -172,8 +190,8 @@ class Builder:
             return self._build(space, fill, whole=False, update=update, equations=[equation])
 
         # Each element takes in the one before it, which is already a total.
-        shape, axis = shape_of(x), params["axis"]
-        extents = math.prod(shape[:axis]), shape[axis] - 1, math.prod(shape[axis + 1 :])
+        shape, axis = x.shape, params["axis"]
+        extents = math.prod(shape[:axis]), sym_max(shape[axis] - 1, 0), math.prod(shape[axis + 1 :])
         loops = Space("i", extents).loops
         row, step, column = map(Index.of, loops)
         before = (row * shape[axis] + step) * extents[2] + column

@@ -12,11 +12,16 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from slope import primitives as p
-from slope.backend import Atom, Elementwise, Equation, Primitive, Program, Var
+from slope.backend import Atom, Elementwise, Equation, Extent, Primitive, Program, Var
 from slope_loops import access
-from slope_loops.access import PLACEMENTS, is_reduction, size_of
+from slope_loops.access import PLACEMENTS, is_elementwise, is_reduction, size_of
+from slope_loops.extents import is_dynamic, may_exceed, typical
 from slope_loops.indices import Index, Loop
 from slope_loops.policy import Policy
+
+
+def _count(x: Atom) -> int:
+    return typical(size_of(x))
 
 
 def is_heavy(primitive: Primitive) -> bool:
@@ -33,10 +38,10 @@ def can_nest(primitive: Primitive) -> bool:
     """Whether a nest can compute it, given a backend that has the elementwise op."""
     traits = primitive.traits
     return bool(
-        isinstance(primitive, Elementwise)
+        is_elementwise(primitive)
         or traits.view
         or traits.combiner in p.scatter.combiners.values()
-        or primitive in (*PLACEMENTS, p.dot_general, p.gather, p.scatter, p.iota)
+        or primitive in (*PLACEMENTS, p.dot_general, p.gather, p.scatter, p.iota, p.size_of)
     )
 
 
@@ -57,9 +62,11 @@ def is_written_in_parts(equation: Equation, policy: Policy) -> bool:
     (out,), parts = equation.outputs, access.parts_of(equation)
     if len(parts) > policy.most_parts or any(step > 1 for part in parts for step in part.steps):
         return True
-    wide = len(parts) == 1 and parts[0].shape[-1] >= policy.wide_row
-    dense = all(access.run_length(part, out) >= policy.shortest_run for part in parts)
-    return not (wide or dense or size_of(out) <= policy.small)
+    if any(is_dynamic(n) and may_exceed(1, n) for part in parts for n in part.shape):
+        return True  # a position could not be clamped into a part that is empty
+    wide = len(parts) == 1 and typical(parts[0].shape[-1]) >= policy.wide_row
+    dense = all(typical(access.run_length(part, out)) >= policy.shortest_run for part in parts)
+    return not (wide or dense) and may_exceed(size_of(out), policy.small)
 
 
 @dataclass(eq=False)
@@ -73,7 +80,7 @@ class Root:
     # The stored values that it reads, and whether only at the position being written.
     reads: dict[Var, bool] = field(default_factory=dict)
     arrays: set[Var] = field(default_factory=set)  # those, and any that may yet be fused
-    steps: int = 0  # of its reduction
+    steps: Extent = 0  # of its reduction
     terms: set[tuple[Var, Index]] = field(default_factory=set)  # the large reads of those steps
 
 
@@ -81,7 +88,7 @@ class _Read(NamedTuple):
     root: Root
     position: Index
     within: Primitive | None  # the op whose own loop makes the read, if any
-    count: int  # type: ignore[assignment]  # how many times it happens
+    count: int  # type: ignore[assignment]  # how many times it typically happens
 
     @property
     def aligned(self) -> bool:
@@ -109,9 +116,11 @@ def _estimates(program: Program, policy: Policy) -> dict[Atom, _Estimate]:
         if not is_fusible(equation, policy):
             continue
         primitive, inputs, _, (out,), _ = equation
+        if primitive is p.apply_each:
+            continue
         cost, loads, follows = primitive.traits.cost, set[Var](), is_heavy(primitive)
         for x in set(inputs):
-            if not isinstance(x, Var) or size_of(x) < size_of(out):
+            if not isinstance(x, Var) or _count(x) < _count(out):
                 continue
             if x in found and (users[x] == 1 or found[x].is_cheap(policy)):
                 cost += found[x].cost
@@ -131,9 +140,9 @@ def _operand_reads(equation: Equation, read: _Read, policy: Policy) -> Iterator[
     if primitive.traits.view:
         yield inputs[0], read._replace(position=access.viewed(equation, position))
     elif is_reduction(primitive):
-        length = size_of(inputs[0]) // size_of(out)
+        length = access.steps_of(equation)
         at = access.reduced(equation, position, Index.of(Loop("r", length)))
-        yield inputs[0], _Read(root, at, primitive, count * length)
+        yield inputs[0], _Read(root, at, primitive, count * typical(length))
     elif primitive is p.gather:
         found: list[tuple[Atom, Index]] = []
 
@@ -143,25 +152,25 @@ def _operand_reads(equation: Equation, read: _Read, policy: Policy) -> Iterator[
 
         note(inputs[0], access.indexed(inputs[0], inputs[1:], params["axes"], position, note))
         yield from ((x, read._replace(position=at)) for x, at in found)
-    elif isinstance(equation.primitive, Elementwise):
+    elif is_elementwise(primitive):
         yield from ((x, read if x.shape else read._replace(position=Index())) for x in inputs)
     elif primitive in PLACEMENTS and not is_written_in_parts(equation, policy):
         for part in access.parts_of(equation):
             place = access.placed(part, out, position, policy.shortest_run)
             # The few reads that fall in a margin do not count as repeated work.
-            margin = size_of(part.operand) >= size_of(out) * (1 - policy.margin)
-            share = count * size_of(part.operand) // size_of(out) if margin else count
+            margin = _count(part.operand) >= _count(out) * (1 - policy.margin)
+            share = count * _count(part.operand) // _count(out) if margin else count
             yield part.operand, read._replace(position=place[0] if place else Index(), count=share)
     else:
         for number, x in enumerate(inputs):
-            size = size_of(inputs[1]) if primitive is p.scatter and number else size_of(x)
+            size = _count(inputs[1] if primitive is p.scatter and number else x)
             yield x, _Read(root, Index.of(Loop(f"x{number}", size_of(x))), primitive, size)
 
 
 def _fuses(
     equation: Equation, reads: dict[_Read, int], estimate: _Estimate, policy: Policy
 ) -> bool:
-    primitive, size = equation.primitive, size_of(equation.outputs[0])
+    primitive, size = equation.primitive, _count(equation.outputs[0])
     if is_written_in_parts(equation, policy) or max(reads.values()) > policy.deepest_chain:
         return False
     if any(len(list(read.position.atoms())) > policy.most_atoms for read in reads):
@@ -173,7 +182,7 @@ def _fuses(
         read = next(iter(reads))
         free = read.root.heavy is None or not is_heavy(primitive)
         return len(reads) == 1 and read.aligned and read.count == size and free
-    if primitive.traits.view or primitive is p.iota:
+    if primitive.traits.view or primitive in (p.iota, p.size_of):
         return len(reads) <= policy.most_reads or estimate.cost == 0
     if any(read.root.nodes > policy.most_nodes for read in reads):
         return False
@@ -192,8 +201,9 @@ def _must_be_stored(equation: Equation) -> tuple[Atom, ...]:
     primitive, inputs = equation.primitive, equation.inputs
     if primitive is p.scatter:
         # Updates that were fused might read the array itself, which would then have to be copied.
-        return inputs[: 2 if size_of(inputs[1]) * 2 <= size_of(inputs[0]) else 1]
-    return inputs if is_update(primitive) else ()
+        return inputs[: 2 if _count(inputs[1]) * 2 <= _count(inputs[0]) else 1]
+    # With nothing fused into it, a long function has one kernel for all of its uses.
+    return inputs if is_update(primitive) or primitive is p.apply_each else ()
 
 
 def _take_in(root: Root, equation: Equation, policy: Policy) -> None:
@@ -206,7 +216,7 @@ def _take_in(root: Root, equation: Equation, policy: Policy) -> None:
     root.arrays.update(x for x in inputs if isinstance(x, Var))
     if is_heavy(primitive):
         root.heavy = primitive
-        root.steps = size_of(inputs[0]) // size_of(out) if is_reduction(primitive) else 0
+        root.steps = access.steps_of(equation) if is_reduction(primitive) else 0
 
 
 def find_roots(program: Program, policy: Policy) -> list[Root]:
@@ -221,15 +231,16 @@ def find_roots(program: Program, policy: Policy) -> list[Root]:
             stored.update(equation.inputs)
             continue
         primitive, (out,) = equation.primitive, equation.outputs
-        if not size_of(out) or not (out in stored or reads[out]):
+        if 0 in out.shape or not (out in stored or reads[out]):
             continue
         if (
             out in stored
             or is_update(primitive)
+            or primitive is p.apply_each
             or not _fuses(equation, reads[out], estimates[out], policy)
         ):
             roots.append(Root(equation))
-            own = {_Read(roots[-1], Index.of(Loop("i", size_of(out))), None, size_of(out)): 0}
+            own = {_Read(roots[-1], Index.of(Loop("i", size_of(out))), None, _count(out)): 0}
         else:
             own = reads.pop(out)
         stored.update(_must_be_stored(equation))
@@ -242,8 +253,8 @@ def find_roots(program: Program, policy: Policy) -> list[Root]:
     order = [*program.inputs, *(x for equation in program.equations for x in equation.outputs)]
     for x in order:
         for read in reads.get(x, ()):
-            root, aligned = read.root, read.aligned and read.count == size_of(x)
+            root, aligned = read.root, read.aligned and read.count == _count(x)
             root.reads[x] = aligned and root.reads.get(x, True)
-            if root.steps and read.within and size_of(x) > size_of(root.equation.outputs[0]):
+            if root.steps != 0 and read.within and _count(x) > _count(root.equation.outputs[0]):
                 root.terms.add((x, read.position))
     return roots[::-1]

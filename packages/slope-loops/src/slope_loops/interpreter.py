@@ -16,6 +16,7 @@ from slope.backend import (
     Backend,
     Buffer,
     Emitted,
+    Extent,
     Literal,
     Options,
     Params,
@@ -23,6 +24,7 @@ from slope.backend import (
     Program,
     Value,
     Values,
+    at_sizes,
 )
 from slope_loops import nests, rewrites
 from slope_loops.access import size_of
@@ -33,7 +35,19 @@ from slope_loops.partition import partition
 from slope_loops.policy import Policy
 from slope_loops.stages import Control, Fused, Stage
 
-Memory = dict[Atom, Value]  # each array, flat
+
+class Memory(dict[Atom, Value]):
+    """Each array, flat. Called on an extent, it gives that extent's value in this run."""
+
+    def __init__(self, sizes: Mapping[str, int]) -> None:
+        self.sizes = sizes
+
+    def __call__(self, extent: Extent) -> int:
+        return int(at_sizes(extent, self.sizes))
+
+    def shape(self, x: Atom) -> tuple[int, ...]:
+        return tuple(map(self, x.shape))
+
 
 _REDUCTIONS = {
     r.traits.combiner: r for r in (p.reduce_sum, p.reduce_prod, p.reduce_max, p.reduce_min)
@@ -57,19 +71,22 @@ class _Grid:
         return x if x.shape else p.broadcast(x, shape=self._shape, axes=())
 
     def _atom(self, atom: Term) -> Value:
+        at = self._memory
         if isinstance(atom, Loop):
             start: Value | int = self._ranges[atom][0]
             return p.positions(self._shape, list(self._ranges).index(atom)) + start
         if isinstance(atom, Digit):
-            return p.remainder(p.floor_div(self.index(atom.inner), atom.divisor), atom.extent)
+            return p.remainder(
+                p.floor_div(self.index(atom.inner), at(atom.divisor)), at(atom.extent)
+            )
         inner = (
             self.index(atom.inner) if isinstance(atom, Clamp) else self.node(cast(Node, atom.value))
         )
-        return p.minimum(p.maximum(inner, 0), atom.extent - 1)
+        return p.minimum(p.maximum(inner, 0), at(atom.extent) - 1)
 
     def index(self, index: Index) -> Value:
-        terms = (self._atom(atom) * k for atom, k in index.terms)
-        return self._spread(sum(terms, _integer(index.offset)))
+        terms = (self._atom(atom) * self._memory(k) for atom, k in index.terms)
+        return self._spread(sum(terms, _integer(self._memory(index.offset))))
 
     def node(self, node: Node) -> Value:
         for need in nests.in_order([node], into_heavy=False) if node not in self._known else ():
@@ -86,7 +103,8 @@ class _Grid:
             case nests.Load():
                 return p.gather(self._memory[node.array], self.index(node.index), axes=(0,))
             case nests.Inside():
-                tests = ((self.index(at) >= 0) & (self.index(at) < end) for at, end in node.ranges)
+                ranges = ((self.index(at), self._memory(end)) for at, end in node.ranges)
+                tests = ((at >= 0) & (at < end) for at, end in ranges)
                 return functools.reduce(p.bit_and, tests)
         assert isinstance(node, nests.Apply)
         settings = {"dtype": node.dtype} if node.primitive in (p.cast, p.bitcast) else {}
@@ -94,7 +112,7 @@ class _Grid:
 
     def run(self, nest: Nest) -> None:
         """Store the results of a nest whose loops are the grid's."""
-        ranges, steps = self._ranges, {step: (0, step.extent) for step in nest.steps}
+        ranges, steps = self._ranges, {step: (0, self._memory(step.extent)) for step in nest.steps}
         terms, rank = _Grid(self._memory, {**ranges, **steps}), len(ranges)
         for node in nest.reductions:
             axes = tuple(range(rank, rank + len(steps)))
@@ -114,81 +132,87 @@ class _Grid:
 
 
 def _run_nest(nest: Nest, memory: Memory, start: int, count: int) -> None:
-    ranges = {loop: (0, loop.extent) for loop in nest.loops} | {nest.loops[0]: (start, count)}
+    ranges = {x: (0, memory(x.extent)) for x in nest.loops} | {nest.loops[0]: (start, count)}
+    if not all(count for _, count in ranges.values()):
+        return
     if not (nest.update and nest.update.running):
         _Grid(memory, ranges).run(nest)
         return
     (out,), along = nest.results, nest.loops[1]
 
     def step(carry: list[Value], at: list[Value]) -> tuple[Values, Values]:
-        totals: Memory = {out: carry[0]}
+        totals = Memory(memory.sizes)
+        totals[out] = carry[0]
         _Grid(totals, {**ranges, along: (at[0], 1)}).run(nest)
         return [totals[out]], []
 
-    places = p.positions((along.extent,), 0)
-    (memory[out],), _ = p.scan_over(step, [memory[out]], [places], along.extent)
+    places = p.positions((memory(along.extent),), 0)
+    (memory[out],), _ = p.scan_over(step, [memory[out]], [places], memory(along.extent))
 
 
 def _run_stage(stage: Stage, memory: Memory) -> None:
     """In two blocks for each period, so that a read of another block's rows shows."""
-    first, period = stage.nests[0], stage.period
+    first, period = stage.nests[0], memory(stage.period)
     for x in stage.outputs:
-        unwritten = p.full((size_of(x),), math.nan if x.dtype.kind == "f" else 1, x.dtype)
+        unwritten = p.full((memory(size_of(x)),), math.nan if x.dtype.kind == "f" else 1, x.dtype)
         memory.setdefault(x, _flat(memory, first.update.base) if first.update else unwritten)
     cut = period // 2 if len(stage.nests) > 1 else 0
-    for top in range(0, stage.rows, period):
+    for top in range(0, memory(stage.rows), period or 1):
         for start, count in (top, cut), (top + cut, period - cut):
             for nest in stage.nests if count else ():
-                _run_nest(nest, memory, start * stage.passes(nest), count * stage.passes(nest))
+                passes = memory(stage.passes(nest))
+                _run_nest(nest, memory, start * passes, count * passes)
 
 
 def _flat(memory: Memory, x: Atom) -> Value:
     if isinstance(x, Literal):
         return p.reshaped(x, (1,))
-    return memory[x] if size_of(x) else p.full((0,), 0, x.dtype)
+    return memory[x] if memory(size_of(x)) else p.full((0,), 0, x.dtype)
 
 
-def _run_control(step: Control, args: list[Value]) -> Values:
+def _run_control(step: Control, args: list[Value], memory: Memory) -> Values:
     primitive, _, params, outputs, _ = step.equation
     if primitive is p.cond:  # each side is a loop of one pass or none
-        results = [p.full(x.shape, 0, x.dtype) for x in outputs]
+        results = [p.full(memory.shape(x), 0, x.dtype) for x in outputs]
         for name, taken in ("if_true", args[0]), ("if_false", ~args[0]):
 
             def once(*_: Value, side: Fused = step.bodies[name]) -> Values:
-                return [Literal(False, slope.bool), *run(side, args[1:])]
+                return [Literal(False, slope.bool), *run(side, args[1:], memory.sizes)]
 
             results = p.repeat_while(once, [taken, *results])[1:]
         return results
     (consts, init, xs), body = p.sections(args, params), step.bodies["body"]
     if primitive is p.while_loop:
-        return p.repeat_while(lambda *carry: run(body, [*consts, *carry]), init)
+        return p.repeat_while(lambda *carry: run(body, [*consts, *carry], memory.sizes), init)
 
     def each(carry: list[Value], rows: list[Value]) -> tuple[Values, Values]:
-        results = run(body, consts + carry + rows)
+        results = run(body, consts + carry + rows, memory.sizes)
         return results[: len(init)], results[len(init) :]
 
-    carry, stacks = p.scan_over(each, init, xs, params["length"], params["reverse"])
+    carry, stacks = p.scan_over(each, init, xs, memory(params["length"]), params["reverse"])
     return carry + stacks
 
 
-def run(fused: Fused, args: Values) -> list[Value]:
+def run(fused: Fused, args: Values, sizes: Mapping[str, int]) -> list[Value]:
     """The results of a Program, by way of its steps."""
-    memory: Memory = {}
+    memory = Memory(sizes)
 
     def store(atoms: Sequence[Atom], values: Values) -> None:
-        memory.update((x, p.reshaped(v, (size_of(x),))) for x, v in zip(atoms, values, strict=True))
+        memory.update((x, p.reshaped(v, (size_of(v),))) for x, v in zip(atoms, values, strict=True))
 
     def read(atoms: Sequence[Atom]) -> list[Value]:
-        return [p.reshaped(_flat(memory, x), x.shape) for x in atoms]
+        return [p.reshaped(_flat(memory, x), memory.shape(x)) for x in atoms]
 
     store(fused.program.inputs, args)
     for step in fused.steps:
         if isinstance(step, Stage):
             _run_stage(step, memory)
         elif isinstance(step, Control):
-            store(step.outputs, _run_control(step, read(step.inputs)))
+            store(step.outputs, _run_control(step, read(step.inputs), memory))
         else:
-            result = step.primitive.bind(read(step.inputs), step.params)
+            result = step.primitive.bind(
+                read(step.inputs), {k: at_sizes(v, sizes) for k, v in step.params.items()}
+            )
             store(step.outputs, result if step.primitive.multiple else [result])
     return read(fused.program.outputs)
 
@@ -198,6 +222,7 @@ class Interpreter(Backend):
 
     name = "loops"
     protocol = 1
+    dynamic_shapes = size_operations = keeps_functions = True
 
     def __init__(self, policy: Policy) -> None:
         self._policy = replace(policy, verified=True)
@@ -216,9 +241,10 @@ class Interpreter(Backend):
         fused = partition(program, self._policy)
 
         def execute(args: Values, reusable: object) -> list[Any]:
-            return [cast(Buffer, result).storage for result in run(fused, args)]
+            sizes = {name: args[i].shape[axis] for name, (i, axis) in program.symbols.items()}
+            return [cast(Buffer, result).storage for result in run(fused, args, sizes)]
 
-        return Emitted(repr(fused.program), lambda: execute)
+        return Emitted(repr(fused.program), lambda: execute, bounds=fused.bounds)
 
     @contextmanager
     def under_test(self, threads: int) -> Iterator[Backend]:

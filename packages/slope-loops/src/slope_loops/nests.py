@@ -9,8 +9,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from slope import DType
-from slope.backend import Atom, Equation, Primitive, Var
+from slope.backend import Atom, Equation, Extent, Primitive, Var, exact_quotient
 from slope_loops.access import Ranges, size_of
+from slope_loops.extents import divides, typical
 from slope_loops.indices import Clamp, Digit, Index, Lookup, Loop
 
 
@@ -130,7 +131,7 @@ def cost(nodes: Iterable[Node]) -> int:
     )
 
 
-def points(loops: Iterable[Loop]) -> int:
+def points(loops: Iterable[Loop]) -> Extent:
     """How many passes they make together."""
     return math.prod(loop.extent for loop in loops)
 
@@ -141,9 +142,9 @@ def moves_with(index: Index, loop: Loop) -> bool:
     return any(loop in at.atoms() for at in (index, *inner))
 
 
-def stride(index: Index, loop: Loop, lanes: int = 8) -> int | None:
+def stride(index: Index, loop: Loop, lanes: int = 8) -> Extent | None:
     """How far an index mostly moves for a step of a loop, or None if it jumps within a vector."""
-    step = 0
+    step: Extent = 0
     for atom, k in index.terms:
         if isinstance(atom, Lookup):
             if moves_with(Index.of(atom), loop):
@@ -153,9 +154,9 @@ def stride(index: Index, loop: Loop, lanes: int = 8) -> int | None:
             if inner is None:
                 return None
             divisor = atom.divisor if isinstance(atom, Digit) else 1
-            if inner and isinstance(atom, Digit) and divisor * atom.extent % lanes:
+            if inner != 0 and isinstance(atom, Digit) and not divides(lanes, divisor * atom.extent):
                 return None
-            step += k * (inner // divisor) if inner % divisor == 0 else 0
+            step += k * (inner // divisor) if divides(divisor, inner) else 0
         elif atom == loop:
             step += k
     return step
@@ -184,9 +185,14 @@ class Nest:
     whole: bool = True  # it writes every element of its outputs, once and in order
     update: Update | None = None
     # For a product whose outermost loop is over the rows of all its matrices: how many each has.
-    period: int = 0
+    period: Extent = 0
     equations: Sequence[Equation] = ()  # whose results it stores
     fused: Sequence[Equation] = ()  # that it computes element by element
+
+    @property
+    def by_rows(self) -> bool:
+        """Whether it is a product that has a `period`."""
+        return bool(self.period != 0)
 
     @property
     def splittable(self) -> bool:
@@ -199,11 +205,12 @@ class Nest:
         return list({eq.outputs[0]: eq for eq in (*self.fused, *self.equations)}.values())
 
     @property
-    def traffic(self) -> int:
+    def traffic(self) -> Extent:
         """The bytes that it reads and writes, if each element passes once."""
         visits = points(self.loops + self.steps)
         read = (
-            min(size_of(x), visits * len(at)) * x.dtype.itemsize for x, at in self.loads.items()
+            min(size_of(x), visits * len(at), key=typical) * x.dtype.itemsize
+            for x, at in self.loads.items()
         )
         return sum(read) + sum(points(self.loops) * x.dtype.itemsize for x in self.results)
 
@@ -245,7 +252,7 @@ class Nest:
         return [x for x in dict.fromkeys(read) if isinstance(x, Var) and x not in self.results]
 
     @cached_property
-    def work(self) -> int:
+    def work(self) -> Extent:
         """Roughly how many scalar instructions it takes."""
         each, steps = cost(self.nodes) + 2, points(self.steps)
         return points(self.loops) * (steps + each if self.product else steps * each)
@@ -253,6 +260,6 @@ class Nest:
     def reads_by_rows(self, var: Var) -> bool:
         """Whether each pass of the outermost loop reads only its own share of a variable."""
         outer = self.loops[0]
-        row, ragged = divmod(size_of(var), outer.extent)
-        rests = [index + Index.of(outer) * -row for index in self.loads[var]]
-        return not ragged and all(rest.low >= 0 and rest.high < row for rest in rests)
+        if (row := exact_quotient(size_of(var), outer.extent)) is None:
+            return False
+        return all((index + Index.of(outer) * -row).lies_in(row) for index in self.loads[var])

@@ -12,10 +12,11 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from slope import primitives as p
-from slope.backend import Atom, Equation, Program, Shape, Var
+from slope.backend import Atom, Equation, Program, Shape, Var, is_static, least_of, surely_at_most
 from slope_loops import fusion
 from slope_loops.access import bytes_of, product_sizes, size_of
 from slope_loops.building import Builder
+from slope_loops.extents import is_dynamic, may_exceed, typical
 from slope_loops.fusion import Root
 from slope_loops.nests import Nest
 from slope_loops.policy import Policy
@@ -66,6 +67,8 @@ def _shares_nest(members: list[Root], root: Root, policy: Policy) -> bool:
     everyone = [*members, root]
     if not all(_is_plain(r, policy) and r.heavy is not p.dot_general for r in (members[0], root)):
         return False
+    if any(r.equation.primitive is p.apply_each for r in (members[0], root)):
+        return False
     size, reducing = size_of(root.equation.outputs[0]), [r for r in members if r.heavy]
     arrays = {x for r in everyone for x in (*r.reads, *r.equation.outputs)}
     if (
@@ -83,7 +86,7 @@ def _shares_nest(members: list[Root], root: Root, policy: Policy) -> bool:
         return all(uses)
     shared = any(same and r.reads.get(x) for r in members for x, same in root.reads.items())
     alike = not root.heavy and any(not r.heavy and r.reads == root.reads for r in members)
-    return shared or alike or size <= policy.tiny
+    return shared or alike or surely_at_most(size, policy.tiny)
 
 
 def _shares_stage(members: list[Nest | Equation], item: Nest | Equation, policy: Policy) -> bool:
@@ -92,15 +95,23 @@ def _shares_stage(members: list[Nest | Equation], item: Nest | Equation, policy:
         return False
     stage, (*earlier, nest) = Stage(group), group
     rows = stage.rows
-    if rows < 2 or not is_shared_evenly(rows, policy):
+    if rows == 1 or not is_shared_evenly(typical(rows), policy):
         return False
-    if any(k.period and (k.loops[0].extent, k.period) != (rows, stage.period) for k in group):
+    if not policy.functions_in_stages and any(
+        k.equations[0].primitive is p.apply_each for k in group
+    ):
+        return False
+    # With a batch of one, the threads must still have the matrices of a product to share.
+    fewest = [least_of(k.loops[0].extent) for k in group if k.product]
+    if least_of(rows) < min(policy.threads, max(fewest, default=0)) and is_dynamic(rows):
+        return False
+    if any(k.by_rows and (k.loops[0].extent, k.period) != (rows, stage.period) for k in group):
         return False
     made = {x for k in earlier for x in k.results}
     if not all(nest.reads_by_rows(x) for x in nest.loads if x in made):
         return False
     return len(stage.inputs + stage.outputs) <= policy.most_arrays and any(
-        bytes_of(x) >= policy.in_cache_bytes
+        may_exceed(bytes_of(x), policy.in_cache_bytes - 1)
         and nest.reads_by_rows(x)
         and (x in made or any(x in k.loads and k.reads_by_rows(x) for k in earlier))
         for x in nest.loads
@@ -122,7 +133,9 @@ def _is_flat(product: Equation, policy: Policy) -> bool:
     Such a product is best done a few rows at a time, along with whatever else walks those rows.
     """
     _, rows, *sides = product_sizes(product)
-    short, long = sorted(sides)
+    if is_dynamic(rows) and sum(map(is_dynamic, sides)) == 1:  # the matrices may have any size
+        return all(is_dynamic(side) or side <= policy.flat_side for side in sides)
+    rows, (short, long) = typical(rows), sorted(map(typical, sides))
     large = rows * long * product.outputs[0].dtype.itemsize >= policy.beyond_cache_bytes
     thin = short <= policy.flat_side and long >= policy.flat_ratio * short
     return large and thin and rows >= 2 * policy.flat_side
@@ -162,7 +175,7 @@ class _Clusters:
 
 def _stages(clusters: _Clusters, policy: Policy) -> Iterator[Stage | Equation]:
     items = [(item, roots) for roots in clusters.members for item in clusters.nests(roots, True)]
-    by_rows = {item: roots for item, roots in items if isinstance(item, Nest) and item.period}
+    by_rows = {item: roots for item, roots in items if isinstance(item, Nest) and item.by_rows}
     for group in _cluster(
         (item for item, _ in items),
         # The parts of a placement read its result too, so that they stay together.
@@ -188,6 +201,8 @@ def _is_small(loop: Equation, body: Fused, policy: Policy) -> bool:
     if not plain or len(atoms) > policy.most_arrays:
         return False
     work, carry = sum(stage.work for stage in stages), loop.outputs[: loop.params["carries"]]
+    if is_dynamic(work) or not all(is_static(x.shape) for x in carry):
+        return False
     # Copying the carry must be cheap beside the rest of a step.
     light = sum(map(size_of, carry)) <= policy.small_loop_carry + work // policy.negligible_ratio
     return light and work < policy.small_loop_work

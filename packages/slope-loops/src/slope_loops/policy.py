@@ -45,6 +45,7 @@ class Policy:
     lookback: int = 8  # recent ones that are tried, besides those that an item depends on
     tiny: int = 16  # unrelated values this small share a nest, to save launches
     stages: bool = True  # whether nests may take turns on blocks of rows
+    functions_in_stages: bool = True  # where a stage is one kernel, each use would be compiled
     in_cache_bytes: int = 1 << 16  # what a block touches; a smaller array gains nothing from blocks
     beyond_cache_bytes: int = 1 << 20
     rows_per_thread: int = 8  # with fewer, rows must divide evenly between the threads

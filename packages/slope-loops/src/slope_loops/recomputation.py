@@ -13,8 +13,13 @@ from collections.abc import Sequence
 from slope import primitives as p
 from slope.backend import Atom, Equation, Program, Var, remove_dead_code
 from slope_loops.access import bytes_of
+from slope_loops.extents import typical
 from slope_loops.fusion import Root, is_fusible
 from slope_loops.policy import Policy
+
+
+def _bytes(x: Atom) -> int:
+    return typical(bytes_of(x))
 
 
 def _due(program: Program, roots: Sequence[Root], policy: Policy) -> dict[Atom, int]:
@@ -39,7 +44,7 @@ def _due(program: Program, roots: Sequence[Root], policy: Policy) -> dict[Atom, 
             root = plain[stack.pop()]
             cost += root.cost
             for y in root.reads.keys() - again:
-                if bytes_of(y) * policy.negligible_ratio <= bytes_of(x):
+                if _bytes(y) * policy.negligible_ratio <= _bytes(x):
                     continue
                 if y in lasting or (
                     y not in due and clock[uses[y][-1]] >= clock[at] - policy.slack
@@ -55,7 +60,7 @@ def _due(program: Program, roots: Sequence[Root], policy: Policy) -> dict[Atom, 
         return again
 
     for x in plain:
-        if bytes_of(x) >= policy.recomputed_bytes and x not in lasting and len(uses[x]) > 1:
+        if _bytes(x) >= policy.recomputed_bytes and x not in lasting and len(uses[x]) > 1:
             wait, at = max((clock[b] - clock[a], b) for a, b in itertools.pairwise(uses[x]))
             for y in recipe(x, at) if wait >= policy.long_wait else ():
                 due[y] = min(at, due.get(y, at))
@@ -83,7 +88,7 @@ def with_recomputation(program: Program, roots: Sequence[Root], policy: Policy) 
         if not late and not (
             inside
             and x in makers
-            and bytes_of(x) * policy.negligible_ratio >= policy.recomputed_bytes
+            and _bytes(x) * policy.negligible_ratio >= policy.recomputed_bytes
         ):
             return x
         if x not in renewed:

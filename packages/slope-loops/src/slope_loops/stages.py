@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
-from slope.backend import Atom, Equation, Program, Var
+from slope.backend import Atom, Equation, Extent, Program, Var, sym_max, sym_min
 from slope_loops.access import bytes_of
+from slope_loops.extents import content, gcd, is_dynamic, may_exceed, typical, unless_empty
+from slope_loops.indices import Lookup
 from slope_loops.nests import Nest
 from slope_loops.policy import Policy
 
@@ -17,22 +19,24 @@ from slope_loops.policy import Policy
 class Blocks(NamedTuple):
     """A stage runs `size` rows at a time. In each `period` of rows, the last block has the rest."""
 
-    rows: int
-    size: int
+    rows: Extent
+    size: Extent
     parallel: bool
-    period: int
+    period: Extent
 
     @staticmethod
-    def whole(rows: int) -> Blocks:
+    def whole(rows: Extent) -> Blocks:
         return Blocks(rows, rows, False, rows)
 
     @property
-    def number(self) -> int:
+    def number(self) -> Extent:
         return self.rows // self.period * (self.period // self.size)
 
     @property
-    def largest(self) -> int:
+    def largest(self) -> Extent:
         """The most rows in one."""
+        if is_dynamic(self.size) or is_dynamic(self.period):
+            return self.size if self.size == self.period else sym_min(2 * self.size, self.period)
         return self.size + self.period % self.size
 
 
@@ -42,18 +46,18 @@ class Stage:
 
     nests: list[Nest]
 
-    @property
-    def rows(self) -> int:
+    @cached_property
+    def rows(self) -> Extent:
         """The most shares that every nest can be cut into."""
-        return math.gcd(*(nest.loops[0].extent for nest in self.nests))
+        return gcd(*(nest.loops[0].extent for nest in self.nests))
 
     @property
-    def period(self) -> int:
+    def period(self) -> Extent:
         """A block lies within one run of this many rows."""
-        return math.gcd(self.rows, *(nest.period for nest in self.nests))
+        return gcd(self.rows, *(nest.period for nest in self.nests))
 
     @property
-    def work(self) -> int:
+    def work(self) -> Extent:
         """Roughly how many scalar instructions it takes."""
         return sum(nest.work for nest in self.nests)
 
@@ -68,7 +72,7 @@ class Stage:
         own = set(self.outputs)
         return list(dict.fromkeys(x for nest in self.nests for x in nest.inputs if x not in own))
 
-    def passes(self, nest: Nest) -> int:
+    def passes(self, nest: Nest) -> Extent:
         """How many of a nest's outermost loop make one row."""
         return nest.loops[0].extent // self.rows
 
@@ -76,20 +80,23 @@ class Stage:
         """A cut for the cache and the threads. Each nest does best in multiples of its grain."""
         rows, work, first, threads = self.rows, self.work, self.nests[0], policy.threads
         # A few large products are better shared out by tiles.
-        few = len(self.nests) == 1 and first.product and not is_shared_evenly(rows, policy)
+        even = not is_dynamic(rows) and is_shared_evenly(rows, policy)
+        few = len(self.nests) == 1 and first.product and not even
         if few or not first.splittable:
             return Blocks.whole(rows)
-        parallel = threads > 1 and work >= policy.parallel_work
+        parallel = threads > 1 and may_exceed(work, policy.parallel_work - 1)
         touched = sum(map(bytes_of, self.outputs)) + sum(
-            min(bytes_of(x), work) for x in self.inputs
+            min(bytes_of(x), work, key=typical) for x in self.inputs
         )
-        for_threads = min(work // policy.parallel_work, 4) * 2 * threads * parallel
-        wanted = max(touched // policy.in_cache_bytes, for_threads, 1)
+        for_threads = sym_min(work // policy.parallel_work, 4) * 2 * threads * parallel
+        wanted = sym_max(sym_max(touched // policy.in_cache_bytes, for_threads), 1)
         pairs = zip(self.nests, grains, strict=True)
-        grain = math.lcm(*(each // math.gcd(each, self.passes(nest)) for nest, each in pairs))
-        size = min(self.period, max(rows // wanted // grain, 1) * grain)
+        grain = math.lcm(
+            *(each // math.gcd(each, content(self.passes(nest))) for nest, each in pairs)
+        )
+        size = sym_min(self.period, sym_max(rows // wanted // grain, 1) * grain)
         cut = Blocks(rows, size, False, self.period)
-        return cut._replace(parallel=parallel and cut.number > 1)
+        return cut._replace(parallel=parallel and cut.number != 1)
 
     def reads_by_rows(self, arrays: Collection[Atom]) -> bool:
         """Whether each row of these arrays is done with after its own turn."""
@@ -141,6 +148,19 @@ class Fused:
         """The number of the last step that needs each array. A result is needed after them all."""
         uses = {x: i for i, step in enumerate(self.steps) for x in (*step.inputs, *step.outputs)}
         return uses | dict.fromkeys(self.program.outputs, len(self.steps))
+
+    @cached_property
+    def bounds(self) -> list[Extent]:
+        """Symbolic sizes that must not be negative: nothing can be looked up in an empty axis."""
+        nests = (nest for step in self.walk() if isinstance(step, Stage) for nest in step.nests)
+        found = []
+        for nest in nests:
+            indices = nest.destination, *(at for node in nest.nodes for at in node.indices)
+            runs = unless_empty(*(loop.extent for loop in nest.loops + nest.steps))
+            found += [
+                x.extent - runs for at in indices for x in at.atoms() if isinstance(x, Lookup)
+            ]
+        return [margin for margin in dict.fromkeys(found) if may_exceed(0, margin)]
 
     def walk(self) -> Iterator[Step]:
         """Every step, those of sub-programs included."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterable
 
-from slope.backend import Atom, Var
+from slope.backend import Atom, Var, typical_of
 from slope.errors import ProgramError
 from slope_loops.access import size_of
 from slope_loops.indices import Index, Loop, Space
@@ -27,7 +27,8 @@ def _uses_only(nodes: Iterable[Node], loops: Collection[Loop]) -> bool:
 
 
 def _within(index: Index, array: Var) -> bool:
-    return index.low >= 0 and index.high < size_of(array)
+    """With symbolic sizes, this is tried at typical values."""
+    return typical_of(index.low) >= 0 and typical_of(size_of(array) - index.high) > 0
 
 
 def _is_typed(node: Node) -> bool:
@@ -46,8 +47,9 @@ def _check_nest(nest: Nest) -> None:
     require(all(map(_is_typed, nest.nodes)), "each node has the dtype that its arguments give")
     typed = [*nest.results.items(), *((load.array, load) for load in loads)]
     require(all(x.dtype is node.dtype for x, node in typed), "an element has its array's dtype")
-    require(all(_within(load.index, load.array) for load in loads), "loads lie within their arrays")
-    require(all(_within(nest.destination, x) for x in nest.results), "stores lie within theirs")
+    if typical_of(points(nest.loops + nest.steps)):
+        require(all(_within(x.index, x.array) for x in loads), "loads lie within their arrays")
+        require(all(_within(nest.destination, x) for x in nest.results), "stores lie within theirs")
     require(_uses_only(nest.finish, nest.loops), "only reductions and products use the steps")
     require(_uses_only(nest.nodes, nest.loops + nest.steps), "indices use the nest's own loops")
     inner = in_order(arg for node in heavy for arg in node.args)
@@ -55,7 +57,7 @@ def _check_nest(nest: Nest) -> None:
     if nest.product:
         require(len(heavy) == len(nest.steps) == 1, "a product is alone, and has one loop of steps")
         left, right = (in_order([arg]) for arg in nest.product.args)
-        others = nest.loops[: 1 if nest.period else -2] + nest.loops[-1:] + nest.steps
+        others = nest.loops[: 1 if nest.by_rows else -2] + nest.loops[-1:] + nest.steps
         apart = _uses_only(left, nest.loops[:-1] + nest.steps) and _uses_only(right, others)
         require(apart, "neither operand of a product depends on the other's free axis")
     if nest.whole:
@@ -84,13 +86,16 @@ def verify(fused: Fused) -> None:
 
     for step in fused.steps:
         _require(are_ready(step.inputs), "each array is complete before it is read")
-        _require(stored.isdisjoint(step.outputs), "each array is stored once")
+        whole = not isinstance(step, Stage) or step.nests[0].whole or step.nests[0].update
+        _require(not whole or stored.isdisjoint(step.outputs), "each array is stored once")
         if isinstance(step, Stage):
             _check_stage(step)
             for nest in step.nests:
                 for x in nest.results:
-                    written[x] += size_of(x) if nest.update else points(nest.loops)
-            stored.update(x for x in step.outputs if written[x] == size_of(x))
+                    written[x] += typical_of(size_of(x) if nest.update else points(nest.loops))
+            sizes = {x: typical_of(size_of(x)) for x in step.outputs}
+            _require(all(written[x] <= n for x, n in sizes.items()), "no element is stored twice")
+            stored.update(x for x, n in sizes.items() if written[x] == n)
             continue
         stored.update(step.outputs)
         for body in step.bodies.values() if isinstance(step, Control) else ():

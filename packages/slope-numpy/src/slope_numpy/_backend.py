@@ -34,7 +34,7 @@ class NumpyBackend(Backend):
     name = "numpy"
     protocol = 1
     priority = 0
-    dynamic_shapes = True
+    dynamic_shapes = size_operations = True
 
     def supports(self, primitive: Primitive) -> bool:
         """Whether there is a NumPy kernel for it."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,7 @@ class PooledArray:
     """A storage at `address`, whose memory goes back when neither it nor a view of it is held."""
 
     __slots__ = ("_layout", "_memory", "address")
+    pooled_address: ClassVar[Any]
 
     def __init__(self, layout: Layout) -> None:
         size = layout.size
@@ -54,3 +55,7 @@ class PooledArray:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return np.array, (np.asarray(self),)  # a copy must not give the same memory back twice
+
+
+# For `getattr` on a storage of any backend's, whose own `address` might mean something else.
+PooledArray.pooled_address = vars(PooledArray)["address"]

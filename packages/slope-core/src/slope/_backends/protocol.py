@@ -49,6 +49,8 @@ class Emitted(NamedTuple):
     load: Callable[[], Executable]
     # For `slope.profile`, which without it times the whole Program as one kernel.
     load_timed: Callable[[], TimedExecutable] | None = None
+    # Symbolic sizes that the code takes to be at least 0. Any other call is compiled by itself.
+    bounds: Sequence[Extent] = ()
 
 
 class Device(NamedTuple):
@@ -65,6 +67,12 @@ class Backend(ABC):
     protocol: int  # the literal version that the backend was written for
     priority = 0  # with no choice made, the installed backend of highest priority is used
     dynamic_shapes = False  # if not, it gets a Program specialised to each call's sizes
+    # Whether its dynamic shapes may have `Size.operations`. If not, such a Program is specialised.
+    size_operations = False
+    # Whether plain `jit` should give it one Program with symbolic sizes, from a second shape on.
+    shares_kernels = False
+    # Whether a long elementwise decomposition that has many uses should come as `apply_each`.
+    keeps_functions = False
     # The kinds of device that it has besides the CPU, each with its rank in the automatic choice.
     device_kinds: Mapping[str, int] = {}
 

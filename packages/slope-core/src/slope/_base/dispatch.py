@@ -53,6 +53,16 @@ def watched_by(watch: Watch | None) -> Iterator[None]:
         state.watch = previous
 
 
+@contextmanager
+def located(source: Source | None) -> Iterator[None]:
+    """In a `with` block, count each op as belonging to this line of the user's."""
+    previous, state.source = state.source, source or state.source
+    try:
+        yield
+    finally:
+        state.source = previous
+
+
 def current_source() -> Source | None:
     """The user's line that the op now being applied belongs to."""
     return state.source or user_line()

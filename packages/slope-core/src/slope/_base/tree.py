@@ -55,6 +55,7 @@ class Wrapper:
 
 NODES = _Nodes()
 HIDING: dict[type, Hiding] = {}
+DEPENDENT_CACHES: list[dict[Any, Any]] = []  # emptied when a type that may be in use becomes a node
 
 
 def _split_dict(mapping: dict[Any, Any]) -> tuple[Iterable[Any], Hashable]:
@@ -100,7 +101,14 @@ def register_node(
         children, metadata = flatten(obj)
         return children, Static(metadata)
 
-    NODES[cls] = Node(split, lambda metadata, children: unflatten(metadata.value, children))
+    declare(cls, Node(split, lambda metadata, children: unflatten(metadata.value, children)))
+
+
+def declare(cls: type, node: Node) -> None:
+    """Make a type a node."""
+    NODES[cls] = node
+    for cache in DEPENDENT_CACHES:
+        cache.clear()
 
 
 def flatten(tree: Any, leaves: list[Any]) -> Structure:

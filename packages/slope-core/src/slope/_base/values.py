@@ -48,6 +48,7 @@ class Value:
     dtype: DType
     trace: Trace | None = None
     device: str | None = None  # None goes wherever it is used
+    storage: Any = False  # only a Buffer has one
 
     @property
     def ndim(self) -> int:

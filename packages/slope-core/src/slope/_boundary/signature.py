@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 from slope._base import dtypes, placement, tree
-from slope._base.sizes import Size
+from slope._base.sizes import Extent, Size, at_sizes
 from slope._base.static import Static
-from slope._base.values import CPU, Literal, TensorSpec, Value
+from slope._base.values import CPU, Literal, TensorSpec
 from slope._boundary.layout import FLOAT, TENSOR, Layout, is_float
 from slope._operands.arguments import as_shape
 from slope._operands.conversion import is_array, value_of, weak
@@ -102,50 +102,50 @@ class Parameters:
                 )
 
 
+def traced_leaf(leaf: Any) -> tuple[Any, Any]:
+    """A leaf's entry, and its value if it is traced. Both are None for what cannot be passed."""
+    if isinstance(leaf, Tensor):
+        value = leaf._value
+        return (FLOAT, leaf._exact) if leaf._exact else ((value.shape, value.dtype), value)
+    if is_float(leaf):
+        return FLOAT, Literal(leaf, dtypes.float64)
+    if is_array(leaf) and not weak(leaf):
+        value = value_of("jit", leaf)
+        return (value.shape, value.dtype), value
+    if isinstance(leaf, TensorSpec):
+        spec = TensorSpec(as_shape("jit", leaf.shape), dtypes.as_dtype(leaf.dtype))
+        return tuple(spec), spec
+    if isinstance(leaf, Static):
+        return leaf, None
+    is_static = isinstance(leaf, STATIC_TYPES) or callable(leaf) or weak(leaf)
+    return Static(leaf) if is_static else None, None
+
+
 def read(
     args: tuple[Any, ...], keywords: tuple[str, ...], parameters: Parameters
-) -> tuple[Signature, list[Any]]:
-    """The signature of the arguments, and the value of each traced leaf."""
+) -> tuple[Signature, list[Any], list[Any]]:
+    """The signature of the arguments, their traced leaves, and the value of each of those."""
     leaves: list[Any] = []
-    entries: list[Any] = []
-    values: list[Any] = []
+    entries, traced, values = list[Any](), list[Any](), list[Any]()
     structure = tree.flatten(args, leaves)
     for leaf in leaves:
-        if type(leaf) is Tensor:
-            value: Value = leaf._value
-        elif isinstance(leaf, Tensor):
-            values.append(leaf._exact or leaf._value)
-            entries.append(FLOAT if leaf._exact else (leaf._value.shape, leaf.dtype))
-            continue
-        elif is_float(leaf):
-            values.append(Literal(leaf, dtypes.float64))
-            entries.append(FLOAT)
-            continue
-        elif is_array(leaf) and not weak(leaf):
-            value = value_of("jit", leaf)
-        elif isinstance(leaf, TensorSpec):
-            values.append(TensorSpec(as_shape("jit", leaf.shape), dtypes.as_dtype(leaf.dtype)))
-            entries.append(tuple(values[-1]))
-            continue
-        elif isinstance(leaf, Static):
-            entries.append(leaf)
-            continue
-        elif isinstance(leaf, STATIC_TYPES) or callable(leaf) or weak(leaf):
-            entries.append(Static(leaf))
-            continue
-        else:
-            path = _paths(Signature(structure, keywords, ()), parameters)[len(entries)]
+        entry, value = traced_leaf(leaf)
+        if entry is None:
+            path = paths(Signature(structure, keywords, ()), parameters)[len(entries)]
             raise TransformError(
                 f"jit: {path} is a {type(leaf).__name__}, which jit cannot trace. If it holds "
                 "tensors, declare its class with slope.register_node; if not, list the argument "
                 "in static_argnames."
             )
-        values.append(value)
-        entries.append((value.shape, value.dtype))
-    return Signature(structure, keywords, tuple(entries)), values
+        entries.append(entry)
+        if value is not None:
+            traced.append(leaf)
+            values.append(value)
+    return Signature(structure, keywords, tuple(entries)), traced, values
 
 
-def _paths(signature: Signature, parameters: Parameters) -> list[str]:
+def paths(signature: Signature, parameters: Parameters) -> list[str]:
+    """An expression for each leaf."""
     pairs = zip(signature.parts, signature.names(parameters), strict=True)
     return [path for (part, _), name in pairs for path in tree.paths(part, name)]
 
@@ -154,7 +154,7 @@ def placed(signature: Signature, values: Sequence[Any], parameters: Parameters) 
     """The signature with the device that the call runs on. Raises if the arguments mix devices."""
 
     def name(position: int) -> str:
-        pairs = zip(_paths(signature, parameters), signature.entries, strict=True)
+        pairs = zip(paths(signature, parameters), signature.entries, strict=True)
         return [path for path, entry in pairs if not isinstance(entry, Static)][position]
 
     device = placement.common("jit", values, name)
@@ -163,8 +163,8 @@ def placed(signature: Signature, values: Sequence[Any], parameters: Parameters) 
 
 def generalised(
     signature: Signature, dynamic: Mapping[str, Mapping[int, str]], parameters: Parameters
-) -> Signature:
-    """The signature with symbols for the dynamic dims. A size of 0 stays, as symbols are not 0."""
+) -> tuple[Signature, dict[str, int]]:
+    """The signature with symbols for the dynamic dims, and their values. A size of 0 stays."""
     entries, sizes = list(signature.entries), dict[str, tuple[int, str]]()
     firsts = tree.first_dims(signature.structure)
     for name, (_, leaves) in zip(signature.names(parameters), signature.parts, strict=True):
@@ -186,40 +186,20 @@ def generalised(
                     )
                 shape[dim] = Size.symbol(symbol) if size else 0
             entries[i] = (*hidden, *shape), entries[i][1]
+    values = {symbol: size for symbol, (size, _) in sizes.items() if size}
+    return signature._replace(entries=tuple(entries)), values
+
+
+def with_sizes(signature: Signature, sizes: Mapping[str, Extent]) -> Signature:
+    """The signature with other sizes in the place of its symbols."""
+    entries = (
+        (tuple([at_sizes(n, sizes) for n in entry[0]]), entry[1]) if type(entry) is tuple else entry
+        for entry in signature.entries
+    )
     return signature._replace(entries=tuple(entries))
 
 
-def difference(old: Signature, new: Signature, parameters: Parameters) -> list[str]:
-    """What changed between two calls, in words."""
-
-    def shown(entry: Any) -> str:
-        if isinstance(entry, Static):
-            return f"{entry!r} (static)"
-        return "a Python float" if entry is FLOAT else str(TensorSpec(*entry))
-
-    def structural(a: tree.Structure, b: tree.Structure, path: str) -> list[str]:
-        if a == b:
-            return []
-        if a is None or b is None or a[0] is not b[0] or tree.labels(a) != tree.labels(b):
-            return [f"{path} changed from {tree.describe(a)} to {tree.describe(b)}"]
-        if a[1] != b[1]:
-            return [
-                f"the static fields of {path} changed from {tree.statics(a)} to {tree.statics(b)}"
-            ]
-        rows = zip(a[2], b[2], tree.labels(a), strict=True)
-        return [line for x, y, label in rows for line in structural(x, y, path + label)]
-
-    if old.device != new.device:
-        return [f"the device changed from {old.device or CPU} to {new.device or CPU}"]
-    before, after = old.names(parameters), new.names(parameters)
-    if before != after or old.keywords != new.keywords:
-        return [f"the call changed from {_call(before, old)} to {_call(after, new)}"]
-    rows = zip(old.parts, new.parts, after, strict=True)
-    if changes := [line for a, b, name in rows for line in structural(a[0], b[0], name)]:
-        return changes
-    leaves = zip(_paths(new, parameters), old.entries, new.entries, strict=True)
-    return [f"{path} changed from {shown(a)} to {shown(b)}" for path, a, b in leaves if a != b]
-
-
-def _call(names: list[str], signature: Signature) -> str:
-    return f"({', '.join(name + '=' * (name in signature.keywords) for name in names)})"
+def without_shapes(signature: Signature) -> Hashable:
+    """All of it but the sizes of its tensors."""
+    entries = ((len(e[0]), e[1]) if type(e) is tuple else e for e in signature.entries)
+    return signature._replace(entries=tuple(entries))

@@ -10,7 +10,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from slope._base import tree
 from slope._base.dispatch import Values, state, tick
@@ -22,11 +22,18 @@ from slope.errors import MutationError
 _UNSET: Any = object()
 
 
+class Names(frozenset[str]):
+    """Some of a module's fields, such as its buffers."""
+
+    __slots__ = ()
+
+
 class Stateful:
     """What the transforms know of `nn.Module`."""
 
     __slots__ = ("__dict__", "__weakref__", "_born")
     _born: int
+    _node: ClassVar[tree.Node]  # unless the user has declared another
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = object.__new__(cls)
@@ -92,8 +99,11 @@ class Writes(NamedTuple):
 
     def apply(self, args: Any, values: Iterable[Value]) -> None:
         """Assign the fields of the modules in the caller's `args`."""
-        if not self.fields:
-            return
+        if self.fields:
+            self.assign(self.targets(args), values)
+
+    def targets(self, args: Any) -> list[tuple[Stateful, str]]:
+        """The module and the name of each field."""
         targets, done = _resolved(self.fields, members(args)), set()
         for module, name in targets:
             if (id(module), name) in done:
@@ -103,6 +113,10 @@ class Writes(NamedTuple):
                     "and do not close over it as well."
                 )
             done.add((id(module), name))
+        return targets
+
+    def assign(self, targets: Iterable[tuple[Stateful, str]], values: Iterable[Value]) -> None:
+        """Give those fields their new tensors."""
         for (module, name), field in zip(targets, self.layout.results(values), strict=True):
             setattr(module, name, field)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from slope._base import placement
 from slope._base.dispatch import Flags, Params, Tangents, Values, state
-from slope._compiler.compiled import Compiled, run_placed
+from slope._compiler.compiled import run, run_placed
 from slope._control.whole import Whole
 from slope._traces.programs import Halves, pattern, present, refill
 
@@ -18,7 +18,7 @@ class Call(Whole):
         if state.watch is not None:  # debug_nans has to see every op
             return params["body"].evaluate(args)
         if placement.none_elsewhere(args):
-            return Compiled.of(params["body"], params["backend"])(args)
+            return run(params["body"], params["backend"], (), args)
         return run_placed(params["body"], params["backend"], (), args)
 
     def vjp(self, args: Values, wanted: Flags, params: Params) -> tuple[Any, Any]:

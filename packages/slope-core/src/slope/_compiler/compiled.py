@@ -4,29 +4,32 @@ from __future__ import annotations
 
 import sys
 import warnings
+from collections import Counter
+from collections.abc import Mapping
+from itertools import compress
+from operator import attrgetter
 from typing import Any
 
-from slope._backends import devices, log, registry
+from slope._backends import devices, log, progress, registry
 from slope._backends.protocol import Backend, Emitted, Executable, Options, TimedExecutable
 from slope._base import hosts, placement
+from slope._base.bounds import hold
 from slope._base.dispatch import Values
+from slope._base.dtypes import uint8
 from slope._base.forks import fork_safe_lock, lazy
-from slope._base.sizes import Size
+from slope._base.sizes import at_sizes, has_operations
 from slope._base.values import CPU, Buffer, Literal, Value
 from slope._compiler.pipeline import prepare
 from slope._primitives.markers import check
 from slope._profile import recording
 from slope._program.ir import Atom, Program
 from slope._program.passes import specialise, symbol_values
-from slope.errors import BackendError
+from slope.errors import BackendError, SlopeError, TracedValueError
 
-
-def _holders(buffer: Buffer) -> int:
-    return sys.getrefcount(buffer.storage)
-
-
+MANY = 12  # operands, for which `map` is quicker than a loop
+_storage_of, _GONE = attrgetter("storage"), type(None)
 # A storage with more references than this is also held by an alias, a NumPy view or another call.
-_SOLE_HOLDER = _holders(Buffer((), None, object()))  # type: ignore[arg-type]
+(_SOLE_HOLDER,) = map(sys.getrefcount, map(_storage_of, [Buffer((), uint8, object())]))
 
 
 def _passed_on(x: Value) -> Value:
@@ -38,25 +41,25 @@ class Compiled:
     """Prepares at once, and generates and loads code on first use."""
 
     def __init__(self, program: Program, backend: Backend, donated: tuple[int, ...]) -> None:
-        self.backend, self._donated = backend, donated
-        self._executable: Executable | None = None
+        self.backend, self.donated = backend, donated
+        self.executable: Executable | None = None
         self._lock = fork_safe_lock()  # held whenever the backend compiles
-        with self._lock:
+        with self._lock, progress.shown(backend.name):
             self.prepared = prepare(program, backend, donated)
         final = self.prepared.program
-        self._specs = [(var.shape, var.dtype) for var in final.outputs]
+        self._computes = bool(final.outputs) or final.effectful
         # A result is an index into [*outputs, *inputs, *literals]. Only an output's first use can
         # take its buffer; any other gets an alias, so that donating one result spares the rest.
         atoms = self.prepared.results + self.prepared.status
-        self._literals = [atom for atom in atoms if isinstance(atom, Literal)]
-        pool: list[Atom] = [*final.outputs, *final.inputs, *self._literals]
+        self.literals = [atom for atom in atoms if isinstance(atom, Literal)]
+        pool: list[Atom] = [*final.outputs, *final.inputs, *self.literals]
         index = {atom: i for i, atom in enumerate(pool)}
         fresh = {atom: position for position, atom in reversed(list(enumerate(atoms)))}
-        self._picks = [
+        picks = [
             (index[atom], index[atom] < len(final.outputs) and fresh[atom] == position)
             for position, atom in enumerate(atoms)
         ]
-        self._in_order = list(atoms) == list(final.outputs)
+        self.picks = None if list(atoms) == list(final.outputs) else picks
 
     @classmethod
     def of(
@@ -76,59 +79,87 @@ class Compiled:
     def load(self) -> Executable:
         """Compile, unless that has been done."""
         with self._lock:
-            if self._executable is None:
+            if self.executable is None:
                 if log.enabled("jit"):
                     log.write(f"code for the {self.backend.name} backend\n{self.emitted.code}")
-                computes = self._specs or self.prepared.program.effectful
-                self._executable = self.emitted.load() if computes else lambda *_: ()
-            return self._executable
+                with progress.shown(self.backend.name):
+                    self.executable = self.emitted.load() if self._computes else lambda *_: ()
+            return self.executable
 
     @lazy
-    def _timed(self) -> TimedExecutable:
+    def timed(self) -> TimedExecutable:
+        """The executable for a profile."""
         with self._lock:
-            if (self._specs or self.prepared.program.effectful) and self.emitted.load_timed:
+            if self._computes and self.emitted.load_timed:
                 return self.emitted.load_timed()
             return recording.as_one_kernel(self.load(), self.prepared.program)
 
+    def serves(self, sizes: Mapping[str, int]) -> bool:
+        """Whether its code is valid for these values of its symbols."""
+        return not self._computes or hold(self.emitted.bounds, sizes)
+
+    def sized(self, args: Values) -> Sized:
+        """The function that runs it on operands of the shapes of these."""
+        program = self.prepared.program
+        return Sized(self, symbol_values(program, args) if program.symbols else {})
+
+
+class Sized:
+    """A compiled Program, for one value of each of its symbols. A call does as little as it can."""
+
+    def __init__(self, compiled: Compiled, sizes: dict[str, int]) -> None:
+        self._compiled, self._sizes, outputs = compiled, sizes, compiled.prepared.program.outputs
+        self.checks = compiled.prepared.checks
+        self._shapes, self._dtypes = [x.shape for x in outputs], [x.dtype for x in outputs]
+        if sizes:
+            self._shapes = [tuple([at_sizes(n, sizes) for n in shape]) for shape in self._shapes]
+
     def __call__(self, args: Values) -> list[Value]:
-        for arg in args:
-            if type(arg) is Buffer and arg.storage is None:
-                arg.read()
-        reusable = self._reusable(args) if self._donated else ()
-        specs, sizes = self._specs, {}
-        if self.prepared.program.symbols:
-            sizes = symbol_values(self.prepared.program, args)
-            specs = [
-                (tuple(n.substitute(sizes) if isinstance(n, Size) else n for n in shape), dtype)
-                for shape, dtype in specs
-            ]
+        compiled = self._compiled
+        if len(args) < MANY or _GONE in map(type, map(_storage_of, args)):
+            for arg in args:
+                if arg.storage is None and isinstance(arg, Buffer):
+                    arg.read()
+        reusable = self._reusable(args) if compiled.donated else ()
         if recording.open_logs:
-            storages = recording.timed_call(self._timed, args, reusable, self.backend.name, sizes)
+            name = compiled.backend.name
+            storages = recording.timed_call(compiled.timed, args, reusable, name, self._sizes)
         else:
-            storages = (self._executable or self.load())(args, reusable)
-        pairs = zip(specs, storages, strict=True)
-        results: list[Value] = [Buffer(shape, dtype, storage) for (shape, dtype), storage in pairs]
-        if not self._in_order:
-            pool = [*results, *args, *self._literals]
-            results = [pool[i] if take else _passed_on(pool[i]) for i, take in self._picks]
-        if self.prepared.status:
+            storages = (compiled.executable or compiled.load())(args, reusable)
+        if len(storages) == 1 == len(self._shapes):  # the commonest case
+            results: list[Value] = [Buffer(self._shapes[0], self._dtypes[0], storages[0])]
+        elif len(storages) == len(self._shapes):
+            results = list(map(Buffer, self._shapes, self._dtypes, storages))
+        else:
+            raise BackendError(
+                f"the {compiled.backend.name} backend gave {len(storages)} result(s) in place of "
+                f"{len(self._shapes)}. Use another backend, and report this."
+            )
+        if compiled.picks:
+            pool = [*results, *args, *compiled.literals]
+            results = [pool[i] if take else _passed_on(pool[i]) for i, take in compiled.picks]
+        if self.checks:
             detail, failed = results.pop(), int(hosts.get().to_array(results.pop()))
             if failed:
-                params = self.prepared.checks[failed - 1]
-                raise check.failure(params, int(hosts.get().to_array(detail)))
-        if self._donated:
-            consume(args, self._donated)
+                raise check.failure(self.checks[failed - 1], int(hosts.get().to_array(detail)))
+        if compiled.donated:
+            consume(args, compiled.donated)
         return results
 
     def _reusable(self, args: Any) -> list[int]:
-        found = [
-            i
-            for i in self.prepared.donations
-            if type(args[i]) is Buffer and _holders(args[i]) == _SOLE_HOLDER
-        ]
+        donors = self._compiled.prepared.donations
+        counts = map(sys.getrefcount, map(_storage_of, map(args.__getitem__, donors)))
+        found = list(compress(donors, map(_SOLE_HOLDER.__eq__, counts)))
         if len(set(args)) < len(args):  # one buffer passed twice would be read after being written
-            found = [i for i in found if args.count(args[i]) == 1]
+            uses = Counter(args)
+            found = [i for i in found if uses[args[i]] == 1]
         return found
+
+
+def takes_symbols(backend: Backend, program: Program) -> bool:
+    """Whether a backend can be given a Program with the symbolic sizes that it has."""
+    plain = backend.size_operations or not any(map(has_operations, program.sizes))
+    return backend.dynamic_shapes and plain
 
 
 class Resizable:
@@ -136,8 +167,16 @@ class Resizable:
 
     def __init__(self, program: Program, backend: Backend, donated: tuple[int, ...]) -> None:
         self._program, self._backend, self._donated = program, backend, donated
-        self.general = Compiled(program, backend, donated) if backend.dynamic_shapes else None
-        self._is_settled = self.general is None
+        self.general: Compiled | None = None
+        self._failure: SlopeError | None = None
+        self._is_settled = not takes_symbols(backend, program)
+        if not self._is_settled:
+            try:
+                self.general = Compiled(program, backend, donated)
+            except TracedValueError as error:  # a decomposition or a rewrite needs a size
+                self._failure = error.with_traceback(None)
+        if self.general and not takes_symbols(backend, self.general.prepared.program):
+            self.general, self._is_settled = None, True
 
     def for_sizes(self, args: Values) -> Compiled:
         """The Program compiled for just the sizes of these operands."""
@@ -155,21 +194,35 @@ class Resizable:
         try:
             if general := self.general:
                 general.load()
-        except BackendError as error:
+        except (BackendError, TracedValueError) as error:
+            self._failure = error.with_traceback(None)
+        if self._failure:
             self.for_sizes(args).load()  # it raises if the fault is not with the symbols
             self.general = None
             warnings.warn(
                 f"jit: the {self._backend.name} backend cannot compile this function for every "
-                f"size at once, so it is compiled for each. The results are the same.\n{error}",
+                f"size at once, so it is compiled for each. The results are the same.\n"
+                f"{self._failure}",
                 RuntimeWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
         self._is_settled = True
 
-    def __call__(self, args: Values) -> list[Value]:
+    def sized(self, args: Values) -> Sized:
+        """The function that runs it on operands of the shapes of these."""
         if not self._is_settled:
             self._settle(args)
-        return (self.general or self.for_sizes(args))(args)
+        sizes = symbol_values(self._program, args)
+        if self.general and self.general.serves(sizes):
+            return Sized(self.general, sizes)
+        return self.for_sizes(args).sized(args)
+
+
+def run(
+    program: Program, choice: str | Backend | None, donated: tuple[int, ...], args: Values
+) -> list[Value]:
+    """Run a Program on the chosen backend."""
+    return Compiled.of(program, choice, donated).sized(args)(args)
 
 
 def run_placed(
@@ -177,7 +230,7 @@ def run_placed(
 ) -> list[Value]:
     """Run a Program on the device that its operands are on, and leave the results there."""
     device = placement.common("jit", args)
-    results = Compiled.of(program, devices.backend_for(device, choice), donated)(args)
+    results = run(program, devices.backend_for(device, choice), donated, args)
     return [placement.tagged(x, device or CPU) if type(x) is Buffer else x for x in results]
 
 

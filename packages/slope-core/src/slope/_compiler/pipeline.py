@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import partial
 from typing import Any, NamedTuple
 
 from slope._backends.protocol import Backend
 from slope._base import dtypes
 from slope._base.dispatch import Params, Primitive, Values
 from slope._base.values import Literal, TensorSpec, Value
+from slope._compiler.outlining import Outliner
 from slope._compiler.status import with_status
 from slope._primitives.elementwise import eq, select
 from slope._primitives.indexing import gather, scatter
@@ -40,7 +42,7 @@ def prepare(program: Program, backend: Backend, donated: Collection[int] = ()) -
         program, checks = with_status(program)
         program = _restoring(program, pairs) if pairs and checks else program
 
-    def lower(primitive: Primitive, args: Values, params: Params) -> Any:
+    def lower(primitive: Primitive, args: Values, params: Params, whole: bool = False) -> Any:
         if (result := primitive.simplify(args, params)) is not None:
             return result
         if (
@@ -56,9 +58,11 @@ def prepare(program: Program, backend: Backend, donated: Collection[int] = ()) -
             return None
         if primitive.decompose is None:
             raise primitive.unsupported(backend.name)
-        return primitive.decompose(*args, **params)
+        kept = outline(primitive, args, params) if whole else None
+        return kept or primitive.decompose(*args, **params)
 
-    program = tidy(rewrite(program, lower))
+    outline = Outliner(program, lower)
+    program = tidy(rewrite(program, partial(lower, whole=backend.keeps_functions)))
     computed = list(dict.fromkeys(_computed(program).values()))
     donations: dict[int, int] = {}
     for position, output in pairs.items():

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from slope._base.dispatch import Params, Primitive, Values
+from slope._base.sizes import sym_max
 from slope._base.values import Value
 from slope._decompositions.layout import channels_at, channels_last
 from slope._primitives import shape as p
@@ -55,7 +56,7 @@ def _conv_input(w: Any, y: Any, *, size: Any, stride: Any, padding: Any, **rest:
     for phases, count, length in zip(axes, counts, y.shape[2:], strict=True):
         reads = [(at.first, at.first + (len(at.taps) - 1) * at.gap) for at in phases if at.taps]
         lowest, highest = min(low for low, _ in reads), max(high for _, high in reads)
-        margins.append((max(-lowest, 0), max(highest + count - length, 0)))
+        margins.append((max(-lowest, 0), sym_max(highest + count - length, 0)))
     y = channels_at(p.padded(channels_last(y, 1), [*margins, (0, 0)]), 1)
     w = p.move_axis(p.reshaped(w, (groups, w.shape[0] // groups, *w.shape[1:])), 2, 1)
     w = p.reshaped(w, (groups * w.shape[1], *w.shape[2:]))
@@ -96,7 +97,7 @@ def _fold(x: Any, *, axis: int, length: int, step: int, dilation: int) -> Value:
 
 
 def in_phases(primitive: Primitive, args: Values, params: Params) -> Any:
-    """A rewrite for static shapes: `conv_input` as convolutions, and a strided `fold` as sums."""
+    """A rewrite: `conv_input` as convolutions, and a strided `fold` as sums."""
     if primitive is fold and params["step"] > 1:
         return _fold(*args, **params)
     return _conv_input(*args, **params) if primitive is conv_input else None

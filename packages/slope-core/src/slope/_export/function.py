@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from slope._base import dtypes, tree
 from slope._base.dispatch import Values
+from slope._base.sizes import Size
 from slope._base.values import Literal, TensorSpec, Value
 from slope._boundary.layout import Layout, split
 from slope._boundary.signature import Signature
@@ -35,7 +36,7 @@ class Call(NamedTuple):
 class Function:
     """The outputs are the results, and then the new values of the inputs in `replaced`."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, margins: Sequence[Size]) -> None:
         self._call, layout = call, call.signature.layout
         tree.refuse_hidden(call.results.structure, "export: a result must be plain", _UNHIDE)
         parts = [
@@ -75,6 +76,7 @@ class Function:
             name: int(call.values[i - len(captured)].shape[axis])
             for name, (i, axis) in self.program.symbols.items()
         }
+        self.margins = [margin for margin in margins if margin.symbols <= self.sizes.keys()]
 
     def _run(self, *inputs: Value) -> Values:
         call = self._call

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from slope._backends.protocol import Backend
+    from slope._base.sizes import Size
     from slope._program.ir import Program
 
 
@@ -31,6 +32,9 @@ class ExportJob(NamedTuple):
     inputs: Sequence[str]  # the seed is the last, if there is one
     outputs: Sequence[str]
     checks: Sequence[str]  # the messages
+    sizes: Mapping[str, int] = {}  # each symbol, as the examples have it
+    # Sizes that must not be negative, each as an inequality. The Python runner checks them.
+    bounds: Mapping[Size, str] = {}
 
 
 class Exporter(ABC):

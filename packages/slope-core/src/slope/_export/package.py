@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from slope._base import dtypes, hosts
+from slope._base.bounds import in_words
 from slope._base.dispatch import Params, Primitive, Values
 from slope._base.sizes import Size
 from slope._base.values import TensorSpec, Value
@@ -66,6 +67,7 @@ def write(
         "replaces": function.replaced,
         "seed": function.takes_seed,
         "checks": [{"error": _built_in(c["error"]), "message": c["message"]} for c in checks],
+        "bounds": [{"margin": repr(x), "text": in_words(x)} for x in function.margins],
         "weights": list(map(_described, weights, program.inputs)),
     }
     with folders.replacing(folder) as new:
@@ -78,6 +80,8 @@ def write(
             inputs=distinct([*inputs, *["seed"] * function.takes_seed]),
             outputs=outputs,
             checks=[check["message"] for check in checks],
+            sizes=function.sizes,
+            bounds={margin: in_words(margin) for margin in function.margins},
         )
         engine = exporter.write(job)
         (new / _figures.FILE).write_text(_as_json(samples.recorded(function)), encoding="ascii")

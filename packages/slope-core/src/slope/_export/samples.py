@@ -6,12 +6,13 @@ errors added where implementations may round differently.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from slope._base import dtypes, hosts, placement
+from slope._base.bounds import hold
 from slope._base.dispatch import Values, watched_by
-from slope._base.sizes import numel
+from slope._base.sizes import Size, numel
 from slope._base.values import Literal, Value
 from slope._control.loops import while_loop
 from slope._export import oracle, ranges
@@ -166,17 +167,19 @@ class _Sample:
         return {"sizes": self._sizes, "inputs": inputs, "outputs": outputs}
 
 
-def _choices(sizes: Mapping[str, int]) -> list[dict[str, int]]:
-    """The examples' sizes, and if they are dynamic, small ones that differ from them."""
+def _choices(sizes: Mapping[str, int], margins: Sequence[Size]) -> list[dict[str, int]]:
+    """The examples' sizes, and if they are dynamic, small or near ones within the bounds."""
     small = {name: 3 if n > 3 else max(n - 1, 1) + (n == 1) for name, n in sizes.items()}
-    return [dict(sizes), small] if sizes else [{}]
+    near = [{name: max(n + step, 1) for name, n in sizes.items()} for step in (-1, -2, 1, 2)]
+    others = [other for other in (small, *near) if other != sizes and hold(margins, other)]
+    return [dict(sizes), *others[:1]]
 
 
 def recorded(function: Function) -> dict[str, Any]:
     """The contents of the file. A function that cannot be checked gets a reason instead."""
     runs, samples, reasons, timed = Oracle(), [], [], []
     with watched_by(None):  # a sample may make NaNs, even under `debug_nans`
-        for sizes in _choices(function.sizes):
+        for sizes in _choices(function.sizes, function.margins):
             sample = None
             try:
                 sample = _Sample(function, sizes, runs)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from slope._base import dtypes, hosts
 from slope._base.dispatch import Values, tick
 from slope._base.dtypes import DEFAULTS, RANK, DType
-from slope._base.sizes import Shape, Size
+from slope._base.sizes import Extent, Shape, Size, has_operations, is_static, taken_as_equal
 from slope._base.tree import Wrapper
 from slope._base.values import Literal, Value
 from slope._operands import handles
@@ -158,6 +159,28 @@ def promoted(op: str, *xs: TensorLike, at_least: str = "b", wraps: bool = False)
     return values
 
 
+def simpler(a: Extent, b: Extent) -> Extent:
+    """Of two expressions for one size, that to keep."""
+    return min(a, b, key=lambda size: (has_operations(size), len(repr(size)), repr(size)))
+
+
+def written_as(x: Value, shape: Shape) -> Value:
+    """`x`, with each symbolic size in the form that `shape` has for it, if the two are equal."""
+    pairs = zip(x.shape, shape, strict=True)
+    return reshaped(x, [b if a != 1 and taken_as_equal(a, b) else a for a, b in pairs])
+
+
+def reconciled(values: list[Value], but: int | None = None) -> list[Value]:
+    """Values that should have one shape, but along an axis, with one form for each size."""
+    if len({x.ndim for x in values}) > 1 or all(is_static(x.shape) for x in values):
+        return values
+    shape = [reduce(simpler, sizes) for sizes in zip(*(x.shape for x in values), strict=True)]
+    return [
+        written_as(x, tuple(x.shape[i] if i == but else n for i, n in enumerate(shape)))
+        for x in values
+    ]
+
+
 def common_shape(op: str, shapes: Sequence[Shape]) -> Shape:
     """The shape that all of `shapes` broadcast to."""
     result = [1] * max(map(len, shapes), default=0)
@@ -166,6 +189,9 @@ def common_shape(op: str, shapes: Sequence[Shape]) -> Shape:
             if result[axis] == 1:
                 result[axis] = size
             elif size != 1 and size != result[axis]:
+                if taken_as_equal(size, result[axis]):
+                    result[axis] = simpler(size, result[axis])
+                    continue
                 raise ShapeError(
                     f"{op}: the shapes {' and '.join(map(str, shapes))} do not broadcast: in dim "
                     f"{axis - len(result)}, {result[axis]} meets {size}. Sizes must be equal or 1, "
@@ -182,6 +208,8 @@ def broadcast_to(op: str, x: Value, shape: Shape) -> Value:
         return broadcast(x, shape=shape, axes=())
     extra = len(shape) - len(x.shape)
     if extra < 0 or any(size not in (1, shape[extra + i]) for i, size in enumerate(x.shape)):
+        if extra >= 0 and (renamed := written_as(x, shape[extra:])) is not x:
+            return broadcast_to(op, renamed, shape)
         raise ShapeError(
             f"{op}: shape {x.shape} does not broadcast to {shape}. Each of its sizes must be 1 or "
             "equal to the target's, counted from the right."

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from slope._base import dtypes, placement
-from slope._base.sizes import Extent, Shape, Size, numel, surely_at_most
+from slope._base.sizes import Extent, Shape, Size, numel, surely_at_most, sym_max
 from slope._base.tree import Wrapper
 from slope._base.values import CPU, Literal, Value
 from slope._operands import handles
@@ -20,11 +20,13 @@ from slope._operands.conversion import (
 )
 from slope._operands.override import overridable
 from slope._ops.lookup import as_index, as_updates, checked, combined, scatter_mode
+from slope._ops.offsets import is_traced, traced_slice
 from slope._ops.selection import true_coordinates
 from slope._primitives.elementwise import select, size_as
 from slope._primitives.families import inverse, others
 from slope._primitives.indexing import gather, scatter
 from slope._primitives.markers import stop_gradient
+from slope._primitives.moving import moving_slice
 from slope._primitives.shape import (
     broadcast,
     flip,
@@ -44,7 +46,7 @@ if TYPE_CHECKING:
 class _Run(NamedTuple):
     """What a slice or an int takes from an axis: `count` elements upwards from `start`."""
 
-    start: Extent
+    start: Extent  # or a traced Value
     count: Extent
     step: int = 1
     backwards: bool = False
@@ -54,6 +56,9 @@ def _run(index: slice, size: Extent) -> _Run:
     step = 1 if index.step is None else as_extent("indexing", index.step)
     if step == 0:
         raise ValueError("indexing: a slice's step cannot be 0.")
+    if is_traced(index.start) or is_traced(index.stop):
+        first, length = traced_slice(index, size)
+        return _Run(first, (length + step - 1) // step, step)
     low, high = (0, size) if step > 0 else (-1, size - 1)
 
     def bound(given: Any, default: Extent) -> Extent:
@@ -184,7 +189,12 @@ class _Plan:
     def window(self) -> dict[str, Any]:
         """The runs, as the parameters of `slice`."""
         starts, counts, steps = (tuple([run[i] for run in self.runs]) for i in range(3))
+        starts = tuple([0 if isinstance(start, Value) else start for start in starts])
         return {"starts": starts, "shape": counts, "steps": steps}
+
+    def moving(self) -> dict[int, _Run]:
+        """The runs whose start is traced, by axis."""
+        return {axis: run for axis, run in enumerate(self.runs) if isinstance(run.start, Value)}
 
     def turned(self, x: Value) -> Value:
         """Reverse the axes whose slices have a negative step."""
@@ -202,6 +212,10 @@ class _Plan:
 
     def read(self, x: Value) -> Value:
         window = self.window()
+        if moving := self.moving():
+            spans = tuple(sym_max((run.count - 1) * run.step + 1, 0) for run in moving.values())
+            starts = (run.start for run in moving.values())
+            x = moving_slice(x, *starts, axes=tuple(moving), sizes=spans)
         x = self.turned(x if window["shape"] == x.shape else strided_slice(x, **window))
         if self.arrays:
             indices = [
@@ -219,7 +233,7 @@ class _Plan:
             return x
         window = self.window()
         partial = [i for i in self.sliced if self.runs[i] != _Run(0, x.shape[i])]
-        if not self.arrays and (partial or len(self.sliced) == x.ndim):
+        if not (self.arrays or self.moving()) and (partial or len(self.sliced) == x.ndim):
             # A window is selected into place, which fuses with its neighbours.
             new = self.turned(reshaped(updates, window["shape"]))
             new = _combine(strided_slice(x, **window), new, mode)
@@ -240,7 +254,7 @@ class _Plan:
                 at = broadcast_to("indexing", self.arrays[axis], self.index_shape)
                 indices.append(broadcast(at, shape=shape, axes=tuple(range(n))))
                 continue
-            at, place = size_as(start, dtypes.int64), ()
+            at, place = start if isinstance(start, Value) else size_as(start, dtypes.int64), ()
             if axis in partial:
                 line, place = positions((count,), 0) * step + at, (n + partial.index(axis),)  # type: ignore[assignment]
                 at = flip(line, axes=(0,)) if backwards else line

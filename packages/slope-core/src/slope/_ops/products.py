@@ -7,15 +7,15 @@ import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from slope._base.sizes import Extent, numel
+from slope._base.sizes import Extent, numel, taken_as_equal, typical_of
 from slope._base.values import Value
 from slope._operands.arguments import as_axes, as_int
-from slope._operands.conversion import TensorLike, common_shape, promoted, wrap
+from slope._operands.conversion import TensorLike, common_shape, promoted, simpler, wrap
 from slope._operands.override import overridable
 from slope._primitives.families import check_kind, others
 from slope._primitives.indexing import gather
 from slope._primitives.products import dot_general
-from slope._primitives.shape import permuted, positions, reduce_sum, reshaped, restore
+from slope._primitives.shape import permuted, positions, reduce_sum, replaced, reshaped, restore
 from slope.errors import ShapeError
 
 if TYPE_CHECKING:
@@ -42,7 +42,8 @@ class _Term(NamedTuple):
 
 def _distinct(term: _Term, sizes: dict[Hashable, Extent]) -> _Term:
     """Drop the axes that broadcast, and take the diagonal of those that share a label."""
-    labels = tuple(k for k, n in zip(term.labels, term.value.shape, strict=True) if n == sizes[k])
+    pairs = zip(term.labels, term.value.shape, strict=True)
+    labels = tuple(k for k, n in pairs if n != 1 or sizes[k] == 1)
     x = reshaped(term.value, [sizes[label] for label in labels])
     for label in dict.fromkeys(labels):
         axes = tuple(axis for axis, other in enumerate(labels) if other == label)
@@ -73,13 +74,12 @@ def _multiplied(a: _Term, b: _Term, needed: set[Hashable]) -> _Term:
 
 
 _EXHAUSTIVE = 8  # up to this many operands, every order is considered
-_UNKNOWN = 128  # what a dynamic size counts as
 
 
 @functools.lru_cache(maxsize=256)
 def _best_order(inputs: tuple[Labels, ...], output: Labels, sizes: Any) -> Any:
     """Nested pairs of operand numbers that need the fewest multiplications, or for many, few."""
-    size = {label: n if isinstance(n, int) else _UNKNOWN for label, n in sizes}
+    size = {label: typical_of(n) for label, n in sizes}
 
     @functools.cache
     def kept(group: frozenset[int]) -> frozenset[Hashable]:
@@ -139,6 +139,9 @@ def _contract(op: str, terms: list[_Term], output: Labels) -> Value:
             if sizes.get(label, 1) == 1:
                 sizes[label] = size
             elif size not in (1, sizes[label]):
+                if taken_as_equal(size, sizes[label]):
+                    sizes[label] = simpler(size, sizes[label])
+                    continue
                 shapes = " and ".join(str(term.value.shape) for term in terms)
                 raise ShapeError(
                     f"{op}: in the shapes {shapes}, the subscript {label} has the sizes "
@@ -220,12 +223,14 @@ def matmul(input: TensorLike, other: TensorLike) -> Tensor:
     a, b = promoted("matmul", input, other)
     check_kind("matmul", a, "uifc")
     last, inner = len(a.shape) - 1, len(b.shape[:-2])
-    if not a.shape or not b.shape or a.shape[-1] != b.shape[inner]:
+    if not a.shape or not b.shape or not taken_as_equal(a.shape[-1], b.shape[inner]):
         raise ShapeError(
             f"matmul: cannot multiply the shapes {a.shape} and {b.shape}: the last dim of the "
             "first must equal the rows of the second. Transpose or reshape one, or use * for a "
             "scalar."
         )
+    if a.shape[-1] != b.shape[inner]:  # two forms of one dynamic size
+        b = reshaped(b, replaced(b.shape, inner, a.shape[-1]))
     if inner == 0 or last == 0:
         return wrap(dot_general(a, b, contract=((last,), (inner,)), batch=_NO_BATCH))
     batch = tuple(range(len(common_shape("matmul", [a.shape[:-2], b.shape[:-2]]))))
@@ -247,7 +252,7 @@ def _vectors(op: str, input: TensorLike, other: TensorLike) -> list[Value]:
 def dot(input: TensorLike, tensor: TensorLike) -> Tensor:
     """The inner product of two vectors."""
     a, b = _vectors("dot", input, tensor)
-    if a.shape != b.shape:
+    if not taken_as_equal(a.shape[0], b.shape[0]):
         raise ShapeError(f"dot: the shapes {a.shape} and {b.shape} must be equal.")
     return wrap(_contract("dot", [_Term(a, ("i",)), _Term(b, ("i",))], ()))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from slope._base.sizes import Extent, Size, numel
+from slope._base.sizes import Extent, Size, numel, pinned, taken_as_equal
 from slope._base.values import Value
 from slope._operands.arguments import (
     Dims,
@@ -17,12 +17,22 @@ from slope._operands.arguments import (
     listed,
     unpacked,
 )
-from slope._operands.conversion import TensorLike, broadcast_to, promoted, scalar_of, value_of, wrap
+from slope._operands.conversion import (
+    TensorLike,
+    broadcast_to,
+    promoted,
+    reconciled,
+    scalar_of,
+    value_of,
+    wrap,
+)
 from slope._operands.override import overridable
+from slope._ops.offsets import is_traced, traced_start
 from slope._primitives import shape as p
 from slope._primitives.elementwise import remainder, select, size_as, to_dtype
 from slope._primitives.families import check_kind
 from slope._primitives.indexing import gather
+from slope._primitives.moving import moving_slice
 from slope._primitives.shape import move_axis, permuted, positions, reshaped
 from slope._primitives.shape import narrow as cut
 from slope.errors import ShapeError
@@ -38,7 +48,7 @@ def _resolved(op: str, sizes: Sequence[Any], total: Extent) -> list[Extent]:
     if len(known) == len(shape):
         return shape
     part = numel(known)
-    if len(known) < len(shape) - 1 or part == 0 or total % part != 0:
+    if len(known) < len(shape) - 1 or part == 0 or not taken_as_equal(total // part * part, total):
         raise ShapeError(
             f"{op}: cannot arrange {total} elements as {tuple(shape)}. Use -1 at most once, with "
             "other sizes that divide the total."
@@ -116,7 +126,7 @@ def unflatten(input: TensorLike, dim: int, sizes: Sequence[Any]) -> Tensor:
     x = _needs_dims("unflatten", value_of("unflatten", input), 1)
     axis = as_axis("unflatten", dim, x.ndim)
     parts = _resolved("unflatten", sizes, x.shape[axis])
-    if numel(parts) != x.shape[axis]:
+    if not taken_as_equal(numel(parts), x.shape[axis]):
         raise ShapeError(f"unflatten: {sizes} do not multiply to dim {dim} of shape {x.shape}.")
     return wrap(reshaped(x, (*x.shape[:axis], *parts, *x.shape[axis + 1 :])))
 
@@ -126,7 +136,7 @@ def squeeze(input: TensorLike, dim: Dims = None) -> Tensor:
     """Remove dims of size 1: those named, or all."""
     x = value_of("squeeze", input)
     axes = as_axes("squeeze", dim, x.ndim)
-    # Two orderings rather than ==, so that a dynamic size, which might be 1, raises.
+    # Two orderings rather than ==, so that a dynamic size, which might be 1, gets a bound.
     return wrap(reshaped(x, [n for i, n in enumerate(x.shape) if i not in axes or not 1 <= n <= 1]))
 
 
@@ -153,13 +163,13 @@ def cat(tensors: Sequence[TensorLike], dim: int = 0) -> Tensor:
     if any(x.ndim != 1 for x in parts):
         parts = [x for x in parts if x.shape != (0,)]  # as in PyTorch, [] joins anything
     axis = as_axis("cat", dim, _needs_dims("cat", parts[0], 1).ndim)
-    return wrap(p.concatenate(*parts, axis=axis))
+    return wrap(p.concatenate(*reconciled(parts, but=axis), axis=axis))
 
 
 @overridable
 def stack(tensors: Sequence[TensorLike], dim: int = 0) -> Tensor:
     """Join tensors of one shape along a new dim."""
-    parts = _parts("stack", tensors)
+    parts = reconciled(_parts("stack", tensors))
     shape, axis = parts[0].shape, as_axis("stack", dim, parts[0].ndim + 1)
     for x in parts:
         if x.shape != shape:
@@ -177,10 +187,17 @@ def _axis(op: str, input: TensorLike, dim: int) -> tuple[Value, int, Extent]:
 
 
 @overridable
-def narrow(input: TensorLike, dim: int, start: int, length: int) -> Tensor:
-    """`length` elements along `dim`, from `start`."""
-    x, axis, size = _axis("narrow", input, dim)
-    first, count = as_extent("narrow", start), as_extent("narrow", length)
+def narrow(input: TensorLike, dim: int, start: TensorLike, length: int) -> Tensor:
+    """`length` elements along `dim`, from `start`, which may be traced."""
+    (x, axis, size), count = _axis("narrow", input, dim), as_extent("narrow", length)
+    if is_traced(start):
+        if not 0 <= count <= size:
+            raise ShapeError(
+                f"narrow: {length} elements do not fit in dim {dim} of shape {x.shape}."
+            )
+        moved = traced_start("narrow", start, count, size)
+        return wrap(moving_slice(x, moved, axes=(axis,), sizes=(count,)))
+    first = as_extent("narrow", start)
     first = first + size if first < 0 else first
     if first < 0 or count < 0 or first + count > size:
         raise ShapeError(
@@ -195,9 +212,9 @@ def split(input: TensorLike, split_size_or_sections: Any, dim: int = 0) -> tuple
     x, axis, length = _axis("split", input, dim)
     sizes = as_shape("split", split_size_or_sections)
     if not isinstance(split_size_or_sections, list | tuple) and sizes[0] != 0:
-        count, rest = length // sizes[0], length % sizes[0]
-        sizes = sizes * as_int("split", "a count", count) + ((rest,) if rest or not count else ())
-    if sum(sizes) != length:
+        whole = max(pinned((length - 1) // sizes[0]), 0)
+        sizes = (*sizes * whole, length - sizes[0] * whole)
+    if not length <= sum(sizes) <= length:
         raise ShapeError(f"split: the sizes {sizes} must add up to dim {dim} of shape {x.shape}.")
     pieces, start = [], 0
     for size in sizes:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from slope._base import dtypes
-from slope._base.sizes import numel
+from slope._base.sizes import numel, sym_max, sym_min
 from slope._base.values import Value
 from slope._operands.arguments import as_int, one_of, per_axis, unpacked
 from slope._operands.conversion import TensorLike, broadcast_to, promoted, value_of, wrap
@@ -165,9 +165,9 @@ class _Pooling:
                     f"{op}: padding {padding} must be smaller than the kernel {kernel}."
                 )
             count = p.window_count(op, total + (step - 1) * ceil, size, step, gap)
-            if ceil and (count - 1) * step >= length + before:  # it would start in the padding
-                count -= 1
-            self.overhang.append((0, max((count - 1) * step + span - total, 0) if ceil else 0))
+            if ceil:  # no window starts in the padding
+                count = sym_max(sym_min(count, (length + before + step - 1) // step), count - 1)
+            self.overhang.append((0, sym_max((count - 1) * step + span - total, 0) if ceil else 0))
 
     def windows(self, x: Value, fill: Any, beyond: Any) -> Value:
         """Each window's elements along new first axes."""

@@ -24,7 +24,7 @@ from slope._primitives.shape import (
     repeated,
     size_of,
 )
-from slope._program.staging import made_by
+from slope._program.staging import Staged, made_by
 from slope.errors import DTypeError, ShapeError
 
 # (t, result, *operands) gives t times the partial derivative. The Jacobian is diagonal, so the
@@ -181,6 +181,18 @@ class Select(Elementwise):
         return super().simplify(args, params)
 
 
+class Add(Elementwise):
+    """A term whose primitive has the method `added_to` may take the other in."""
+
+    def simplify(self, args: Values, params: Params) -> Any:
+        for other, part in (args, args[::-1]) if args[0].shape == args[1].shape else ():
+            maker = part.origin[0] if isinstance(part, Staged) and part.origin else None
+            added_to = getattr(maker, "added_to", None)
+            if added_to and (total := added_to(other, part)):
+                return total
+        return super().simplify(args, params)
+
+
 class Cast(Elementwise):
     """Converts to `dtype`. Integers wrap; a float made an integer saturates, and NaN gives 0."""
 
@@ -295,7 +307,7 @@ bit_and, bit_or, bit_xor, bit_not = (Elementwise(n, "bui") for n in ("and", "or"
 shift_left, shift_right = Elementwise("shift_left", "ui"), Elementwise("shift_right", "ui")
 
 neg = Elementwise("neg", NUMBERS, _negated, linear=True)
-add = Elementwise("add", NUMBERS, _same, _same, linear=True)
+add = Add("add", NUMBERS, _same, _same, linear=True)
 sub = Elementwise("sub", NUMBERS, _same, _negated, linear=True)
 mul = Elementwise("mul", NUMBERS, lambda t, _, x, y: t * y, lambda t, _, x, y: t * x)
 # `x * y + z` for polynomials. Here alone, a backend may round once rather than twice.

@@ -7,7 +7,7 @@ from typing import Any
 
 from slope._base import dtypes
 from slope._base.dispatch import Flags, Params, Primitive, Tangents, Values
-from slope._base.sizes import Extent, is_static, may_equal, numel
+from slope._base.sizes import Extent, is_static, may_equal, numel, taken_as_at_most
 from slope._base.traits import Traits
 from slope._base.values import Literal, TensorSpec, Value
 from slope._primitives.elementwise import add, eq, maximum, minimum, mul, ne, select, to_dtype
@@ -179,7 +179,7 @@ class Argsort(Constant):
 
     def infer(self, x: Value, *, count: Extent, descending: bool) -> Any:
         check_kind(self, x, "buif")
-        if not x.shape or not 0 <= count <= x.shape[-1]:
+        if not x.shape or not (taken_as_at_most(0, count) and taken_as_at_most(count, x.shape[-1])):
             raise ShapeError(f"argsort: cannot take {count} from the last axis of {x.shape}.")
         return (*x.shape[:-1], count), dtypes.int64
 

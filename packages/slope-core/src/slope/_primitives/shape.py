@@ -9,7 +9,16 @@ from typing import Any
 from slope._base import dtypes
 from slope._base.dispatch import Flags, Params, Primitive, Tangents, Values
 from slope._base.dtypes import DType
-from slope._base.sizes import Extent, Shape, Size, numel, surely_at_most
+from slope._base.sizes import (
+    Extent,
+    Shape,
+    Size,
+    numel,
+    surely_at_most,
+    sym_max,
+    taken_as_at_most,
+    taken_as_equal,
+)
 from slope._base.traits import Strides
 from slope._base.values import Literal, TensorSpec, Value
 from slope._primitives.families import (
@@ -83,7 +92,7 @@ class Reshape(View):
         return Strides(0, row_major(out))
 
     def infer(self, x: Value, *, shape: Shape) -> Any:
-        if numel(shape) != numel(x.shape):
+        if not taken_as_equal(numel(shape), numel(x.shape)):
             raise ShapeError(
                 f"reshape: shape {x.shape} has {numel(x.shape)} elements, but {shape} has "
                 f"{numel(shape)}. Change a size, or give -1 for one of them."
@@ -147,7 +156,9 @@ class Transpose(View):
 
 def _fits(start: Extent, count: Extent, step: int, size: Extent) -> bool:
     """Whether `count` elements that are `step` apart lie within `size`. No elements always do."""
-    return bool(count == 0 or start + (count - 1) * step < size)
+    if step < 1 or not (taken_as_at_most(0, start) and taken_as_at_most(0, count)):
+        return False
+    return count == 0 or taken_as_at_most(start + (count - 1) * step + 1, size) or count <= 0
 
 
 class Slice(View):
@@ -159,7 +170,7 @@ class Slice(View):
 
     def infer(self, x: Value, *, starts: Shape, shape: Shape, steps: Axes) -> Any:
         if not len(x.shape) == len(starts) == len(shape) == len(steps) or not all(
-            step > 0 and start >= 0 and count >= 0 and _fits(start, count, step, size)
+            _fits(start, count, step, size)
             for size, start, count, step in zip(x.shape, starts, shape, steps, strict=True)
         ):
             raise ShapeError(
@@ -273,7 +284,7 @@ class Iota(Primitive):
     """The integers from 0 up to `size`."""
 
     def infer(self, *, size: Extent, dtype: DType) -> Any:
-        if dtype.kind not in "ui" or size < 0:
+        if dtype.kind not in "ui" or not taken_as_at_most(0, size):
             raise ShapeError(f"iota: cannot count to {size} in {dtype}.")
         return (size,), dtype
 
@@ -365,10 +376,17 @@ def place(x: Value, axis: int, start: Extent, size: Extent, step: int = 1, fill:
     return pad(x, starts=starts, shape=replaced(x.shape, axis, size), steps=steps, fill=fill)
 
 
+def _added(width: Extent) -> Extent:
+    """How many elements a width adds, which is none if it crops."""
+    return (
+        width if surely_at_most(0, width) else 0 if surely_at_most(width, 0) else sym_max(width, 0)
+    )
+
+
 def padded(x: Value, widths: Sequence[tuple[Extent, Extent]], fill: Any = 0) -> Value:
     """Add `(before, after)` elements to each of the last axes. Negative widths crop."""
     widths = [(0, 0)] * (x.ndim - len(widths)) + list(widths)
-    grow = [[0 if surely_at_most(w, 0) else w for w in pair] for pair in widths]
+    grow = [[_added(width) for width in pair] for pair in widths]
     steps = (1,) * x.ndim
     final = tuple(lo + size + hi for size, (lo, hi) in zip(x.shape, widths, strict=True))
     grown = tuple(lo + size + hi for size, (lo, hi) in zip(x.shape, grow, strict=True))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from slope._base.dispatch import Flags, Params, Values
-from slope._base.sizes import Extent, Shape
+from slope._base.sizes import Extent, Shape, taken_as_at_most
 from slope._base.traits import Strides
 from slope._base.values import TensorSpec, Value
 from slope._primitives.families import (
@@ -25,7 +25,11 @@ from slope.errors import ShapeError
 def window_count(op: object, length: Extent, size: int, step: int, dilation: int) -> Extent:
     """How many windows fit along an axis."""
     span = (size - 1) * dilation + 1
-    if min(size, step, dilation) < 1 or length < span:
+    if (
+        min(step, dilation) < 1
+        or not taken_as_at_most(1, size)
+        or not taken_as_at_most(span, length)
+    ):
         raise ShapeError(
             f"{op}: a window of {size} with stride {step} and dilation {dilation} does not fit a "
             f"padded length of {length}. Use positive sizes, a smaller window or more padding."

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 from slope._base.atomic import replacing
+from slope._base.sizes import at_sizes
 from slope._base.source import Source
 from slope._profile import work
 from slope._profile.recording import Call, Span, open_logs
@@ -53,9 +54,9 @@ class Profile:
                 kernel, sizes = span.kernel, call.sizes
                 if (key := (id(kernel), *sizes.values())) not in once:
                     equations = work.by_weight(kernel.equations, sizes)
-                    flops = work.at_sizes(sum(map(work.flops, equations)), sizes)
+                    flops = at_sizes(sum(map(work.flops, equations)), sizes)
                     about = kernel.name, work.description(equations), work.lines(equations)
-                    once[key] = KernelStats(*about, 1, 0, flops, work.at_sizes(kernel.bytes, sizes))
+                    once[key] = KernelStats(*about, 1, 0, flops, at_sizes(kernel.bytes, sizes))
                 one, runs = once[key], span.runs
                 timed = one._replace(runs=runs, seconds=span.seconds)
                 yield call, span, timed._replace(flops=one.flops * runs, bytes=one.bytes * runs)

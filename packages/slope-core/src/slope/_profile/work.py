@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from slope._base.sizes import Extent, Size, numel
+from slope._base.sizes import Extent, at_sizes, numel
 from slope._base.source import Source
 from slope._primitives.elementwise import Elementwise
 from slope._primitives.products import dot_general
@@ -32,11 +32,6 @@ def flops(equation: Equation) -> Extent:
     if isinstance(primitive, Elementwise) and primitive.name not in _FREE:
         return numel(outputs[0].shape)
     return 0
-
-
-def at_sizes(amount: Extent, sizes: dict[str, Extent]) -> int:
-    """An amount in one call of a Program that may have symbolic sizes."""
-    return int(amount.substitute(sizes) if isinstance(amount, Size) else amount)
 
 
 def by_weight(equations: Sequence[Equation], sizes: dict[str, Extent]) -> list[Equation]:

@@ -113,6 +113,20 @@ class Program:
         return found
 
     @lazy
+    def sizes(self) -> frozenset[Size]:
+        """Every symbolic size in a shape or a parameter, in sub-programs too."""
+
+        def within(item: Any) -> Iterator[Size]:
+            if isinstance(item, Size):
+                yield item
+            for part in item if type(item) is tuple else ():
+                yield from within(part)
+
+        shapes = {x.shape for x in (*self._inputs, *(y for eq in self.walk() for y in eq.outputs))}
+        settings = (value for equation in self.walk() for value in equation.params.values())
+        return frozenset(within((*shapes, *settings)))
+
+    @lazy
     def last_uses(self) -> tuple[tuple[Var, ...], ...]:
         """For each equation, the variables that nothing needs once it has run."""
         needed: set[Atom] = set(self._outputs)

@@ -17,7 +17,8 @@ Function: TypeAlias = Callable[..., Values]
 class Staged(Tracer):
     """A variable of the Program being recorded."""
 
-    __slots__ = ("origin", "var")
+    __slots__ = ("number", "origin", "var")
+    number: int  # of the equation that made it, if it has an `origin`
 
     def __init__(self, trace: Staging, var: Var) -> None:
         self.trace, self.var, self.shape, self.dtype = trace, var, var.shape, var.dtype
@@ -88,8 +89,8 @@ class Staging(Capturing):
         if primitive.multiple:
             return [Staged(self, var) for var in outputs]
         out = Staged(self, outputs[0])
-        if self._rule:
-            out.origin = primitive, args, params
+        if self._rule or out.dtype.kind in "ui":  # an integer may be the bound of a slice
+            out.origin, out.number = (primitive, args, params), len(self._equations)
         return out
 
     def finish(self, outputs: Iterable[Value]) -> tuple[Program, list[Value]]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from slope._base.dtypes import float32, float64
-from slope._base.sizes import Size, surely_at_most
+from slope._base.sizes import Size
 from slope._base.values import Literal, Value
 from slope._operands import handles
 from slope._operands.conversion import is_operand, value_of, weak, wrap
@@ -68,13 +68,14 @@ def _size_or_float(name: str) -> Callable[..., Any]:
 
 
 class DynamicSize(Size):
-    """A symbolic size as users see it in `Tensor.shape`: even `==` raises if it is undecided."""
+    """A symbolic size as users see it in `Tensor.shape`: even `==` can set a bound."""
 
     __slots__ = ()
     __add__, __radd__ = _size_or_float("__add__"), _size_or_float("__radd__")
     __mul__, __rmul__ = _size_or_float("__mul__"), _size_or_float("__rmul__")
     __lt__, __gt__ = _size_or_float("__lt__"), _size_or_float("__gt__")
     __le__, __ge__ = _size_or_float("__le__"), _size_or_float("__ge__")
+    __floordiv__, __rfloordiv__ = _size_or_float("__floordiv__"), _size_or_float("__rfloordiv__")
     __truediv__, __rtruediv__ = _both_ways(ops.div)
     __rpow__ = _both_ways(ops.pow)[1]
 
@@ -91,8 +92,6 @@ class DynamicSize(Size):
         difference = Size(self.terms) - other
         if isinstance(difference, int):
             return difference == 0
-        if surely_at_most(1, difference) or surely_at_most(difference, -1):
-            return False
-        raise self._undecided(f"{self} == {other}")
+        return not difference
 
     __hash__ = Size.__hash__

@@ -64,7 +64,7 @@ def register_axes_node(
             return other
         return wrap(_arranged(value_of(what, other), own, axes))
 
-    tree.NODES[cls] = tree.Node(split, unflatten, lambda _: [""])
+    tree.declare(cls, tree.Node(split, unflatten, lambda _: [""]))
     tree.HIDING[cls] = tree.Hiding(conform, error)
 
 

@@ -5,57 +5,66 @@ from __future__ import annotations
 import copy
 import os
 import warnings
-import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from operator import attrgetter
 from types import MethodType
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, overload
 
-from slope._backends import devices, log, registry
+from slope._backends import devices, progress, registry
 from slope._backends.protocol import Backend
-from slope._base import placement, tree
-from slope._base.axes import Axis
+from slope._base import placement
 from slope._base.dispatch import Values, state
 from slope._base.forks import fork_safe_lock, lazy
 from slope._base.sizes import Size
 from slope._base.static import Static
-from slope._base.values import Value
 from slope._boundary import signature as signatures
-from slope._boundary.layout import Layout, argument, name_of, named_like, positions_of, split
-from slope._boundary.roles import Roles, Usage
+from slope._boundary.fingerprint import Fingerprint, Pick, fingerprint, picker
+from slope._boundary.layout import Layout, name_of, named_like
 from slope._boundary.signature import Parameters, Signature
-from slope._boundary.state import Assignments, Stateful, Writes
+from slope._boundary.state import Stateful, Writes
 from slope._compiler.call import call
-from slope._compiler.compiled import Compiled, Resizable, consume, for_sizes, run_placed
+from slope._compiler.compiled import (
+    MANY,
+    Compiled,
+    Resizable,
+    consume,
+    for_sizes,
+    run_placed,
+    takes_symbols,
+)
+from slope._compiler.sharing import Run, Sharing
 from slope._control.custom import custom_jvp, custom_vjp
-from slope._operands.conversion import weak
 from slope._primitives.markers import alias
-from slope._primitives.transfer import anchor
 from slope._program.ir import Program
 from slope._program.passes import simplify, symbol_values, tidy
-from slope._traces.stream import Traced, trace_function
-from slope.errors import TransformError
+from slope._tensor.tensor import Tensor
+from slope._traces.stream import Traced
+from slope._transforms.traces import MOST_TRACES, Entry, Traces
+from slope.errors import TracedValueError, TransformError
 
 if TYPE_CHECKING:
     from pathlib import Path
 
-_MOST_TRACES = 1024  # per function; the oldest is dropped
 _trace_of = attrgetter("trace")
 
 
-class _Entry(NamedTuple):
-    traced: Traced
+@dataclass(slots=True)
+class _Shortcut:
+    """All that a call needs once its arguments have been recognised."""
+
+    run: Run
+    traced: Traced | None  # if it has operands of its own
+    pick: Pick  # the operands, from a fingerprint's values
     results: Layout
-    writes: Writes  # to modules among the arguments; their values follow the results
-    donated: tuple[int, ...]
-    axes: Usage | None
-    on_cpu: bool  # whether its arguments, and all that it closes over or creates, are
+    writes: Writes
+    owners: Pick  # of the fields that it assigns, from a fingerprint's modules
 
 
 class Lowered:
     """A jitted function, traced for some arguments but not compiled."""
 
-    def __init__(self, entry: _Entry, operands: Values, backend: str | Backend | None) -> None:
+    def __init__(self, entry: Entry, operands: Values, backend: str | Backend | None) -> None:
         self._entry, self._operands, self._backend = entry, operands, backend
 
     @lazy
@@ -86,8 +95,8 @@ class Jitted:
         dynamic_dims: Mapping[str, Mapping[int, str]] | None,
     ) -> None:
         named_like(self, fn)
-        self._name, self._donate = name_of(fn), donate_argnums
-        self._fn, self._parameters, self._module = _unbound(fn)
+        name = name_of(fn)
+        fn, self._parameters, self._module = _unbound(fn)
         self._backend = None if backend is None else registry.get_backend(backend)
         self._static = (
             [static_argnames] if isinstance(static_argnames, str) else list(static_argnames)
@@ -97,16 +106,17 @@ class Jitted:
         self._parameters.require("dynamic_dims", list(self._dynamic))
         for dims in self._dynamic.values():
             if not isinstance(dims, Mapping) or not all(
-                isinstance(dim, int) and isinstance(name, str) and name.isidentifier()
-                for dim, name in dims.items()
+                isinstance(dim, int) and isinstance(symbol, str) and symbol.isidentifier()
+                for dim, symbol in dims.items()
             ):
                 raise TransformError(
                     f"jit: dynamic_dims has {dims!r}. Map dims to identifiers, as in "
                     '{"x": {0: "batch"}}.'
                 )
-        self._entries: dict[Signature, _Entry] = {}
-        self._closed_over = weakref.WeakSet[Axis]()
-        self._lock = fork_safe_lock()
+        self._edits = bool(self._static or self._module)  # whether `_arguments` has work to do
+        self._traces = Traces(fn, name, self._parameters, donate_argnums)
+        self._shortcuts: dict[Hashable, _Shortcut] = {}
+        self._sharing: dict[Backend, Sharing] = {}
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -119,8 +129,45 @@ class Jitted:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run the compiled function."""
-        entry, values = self._entry(args, kwargs)
-        program, results = entry.traced.program, entry.results
+        flat, keywords = self._arguments(args, kwargs) if kwargs or self._edits else (args, ())
+        if state.traces or state.watch:
+            return self._call(flat, keywords)
+        backend = self._backend or registry.get_backend()
+        parts: list[Hashable] = [backend, keywords]
+        found, values = None, []
+        for arg in flat:  # a few plain tensors need no fingerprint
+            if type(arg) is not Tensor or len(flat) >= MANY:
+                if (found := fingerprint(flat)) is None:
+                    return self._call(flat, keywords)
+                parts[2:], values = [found.key], found.values
+                break
+            values.append(value := arg._value)
+            parts += value.shape, value.dtype, value.device, value.trace
+        key = tuple(parts)
+        if (shortcut := self._shortcuts.get(key)) is None:
+            return self._call(flat, keywords, key, found)
+        operands = shortcut.pick(values) if found else values
+        if shortcut.traced:
+            operands = [*shortcut.traced.leading(), *operands]
+        outs = shortcut.run(operands)
+        if found and (writes := shortcut.writes).fields:
+            targets = zip(
+                shortcut.owners(found.modules), (name for _, name in writes.fields), strict=True
+            )
+            writes.assign(targets, writes.split(outs)[1])
+        return shortcut.results.build(outs)
+
+    def _call(
+        self,
+        flat: tuple[Any, ...],
+        keywords: tuple[str, ...],
+        key: Hashable = None,
+        found: Fingerprint | None = None,
+    ) -> Any:
+        """A call that takes its arguments apart. With a `key`, it leaves a shortcut if it can."""
+        signature, leaves, values = signatures.read(flat, keywords, self._parameters)
+        entry = self._entry(signature, values, len(flat) - len(keywords))
+        program, results, run = entry.traced.program, entry.results, None
         operands = entry.traced.leading() + values
         try:
             traced = bool(state.traces) or any(map(_trace_of, operands))
@@ -137,16 +184,60 @@ class Jitted:
             outs = list(map(alias, program.evaluate(operands)))
             consume(operands, entry.donated)
         elif entry.on_cpu:
-            outs = Compiled.of(program, self._backend, entry.donated)(operands)
+            run = self._run_for(entry, signature, operands)
+            outs = run(operands)
         else:
             outs = run_placed(program, self._backend, entry.donated, operands)
-        if entry.writes.fields:
-            entry.writes.apply(self._arguments(args, kwargs)[0], entry.writes.split(outs)[1])
+        targets = entry.writes.targets(flat) if entry.writes.fields else []
+        if key and run and entry.axes is None:
+            self._remember(key, found, entry._replace(results=results), run, leaves, targets)
+        if targets:
+            entry.writes.assign(targets, entry.writes.split(outs)[1])
         return results.build(outs)
+
+    def _run_for(self, entry: Entry, signature: Signature, operands: Values) -> Run:
+        program, backend = entry.traced.program, registry.get_backend(self._backend)
+
+        def shared() -> Run | None:
+            sharing = self._sharing.setdefault(backend, Sharing(backend))
+            return sharing.run_for(program, entry.donated, signatures.without_shapes(signature))
+
+        may_share = backend.shares_kernels and not program.symbols
+        run = program.derived((Sharing, backend), shared) if may_share else None
+        return run or Compiled.of(program, backend, entry.donated).sized(operands)
+
+    def _remember(
+        self,
+        key: Hashable,
+        found: Fingerprint | None,
+        entry: Entry,
+        run: Run,
+        leaves: Sequence[Any],
+        targets: Sequence[tuple[Stateful, str]],
+    ) -> None:
+        picks = [picker([])] * 2
+        if found:
+            # In a module that `tree_map` has filled, what is a leaf does not follow from its type.
+            if any("_mapped" in vars(module) for module in found.modules):
+                return
+            wanted = leaves, [module for module, _ in targets]
+            for i, among in enumerate((found.leaves, found.modules)):
+                places = {id(item): place for place, item in enumerate(among)}
+                if not all(id(item) in places for item in wanted[i]):  # a node made it afresh
+                    return
+                picks[i] = picker([places[id(item)] for item in wanted[i]])
+        traced = entry.traced
+        leading = traced if traced.captured or traced.seeded or traced.leaves_at else None
+        if len(self._shortcuts) >= MOST_TRACES:
+            self._shortcuts.clear()
+        self._shortcuts[key] = _Shortcut(
+            run, leading, picks[0], entry.results, entry.writes, picks[1]
+        )
 
     def lower(self, *args: Any, **kwargs: Any) -> Lowered:
         """Trace for these arguments, in which a `TensorSpec` may stand for a tensor."""
-        entry, values = self._entry(args, kwargs)
+        signature, _, values = signatures.read(*self._arguments(args, kwargs), self._parameters)
+        entry = self._entry(signature, values, len(args))
         return Lowered(entry, entry.traced.captured + values, self._backend or registry.scoped())
 
     def export(
@@ -179,23 +270,34 @@ class Jitted:
                 f"export: target is a {type(target).__name__}, but must name a processor. If it "
                 "is an argument of the function, pass it by position."
             )
-        signature, values = signatures.read(*self._arguments(args, kwargs), self._parameters)
+        signature, _, values = signatures.read(*self._arguments(args, kwargs), self._parameters)
         exporter = registry.get_backend(self._backend).exporter(target)
-        traced_as = signature
-        if self._dynamic and exporter.backend.dynamic_shapes:
-            traced_as = signatures.generalised(signature, self._dynamic, self._parameters)
+        names, backend = signature.names(self._parameters), exporter.backend
+
+        def write(traced_as: Signature, sizes: Mapping[str, int]) -> Path:
+            entry = self._traces.find(traced_as, len(args), sizes)
+            traced, results, writes = entry[:3]
+            example = Call(signature, names, values, bool(self._module), traced, results, writes)
+            function = Function(example, entry.margins)
+            if sizes and not takes_symbols(backend, function.program):
+                raise TracedValueError(f"the {backend.name} backend has no such dynamic shapes.")
+            # The lock makes a fork in another thread wait for the compiler.
+            with fork_safe_lock(), progress.shown(backend.name):
+                path = package.write(folder, function, exporter, input_names, output_names)
+            if fixed := sorted(sizes.keys() - function.sizes.keys()):
+                _warn_static(f"the function singles out the example's value of {fixed[0]}.")
+            return path
+
+        if self._dynamic and not backend.dynamic_shapes:
+            _warn_static(f"the {backend.name} backend has no dynamic shapes.")
         elif self._dynamic:
-            warnings.warn(
-                f"export: the {exporter.backend.name} backend has no dynamic shapes, so the export "
-                "takes only the sizes of the examples. Use another backend to keep dynamic_dims.",
-                stacklevel=2,
-            )
-        entry, names = self._find(traced_as, len(args)), signature.names(self._parameters)
-        example = Call(
-            signature, names, values, bool(self._module), entry.traced, entry.results, entry.writes
-        )
-        with fork_safe_lock():  # so that a fork in another thread waits for the compiler
-            return package.write(folder, Function(example), exporter, input_names, output_names)
+            try:
+                return write(*signatures.generalised(signature, self._dynamic, self._parameters))
+            except TracedValueError as error:
+                path = write(signature, {})  # it raises if the fault is not with the symbols
+                _warn_static(str(error))
+                return path
+        return write(signature, {})
 
     def _arguments(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -208,84 +310,22 @@ class Jitted:
             flat = tuple(self._pinned(*pair) for pair in zip(names, flat, strict=True))
         return flat, keywords
 
-    def _entry(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Entry, list[Value]]:
-        signature, values = signatures.read(*self._arguments(args, kwargs), self._parameters)
+    def _entry(self, signature: Signature, values: Values, positional: int) -> Entry:
         if state.traces or not placement.none_elsewhere(values):
             signature = signatures.placed(signature, values, self._parameters)
         if self._dynamic and state.staging is None:  # inside another trace, its sizes hold
-            general = signatures.generalised(signature, self._dynamic, self._parameters)
-            entry = self._find(general, len(args))
+            general, sizes = signatures.generalised(signature, self._dynamic, self._parameters)
+            entry = self._traces.find(general, positional, sizes)
             # A custom rule is Python code, so its sizes cannot be filled in for a transform.
             if not (state.traces and entry.traced.program.primitives & {custom_jvp, custom_vjp}):
-                return entry, values
-        return self._find(signature, len(args)), values
-
-    def _find(self, signature: Signature, positional: int) -> _Entry:
-        entry = self._entries.get(signature)
-        if entry is not None and entry.axes is None:
-            return entry
-        while True:  # once more for each hidden axis that the function turns out to close over
-            with Roles(signature.structure, self._closed_over) as roles:
-                key = signature._replace(structure=roles.key)
-                entry = self._entries.get(key) or self._trace(key, positional, roles)
-                results, assigned = roles.returned(entry.axes, entry.results, entry.writes.layout)
-                return entry._replace(results=results, writes=Writes(entry.writes.fields, assigned))
+                return entry
+        return self._traces.find(signature, positional, {})
 
     def _pinned(self, name: str, arg: Any) -> Any:
         try:
             return Static(arg) if name in self._static else arg
         except TypeError as error:
             raise TransformError(f"jit: static_argnames has {name!r}, but {error}") from None
-
-    def _trace(self, signature: Signature, positional: int, roles: Roles) -> _Entry:
-        if log.enabled("compile"):
-            self._explain(signature)
-        found: list[tuple[Layout, Writes]] = []
-
-        def run(*values: Value) -> Values:
-            args = roles.begin(signature.layout).build(values, argument)
-            kwargs = dict(zip(signature.keywords, args[positional:], strict=True))
-            # A module in a static argument is the caller's own, as if it were closed over.
-            copies = [arg for arg, (part, _) in zip(args, signature.parts, strict=True) if part]
-            with Assignments(copies, closures=False) as made:
-                outs, layout = split(self._fn(*args[:positional], **kwargs))
-            _check_results(layout, signature)
-            found.append((layout, made.writes))
-            return outs + made.values
-
-        # An anchor is an unused input, which tells the trace and the call where they run.
-        anchors = [anchor(signature.device)] if signature.device else []
-        traced = trace_function(f"jit({self._name})", run, signature.specs, anchors)
-        parts = signature.parts
-        given = {
-            i
-            for n in positions_of("jit: donate_argnums", self._donate, positional)
-            for i in parts[n][1]
-        }
-        leaves = [i for i, entry in enumerate(signature.entries) if not isinstance(entry, Static)]
-        donated = tuple(
-            position
-            for position, i in enumerate(leaves, len(traced.captured))
-            if i in given and type(signature.entries[i]) is tuple
-        )
-        results, writes = found[0]
-        axes, on_cpu = roles.end(results, writes.layout), placement.none_elsewhere(traced.captured)
-        entry = _Entry(traced, results, writes, donated, axes, on_cpu)
-        # A tracer that the function closed over belongs to this one call of the outer transform.
-        if all(value.trace is None for value in traced.captured):
-            with self._lock:
-                if len(self._entries) >= _MOST_TRACES:
-                    del self._entries[next(iter(self._entries))]
-                return self._entries.setdefault(signature, entry)
-        return entry
-
-    def _explain(self, signature: Signature) -> None:
-        with self._lock:
-            earlier = list(reversed(self._entries))
-        changes = (signatures.difference(old, signature, self._parameters) for old in earlier)
-        nearest = min(changes, key=len, default=None)
-        reason = "for its first call" if nearest is None else f"again: {'; '.join(nearest)}"
-        log.write(f"compiling {self._name} {reason}")
 
 
 def _unbound(fn: Any) -> tuple[Callable[..., Any], Parameters, dict[str, Any]]:
@@ -303,17 +343,11 @@ def _unbound(fn: Any) -> tuple[Callable[..., Any], Parameters, dict[str, Any]]:
     return unbound, Parameters(getattr(fn, "forward", fn)), {"self": module}
 
 
-def _check_results(layout: Layout, signature: Signature) -> None:
-    static = [entry.value for entry in signature.entries if isinstance(entry, Static)]
-    given = set(map(id, tree.tree_flatten(static)[0]))
-    for path, slot in zip(tree.paths(layout.structure, "the result"), layout.slots, strict=True):
-        plain = id(slot[0]) in given or isinstance(slot[0], (float, *signatures.STATIC_TYPES))
-        plain = plain or weak(slot[0]) is not None
-        if not plain and not (callable(slot[0]) and not getattr(slot[0], "__closure__", None)):
-            raise TransformError(
-                f"jit: {path} is a {type(slot[0]).__name__}, which may hide traced tensors. Return "
-                "tensors and containers of them; slope.register_node makes a class a container."
-            )
+def _warn_static(reason: str) -> None:
+    warnings.warn(
+        f"export: in spite of dynamic_dims, it takes only the sizes of the examples: {reason}",
+        stacklevel=3,
+    )
 
 
 def _with_sizes(layout: Layout, sizes: Mapping[str, int]) -> Layout:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from slope._base import dtypes, tree
 from slope._base.names import dotted, joined
-from slope._boundary.state import Stateful
+from slope._boundary.state import Names, Stateful
 from slope._files.saveable import Saveable
 from slope._operands.arguments import conversion
 from slope._operands.conversion import value_of, wrap
@@ -17,7 +17,7 @@ from slope._ops.creation import zeros
 from slope._tensor.tensor import Tensor
 from slope.errors import DTypeError, StateDictError
 from slope.nn import _plan
-from slope.nn._plan import Names, Parts, Place
+from slope.nn._plan import Parts, Place
 from slope.nn._state_dict import (
     IncompatibleKeys,
     compare,
@@ -67,6 +67,7 @@ class Module(Stateful, Saveable):
     training = True
     _buffers = _unsaved = _frozen = Names()
     _optional = Names()  # fields that a state dict may lack
+    _node = _plan.NODE
     _mapped = None  # see `_plan.build`
 
     def __init_subclass__(cls, **kwargs: Any) -> None:

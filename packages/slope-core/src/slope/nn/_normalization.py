@@ -7,6 +7,7 @@ from typing import Any
 
 from slope._base import dtypes
 from slope._base.sizes import Extent, may_equal, numel
+from slope._boundary.state import Names
 from slope._operands.arguments import as_extent, as_shape
 from slope._operands.conversion import TensorLike, value_of, wrap
 from slope._operands.override import overridable
@@ -16,7 +17,6 @@ from slope._primitives.markers import refuse_equal
 from slope._tensor.tensor import Tensor
 from slope.errors import ShapeError
 from slope.nn._module import Module
-from slope.nn._plan import Names
 from slope.nn._precision import widened
 
 

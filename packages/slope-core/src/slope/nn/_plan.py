@@ -17,7 +17,7 @@ from slope._base.dispatch import tick
 from slope._base.names import key_of
 from slope._base.static import Static
 from slope._base.values import TensorSpec
-from slope._boundary.state import Stateful, members
+from slope._boundary.state import Names, Stateful, members
 from slope._operands.conversion import is_array
 from slope._tensor.tensor import Tensor
 
@@ -54,12 +54,6 @@ class Setting(NamedTuple):
 
 
 Plan: TypeAlias = int | ModulePlan | Repeat | Container | Setting  # an int is a child's index
-
-
-class Names(frozenset[str]):
-    """Some of a module's fields, such as its buffers."""
-
-    __slots__ = ()
 
 
 _PLAIN = frozenset({int, bool, str, type(None), Names})

@@ -161,6 +161,13 @@ def indexing(dtype: slope.DType) -> Iterator[Case]:
         slope.tensor([[4, 0, 4], [-(2**40), 2, 2**40]]),
         slope.tensor([[1, 6, 1], [6, 0, 1]]),
     )
+    for first, second in (1, 4), (-(2**40), 2**40):
+        starts = slope.tensor(first), slope.tensor(second)
+        yield applied(p.moving_slice, x, *starts, axes=(0, 2), sizes=(2, 3))
+        if dtype.kind != "b":
+            yield applied(
+                p.moving_add, x, sample((2, 3, 3), dtype, 1), *starts, axes=(0, 2), ulps=1
+            )
     for indices, axes in [([rows], (0,)), ([rows, columns], (0, 2)), ([slope.tensor(2)], (1,))]:
         yield applied(p.gather, x, *indices, axes=axes)
         updates = sample(p.gather.infer(*map(to_value, (x, *indices)), axes=axes)[0], dtype, 1)

@@ -97,6 +97,11 @@ def _check_calls(backend: str | Backend) -> None:
     for rows in (1, 5):
         assert_close(dynamic(x[:rows]), pooled(x[:rows]))
 
+    def series(x: slope.Tensor) -> Any:  # so many uses of a long function that it is kept whole
+        return sum((x * k).sin() for k in range(1, 11))
+
+    assert_close(slope.jit(series, backend)(x), series(x), 1e-4, 1e-5)
+
 
 def check_conformance(
     backend: str | Backend, group: str | None = None, dtypes: Sequence[slope.DType] | None = None

@@ -36,7 +36,12 @@ def lowered(source: str, name: str, target_name: str, threads: int = 1) -> Any:
         _load_autoscheduler(kernel.autoscheduler)
         settings = hl.AutoschedulerParams(kernel.autoscheduler, {"parallelism": str(threads)})
         pipeline.apply_autoscheduler(target, settings)
-    arguments = [kernel.start, kernel.count, *(array.buffer for array in kernel.inputs)]
+    arguments = [
+        kernel.start,
+        kernel.count,
+        *kernel.sizes,
+        *(array.buffer for array in kernel.inputs),
+    ]
     return pipeline.compile_to_module(arguments, name, target, hl.LinkageType.ExternalPlusArgv)
 
 

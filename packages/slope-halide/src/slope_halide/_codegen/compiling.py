@@ -1,4 +1,4 @@
-"""Has kernels compiled in a process of their own.
+"""Has kernels compiled in processes of their own.
 
 Halide and LLVM end the process that they are in when they fail in some ways, as on a full disk, and
 cannot be interrupted. There that is only an exception here.
@@ -8,14 +8,19 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import itertools
 import json
 import os
+import selectors
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Sequence
 from multiprocessing import spawn
 from pathlib import Path
+from typing import NamedTuple
 
+from slope.backend import report_progress
 from slope.errors import BackendError
 from slope_halide._machine import host
 
@@ -25,6 +30,18 @@ import json, sys
 sys.path[:] = json.loads(sys.argv[1])
 from slope_halide._codegen.compiler import serve
 serve({_DONE!r})"""
+
+
+_MOST_COMPILERS, _MOST_IDLE = 16, 2  # each takes over 100 MB
+_PRODUCT = 3000  # characters of other source that take as long as a product
+
+
+class Job(NamedTuple):
+    """A kernel to compile, as the function `name` and its wrapper `name_argv`."""
+
+    source: str
+    name: str
+    target: str
 
 
 class _Compiler:
@@ -43,18 +60,25 @@ class _Compiler:
         """False in a forked child too, which cannot wait for its parent's processes."""
         return self._process.poll() is None
 
-    def compile(self, path: Path, source: str, name: str, target: str) -> None:
-        requests, replies, said = self._process.stdin, self._process.stdout, []
-        assert requests is not None and replies is not None
+    def fileno(self) -> int:
+        """For a selector, which waits for its replies."""
+        assert self._process.stdout is not None
+        return self._process.stdout.fileno()
+
+    def begin(self, path: Path, job: Job) -> None:
+        """Ask it to write a kernel's object file."""
+        requests, self._said, self._source = self._process.stdin, b"", job.source
+        assert requests is not None
         with contextlib.suppress(BrokenPipeError):  # what it printed says why it has ended
-            request = json.dumps([str(path), source, name, target, host().threads])
-            requests.write(f"{request}\n".encode())
+            requests.write(f"{json.dumps([str(path), *job, host().threads])}\n".encode())
             requests.flush()
-        for line in replies:
-            if line.strip() == _DONE.encode():
-                return
-            said.append(line)
-        raise _failure(b"".join(said).decode(errors="replace"), self._process.wait(), source)
+
+    def is_done(self) -> bool:
+        """Read what it has said. Call this only when there is something to read."""
+        if not (more := os.read(self.fileno(), 1 << 16)):
+            raise _failure(self._said.decode(errors="replace"), self._process.wait(), self._source)
+        self._said += more
+        return self._said.endswith(f"\n{_DONE}\n".encode())
 
     def end(self) -> None:
         self._process.kill()
@@ -88,18 +112,42 @@ def _take() -> _Compiler:
         compiler.end()
 
 
-def compile_kernel(source: str, name: str, target: str) -> bytes:
-    """The object file that defines the function `name` and its wrapper `name_argv`."""
-    compiler = _take()
-    try:
-        with tempfile.TemporaryDirectory(prefix="slope-") as folder:
-            compiler.compile(path := Path(folder, "kernel.o"), source, name, target)
-            code = path.read_bytes()
-    except BaseException:
-        compiler.end()
-        raise
-    _idle.append(compiler)
-    return code
+def compile_kernels(jobs: Sequence[Job], keep: Callable[[Job, bytes], None]) -> None:
+    """Give `keep` each job's object file as it comes. There is a compiler for each core."""
+    # A long source mostly takes long, and should not be what the others wait for.
+    waiting = sorted(jobs, key=lambda job: len(job.source) + _PRODUCT * ("Product(" in job.source))
+    compilers = list[_Compiler]()
+    with (
+        tempfile.TemporaryDirectory(prefix="slope-") as folder,
+        selectors.DefaultSelector() as busy,
+    ):
+
+        def start(compiler: _Compiler) -> None:
+            job, path = waiting.pop(), Path(folder, f"{len(waiting)}.o")
+            compiler.begin(path, job)
+            busy.register(compiler, selectors.EVENT_READ, (compiler, job, path))
+
+        try:
+            for _ in range(min(len(jobs), host().threads, _MOST_COMPILERS)):
+                compilers.append(_take())
+            for compiler in compilers:
+                start(compiler)
+            for done in range(len(jobs)):
+                report_progress(done, len(jobs))
+                ready = (key.data for _ in itertools.count() for key, _ in busy.select())
+                compiler, job, path = next(each for each in ready if each[0].is_done())
+                busy.unregister(compiler)
+                if waiting:
+                    start(compiler)
+                keep(job, path.read_bytes())
+        except BaseException:
+            for compiler in compilers:
+                compiler.end()
+            raise
+    _idle.extend(compilers)
+    while len(_idle) > _MOST_IDLE:
+        with contextlib.suppress(IndexError):  # another thread has taken it
+            _idle.pop(0).end()
 
 
 def _end_all() -> None:

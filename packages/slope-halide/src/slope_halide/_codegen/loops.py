@@ -57,11 +57,17 @@ class Pipeline:
         self.huge = huge
         self.start, self.count = hl.Param(hl.Int(64), "start"), hl.Param(hl.Int(32), "count")
         self.zero = hl.u32(self.start >> 63)
+        self.sizes: list[Any] = []
         self.inputs: list[Array] = []
         self.tiles: list[tuple[Func, Func]] = []
         self.holders: list[Func] = []
         self.out: Func = None
         self.autoscheduler: str | None = None
+
+    def size(self) -> Expr:
+        """The next parameter."""
+        self.sizes.append(hl.Param(hl.Int(32), f"s{len(self.sizes)}"))
+        return hl.Expr(self.sizes[-1])
 
     def input(self, dtype: str, *, huge: bool = False) -> Array:
         self.inputs.append(Array(dtype, huge))
@@ -90,7 +96,7 @@ class Pipeline:
         return expression(self.tiles[-1][1][scope.variables])
 
     def output(
-        self, out: Func, dtypes: Sequence[str], extents: Sequence[int], strides: Sequence[int]
+        self, out: Func, dtypes: Sequence[str], extents: Sequence[Any], strides: Sequence[Any]
     ) -> None:
         """Store a Func's values with these strides. The outermost extent is left out."""
         if out.types() != list(map(stored_type, dtypes)):  # it would overrun its arrays
@@ -113,37 +119,45 @@ class Pipeline:
 
 
 def schedule_map(
-    kernel: Pipeline, dimension: int, width: int, tile: tuple[int, int] | None, edges: bool
+    kernel: Pipeline,
+    dimension: int,
+    width: int,
+    tile: tuple[int, int] | None,
+    edges: bool,
+    masked: bool,
 ) -> None:
-    """The last vector of a row overlaps the one before, so the body is compiled only once."""
+    """Unless `masked`, a row's last vector overlaps the one before, so the body comes once."""
     out = kernel.out
     variables, lane = out.args(), hl.Var("lane")
-    x, inside = variables[dimension], variables[:dimension]
+    x, inside, tail = variables[dimension], variables[:dimension], GUARD if masked else SHIFT
     out.never_partition_all()
     if width > 1:
-        out.split(x, x, lane, width, SHIFT).reorder(lane, *inside, x).vectorize(lane)
+        out.split(x, x, lane, width, tail).reorder(lane, *inside, x).vectorize(lane)
     for variable in inside:
         out.unroll(variable)
     if tile:
         y, run = variables[tile[0]], hl.Var("run")
-        out.split(y, y, run, tile[1], SHIFT).reorder(run, *variables[: tile[0]], y)
+        out.split(y, y, run, tile[1], tail).reorder(run, *variables[: tile[0]], y)
         for loaded, turned in kernel.tiles:
             turned.compute_at(out, x).split(y, y, run, width).vectorize(x).unroll(run)
             loaded.compute_at(turned, y).vectorize(y).unroll(x)
-    if edges:
+    if edges or masked:
         out.partition(x, hl.Partition.Auto)
 
 
-def schedule_overwrite(kernel: Pipeline, width: int) -> None:
+def schedule_overwrite(kernel: Pipeline, width: int, masked: bool) -> None:
     """No element may be done twice, so a row's last vector keeps the lanes that it overlaps."""
     out, lane = kernel.out, hl.Var("lane")
     x = out.args()[0]
     if width > 1:
-        out.split(x, x, lane, width, hl.TailStrategy.ShiftInwardsAndBlend).vectorize(lane)
+        tail = GUARD if masked else hl.TailStrategy.ShiftInwardsAndBlend
+        out.split(x, x, lane, width, tail).vectorize(lane)
     for holder in kernel.holders:
         holder.compute_at(out, x)
+        if masked:
+            holder.bound_storage(x, width)
         if width > 1:
-            holder.vectorize(x, width)
+            holder.vectorize(x, width, GUARD if masked else hl.TailStrategy.Auto)
 
 
 def _domain(extents: Sequence[Any]) -> list[Any]:
@@ -160,7 +174,7 @@ class Reductions:
     `ops` has the name of the op that combines each value's terms, and their dtype.
     """
 
-    def __init__(self, term: Func, ops: Sequence[tuple[str, str]], steps: Sequence[int]) -> None:
+    def __init__(self, term: Func, ops: Sequence[tuple[str, str]], steps: Sequence[Any]) -> None:
         self._term, self._steps, self._kept = term, steps, term.args()[len(steps) :]
         self._ops, self._total = ops, hl.Func("total")
         self._identities = [identity(*op) for op in ops]
@@ -192,30 +206,42 @@ class Reductions:
         self._add(self._kept, self._r)
         return self._read(self._total, self._kept)
 
-    def schedule_across(self, out: Func, strip: int, width: int, unroll: int) -> None:
+    def schedule_across(self, out: Func, strip: int, width: int, unroll: int, masked: bool) -> None:
         total, x, r = self._total, self._kept[0], self._r
         column, lane, step = hl.Var("column"), hl.Var("lane"), hl.RVar("step")
-        out.never_partition_all().split(x, x, column, strip, SHIFT)
-        out.split(column, column, lane, width, SHIFT)
-        total.compute_at(out, x).store_in(hl.MemoryType.Stack).bound_extent(x, strip)
-        total.split(x, x, lane, width, SHIFT)
+        tail = GUARD if masked else SHIFT
+        out.never_partition_all().split(x, x, column, strip, tail)
+        out.split(column, column, lane, width, tail)
+        total.compute_at(out, x).store_in(hl.MemoryType.Stack)
+        if masked:
+            out.partition(x if strip == width else column, hl.Partition.Auto)
+        (total.bound_storage if masked else total.bound_extent)(x, strip)
+        total.split(x, x, lane, width, tail)
         update = total.update().split(x, x, lane, width, GUARD).split(r[0], r[0], step, unroll)
         update.reorder(lane, step, x, *r).unroll(step)
         if width > 1:
             for stage in (out, total, update):
                 stage.vectorize(lane)
 
-    def in_lanes(self, width: int, lanes: int, rows: int) -> Totals:
+    def in_lanes(self, width: int, lanes: int, rows: int, masks: bool) -> Totals:
         """The results, each from `width` accumulators that take the terms in turn."""
         total, kept, lane = self._total, self._kept, hl.Var("lane")
         at, row, self._rows = [lane, *kept], kept[0], rows
-        whole, rest = divmod(self._steps[0], width)
+        whole, rest = self._steps[0] // width, self._steps[0] % width
         self._write(total, at, self._identities)
         total.bound(lane, 0, width).vectorize(lane).unroll(row)
         r, *outer = _domain([whole, *self._steps[1:]])
         self._add(at, [r * width + lane, *outer])
         total.update().reorder(lane, row, r, *outer).vectorize(lane).unroll(row)
-        if rest:
+        if not isinstance(rest, int):
+            domain = hl.RDom([(0, extent) for extent in (width, *self._steps[1:])])
+            r, *outer = (domain[i] for i in range(len(self._steps)))
+            domain.where(r < rest)
+            self._add([r, *kept], [whole * width + r, *outer])
+            tail = total.update(1).unroll(row)
+            if masks and width > 1:
+                tail.vectorize(r)
+        elif rest:
             r, *outer = _domain([rest, *self._steps[1:]])
             self._add([r, *kept], [whole * width + r, *outer])
             tail = total.update(1).unroll(row)
@@ -239,9 +265,9 @@ def update(
     entry: Func,
     op: str,
     dtype: str,
-    extents: Sequence[int],
+    extents: Sequence[Any],
     width: int,
-    back: int,
+    back: Any,
 ) -> None:
     """Combine values into the output, in order.
 
@@ -255,7 +281,7 @@ def update(
         return _paged(place) if kernel.huge else [place]
 
     out[[hl.Var() for _ in at(position)]] = hl.undef(stored_type(dtype))
-    value = out[at(position - back)] if back else entry[r][1]
+    value = entry[r][1] if isinstance(back, int) and not back else out[at(position - back)]
     out[at(position)] = combine(op, dtype, out[at(position)], value)
     if width > 1:
         out.update().allow_race_conditions().vectorize(r[0], width, GUARD)

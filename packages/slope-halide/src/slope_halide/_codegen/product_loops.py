@@ -16,22 +16,32 @@ if TYPE_CHECKING:
 _ROUND = hl.TailStrategy.RoundUp
 
 
+def _is_ragged(extent: Any, step: int) -> bool:
+    return not isinstance(extent, int) or extent % step > 0
+
+
 class Product:
     """A stack of matrix products. Each operand is a Func of (depth, its free axis, batch).
 
     Rows that are read in place have the step within a run first, and then the run's first depth.
     """
 
-    def __init__(self, left: Func, right: Func, sizes: tuple[Any, int, int], **tiles: Any) -> None:
+    def __init__(self, left: Func, right: Func, sizes: tuple[Any, Any, Any], **tiles: Any) -> None:
         t = self._tiling = cast("Tiles", SimpleNamespace(**tiles))
         height, breadth, length = sizes
         if t.swapped:
             left, right, height, breadth = right, left, breadth, height
-        self._passes, width = -(-length // t.depth), t.vectors * t.lanes
+        passes, width = (length + t.depth - 1) // t.depth, t.vectors * t.lanes
+        self._height, self._is_one_pass = height, isinstance(passes, int) and passes == 1
+        depth, run = t.depth, t.run
+        if (
+            not isinstance(length, int) and run == depth
+        ):  # equal passes, so a short one packs little
+            depth = run = (length + passes - 1) // passes
         x, y, k, b, lane, part = self._variables = [hl.Var(name) for name in "xykblp"]
 
-        def below(at: Expr, end: int, step: int) -> Expr:
-            return hl.min(hl.likely(at), end - 1) if end % step else at
+        def below(at: Expr, end: Any, step: int) -> Expr:
+            return hl.min(hl.likely(at), end - 1) if _is_ragged(end, step) else at
 
         # Tiles that overhang an edge repeat the last row or column, and that part is never read.
         self._columns, self._rows = hl.Func("columns"), hl.Func("rows")
@@ -39,13 +49,13 @@ class Product:
         self._loaded = hl.Func("loaded")
         self._loaded[lane, k, x, b] = right[deep, below(x * width + lane, breadth, width), b]
         self._columns[lane, k, x, b] = self._loaded[lane, k, x, b]
-        row = hl.min(y, height - 1) if not isinstance(height, int) or height % t.rows else y
+        row = hl.min(y, height - 1) if _is_ragged(height, t.rows) else y
 
         self._tile, self._total, self._once = hl.Func("tile"), hl.Func("total"), hl.Var("once")
-        self._step = hl.RDom([(0, t.run), (0, t.depth // t.run)])
-        first = part * t.depth + self._step.y * t.run
+        self._step = hl.RDom([(0, run), (0, t.depth // t.run)])
+        first = part * depth + self._step.y * t.run
         at = first + self._step.x
-        self._ragged = length % t.depth > 0
+        self._ragged = _is_ragged(length, t.depth)
         if self._ragged:
             self._step.where((at if t.run == t.depth else first) < length)
         zero = hl.cast(left.type(), 0)
@@ -58,10 +68,10 @@ class Product:
             self._rows[k, y, b] = left[deep, row, b]
             factor = self._rows[at, y, b]
         self._tile[x, y, part, b] += factor * column
-        if self._passes == 1:
+        if self._is_one_pass:
             self._total[x, y, b, self._once] = self._tile[x, y, 0, b]
         else:
-            self._pass = hl.RDom([(0, self._passes)])
+            self._pass = hl.RDom([(0, passes)])
             self._total[x, y, b, self._once] = zero
             self._total[x, y, b, self._once] += self._tile[x, y, self._pass.x, b]
 
@@ -79,7 +89,12 @@ class Product:
 
         # The result is finished a strip of tiles at a time, while that is in the nearest cache.
         out.split(across, across, xi, t.task_columns, GUARD)
-        out.split(down, down, yi, t.task_rows, GUARD).split(yi, strip, yi, high, GUARD)
+        tall: Any = t.task_rows
+        if t.parts:  # equal tasks, as many times `parts` as it takes
+            tasks = (self._height + t.parts * tall - 1) // (t.parts * tall) * t.parts
+            strips = (self._height + tasks * high - 1) // (tasks * high)
+            tall = hl.clamp(strips * high, 1, tall)
+        out.split(down, down, yi, tall, GUARD).split(yi, strip, yi, high, GUARD)
         first, second = (yi, xi) if t.swapped else (xi, yi)
         out.reorder(first, second, strip, across, down, *batch)
         out.fuse(across, down, task)
@@ -91,7 +106,7 @@ class Product:
         if t.parallel:
             out.parallel(task)
 
-        once = self._passes == 1
+        once = self._is_one_pass
         total.compute_at(out, strip if once else task).store_in(hl.MemoryType.Stack)
         total.align_bounds(x, width).bound_storage(x, t.task_columns)
         total.bound_storage(y, high if once else t.task_rows)

@@ -1,7 +1,8 @@
 """Writes a scheduled nest as Python source that builds a Halide pipeline.
 
 The source holds no names from the Program, and no extent of the outermost loop unless an index
-needs it. So kernels that differ only in those have one source, and compile once.
+needs it. Symbolic sizes are its parameters. So kernels that differ only in those have one source,
+and compile once.
 """
 
 from __future__ import annotations
@@ -11,12 +12,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from slope import primitives as p
-from slope.backend import Primitive, Var
+from slope.backend import Extent, Primitive, Var, is_static, surely_at_most
 from slope.errors import BackendError
 from slope_halide._schedule import Automatic, Overwrite, Schedule
 from slope_halide._schedule.products import Tiles
 from slope_halide._schedule.tiling import Across, Along, Map, Update
 from slope_loops.access import size_of
+from slope_loops.extents import content, divides, is_dynamic, may_exceed
 from slope_loops.indices import Clamp, Digit, Index, Loop, Term
 from slope_loops.nests import (
     Apply,
@@ -80,8 +82,8 @@ FORMS: dict[Primitive, dict[str, str]] = {
 class Origin(NamedTuple):
     """A call passes an array from its element `offset + step * start`."""
 
-    offset: int = 0
-    step: int = 0
+    offset: Extent = 0
+    step: Extent = 0
 
 
 def origins(nest: Nest) -> dict[Var, Origin]:
@@ -91,14 +93,22 @@ def origins(nest: Nest) -> dict[Var, Origin]:
     constant offset, so that the slices of an array share a kernel.
     """
 
-    def step(indices: Iterable[Index]) -> int:
-        factors = {index.factor(nest.loops[0]) for index in indices}
-        return max(factors.pop(), 0) if len(factors) == 1 else 0
+    def step(indices: Iterable[Index]) -> Extent:
+        factor, *others = {index.factor(nest.loops[0]) for index in indices}
+        return 0 if others or surely_at_most(factor, 0) else factor
+
+    def offset(indices: Iterable[Index]) -> int:
+        lows = [index.low for index in indices]
+        return max(min(lows), 0) if is_static(lows) else 0
 
     loads = {x: places for x, places in nest.loads.items() if x not in nest.results}
-    found = {x: Origin(max(min(i.low for i in at), 0), step(at)) for x, at in loads.items()}
+    found = {x: Origin(offset(at), step(at)) for x, at in loads.items()}
     written = Origin(0 if nest.update else nest.destination.offset, step([nest.destination]))
     return found | dict.fromkeys(nest.results, written)
+
+
+def _is_huge(*extents: Extent) -> bool:
+    return any(not is_dynamic(extent) and extent > _INT32 for extent in extents)
 
 
 def _number(value: float) -> str:
@@ -109,13 +119,21 @@ def _arguments(settings: Map | Along | Across | Tiles) -> str:
     return ", ".join(f"{name}={value!r}" for name, value in settings._asdict().items())
 
 
+class _Code(str):
+    """Source, which stays as it is inside the `repr` of a list."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
 class Writer:
     """Collects the lines for a nest whose calls make up to `most` passes of its outermost loop."""
 
-    def __init__(self, nest: Nest, most: int, arrays: Mapping[Var, Origin]) -> None:
+    def __init__(self, nest: Nest, most: Extent, arrays: Mapping[Var, Origin]) -> None:
         self.nest, self._outer, self._most, self._origins = nest, nest.loops[0], most, arrays
         self.lines: list[str] = []
         self.huge = False
+        self.sizes: list[Extent] = []  # the symbolic ones that the kernel takes
         self.transposed: Sequence[Load] = ()  # loads to make in square tiles
         self.replaced: Mapping[Var, Var] = {}  # the result that overwrites each of some inputs
         self.inputs = {x: f"x{i}" for i, x in enumerate(arrays) if x not in nest.results}
@@ -125,12 +143,23 @@ class Writer:
         self._count = 0
 
     def is_wide(self, index: Index, shifted: bool = False) -> bool:
-        """Whether it needs 64 bits."""
-        reach = (
-            abs(k) * ((self._most if shifted and atom == self._outer else atom.extent) - 1)
-            for atom, k in index.terms
-        )
-        return abs(index.offset) + sum(reach) >= _INT32
+        """Whether it needs 64 bits. The plan has bounds, so that its symbolic part does not."""
+        most = self._most if shifted else self._outer.extent
+        spans = [
+            k * ((most if atom == self._outer else atom.extent) - 1) for atom, k in index.terms
+        ]
+        fixed = [abs(span) for span in (index.offset, *spans) if not is_dynamic(span)]
+        return sum(fixed) >= (_INT32 if len(fixed) > len(spans) else _INT32 // 2)
+
+    def size(self, extent: Extent, bare: bool = False) -> int | _Code:
+        """An int as it is. Anything else is a multiple of a parameter, for Halide to see."""
+        if not is_dynamic(extent):
+            return int(extent)
+        factor = 1 if bare or content(extent) >= _INT32 else content(extent)
+        if (parameter := extent // factor) not in self.sizes:
+            self.sizes.append(parameter)
+        name = f"s{self.sizes.index(parameter)}"
+        return _Code(name if factor == 1 else f"({name} * {factor})")
 
     def index(self, index: Index, shifted: bool = False) -> str:
         wide, parts = self.is_wide(index, shifted), []
@@ -138,15 +167,17 @@ class Writer:
             text = self._outer.name if shifted and atom == self._outer else self._atom(atom)
             text = f"hl.i64({text})" if wide else text
             parts.append(text if k == 1 else f"{text} * {self._integer(k, wide)}")
-        if index.offset or not parts:
-            parts.append(self._integer(index.offset, wide) if parts else f"hl.Expr({index.offset})")
+        if parts and index.offset != 0:
+            parts.append(self._integer(index.offset, wide))
+        elif not parts:
+            parts.append(f"expression({self._integer(index.offset, wide)})")
         return " + ".join(parts).replace("+ -", "- ")
 
-    def _integer(self, value: int, wide: bool) -> str:
-        return f"hl.i64({value})" if wide else str(value)
+    def _integer(self, value: Extent, wide: bool) -> str:
+        return f"hl.i64({self.size(value)})" if wide else str(self.size(value))
 
     def _atom(self, atom: Term) -> str:
-        narrow = "hl.i32" if atom.extent <= _INT32 else "hl.i64"
+        narrow = "hl.i64" if _is_huge(atom.extent) else "hl.i32"
         if isinstance(atom, Loop):
             return f"({atom.name} + {narrow}(k.start))" if atom == self._outer else atom.name
         if isinstance(atom, Digit | Clamp):
@@ -155,8 +186,8 @@ class Writer:
             assert isinstance(atom.value, Node)
             wide, text = True, f"signed({self.names[atom.value]})"
         if isinstance(atom, Digit):
-            text += f" // {self._integer(atom.divisor, wide)}" if atom.divisor > 1 else ""
-            wraps = atom.inner.high // atom.divisor >= atom.extent
+            text += f" // {self._integer(atom.divisor, wide)}" if atom.divisor != 1 else ""
+            wraps = may_exceed(atom.inner.high + 1, atom.divisor * atom.extent)
             text += f" % {self._integer(atom.extent, wide)}" if wraps else ""
         else:
             text = f"hl.likely{text}" if isinstance(atom, Clamp) else text
@@ -167,13 +198,13 @@ class Writer:
         loops = self.nest.loops + self.nest.steps
         self.lines += [f"{loop.name} = hl.Var({loop.name!r})" for loop in loops]
         for x, name in self.inputs.items():
-            huge = any(self.is_wide(at, self._origins[x].step > 0) for at in self.nest.loads[x])
+            huge = any(self.is_wide(at, self._origins[x].step != 0) for at in self.nest.loads[x])
             self.huge |= huge
             self.lines.append(f"{name} = k.input({x.dtype.name!r}{', huge=True' * huge})")
 
     def _loaded(self, load: Load) -> str:
         offset, step = self._origins[load.array]
-        text = f"{self.inputs[load.array]}[{self.index(load.index + -offset, step > 0)}]"
+        text = f"{self.inputs[load.array]}[{self.index(load.index + -offset, step != 0)}]"
         text = f"k.transposed(at, {text})" if load in self.transposed else text
         if load.array in self.replaced:
             self._held.append((f"old{len(self._held)}", self.replaced[load.array]))
@@ -192,8 +223,8 @@ class Writer:
                 tests = []
                 for at, end in node.ranges:
                     text, limit = self.index(at), self._integer(end, self.is_wide(at))
-                    tests += [f"({text} >= 0)"] * (at.low < 0)
-                    tests += [f"({text} < {limit})"] * (at.high >= end)
+                    tests += [f"({text} >= 0)"] * may_exceed(0, at.low)
+                    tests += [f"({text} < {limit})"] * may_exceed(at.high + 1, end)
                 return f"hl.likely({' & '.join(tests) or 'hl.Expr(True)'})"
             case Apply():
                 source, forms = node.args[0].dtype, FORMS[node.primitive]
@@ -249,23 +280,25 @@ class Writer:
         loops, destination = self.nest.loops, self.nest.destination
         self.define("out", loops, self.nest.results.values())
         extents = [loop.extent for loop in loops[:0:-1]]
-        strides = [destination.factor(loop) or 1 for loop in loops[::-1]]
+        strides = [1 if (k := destination.factor(loop)) == 0 else k for loop in loops[::-1]]
         if self._most == 1:  # never used, and it may not fit
             strides[-1] = 1
-        if max(self._most, *extents, *strides) > _INT32:
+        if _is_huge(self._most, *extents, *strides):
             raise BackendError(
                 f"halide: cannot loop over {[loop.extent for loop in loops]}, since all but the "
                 "first of the dims must hold fewer than 2**31 elements together. Split the array."
             )
         self.huge |= self.is_wide(destination, shifted=True)
         dtypes = [x.dtype.name for x in self.nest.results]
+        # Given any other expression, Halide reads the buffer's own fields, which a plan leaves 0.
+        extents, strides = ([self.size(n, bare=True) for n in row] for row in (extents, strides))
         self.lines += [f"k.output(out, {dtypes}, extents={extents}, strides={strides})", schedule]
 
     def reduction(self, how: str) -> None:
         nest = self.nest
         self.define("term", nest.loops + nest.steps, [node.args[0] for node in nest.reductions])
         ops = [(node.combiner.name, node.dtype.name) for node in nest.reductions]
-        steps = [loop.extent for loop in reversed(nest.steps)]
+        steps = [self.size(loop.extent) for loop in reversed(nest.steps)]
         self.lines += [f"total = Reductions(term, {ops}, {steps})", f"totals = total.{how}"]
 
     def rows_in_place(
@@ -279,9 +312,9 @@ class Writer:
         (offset, step), (_, free, depth) = self._origins[load.array], loops
         at = load.index + -offset
         run = Index(tuple(term for term in at.terms if depth in Index((term,)).atoms()))
-        wide, row = self.is_wide(at, step > 0), at + run * -1
-        start = f"hl.i{64 if wide else 32}({self.index(row, step > 0)})"
-        start = start if even and row.factor(free) else f"k.opaque({start})"
+        wide, row = self.is_wide(at, step != 0), at + run * -1
+        start = f"hl.i{64 if wide else 32}({self.index(row, step != 0)})"
+        start = start if even and row.factor(free) != 0 else f"k.opaque({start})"
         position = f"{start} + {self.index(run)} + step * {jump}"
         self.lines += [
             "step = hl.Var('step')",
@@ -303,18 +336,19 @@ class Writer:
             operand, loops = product.args[side], [batches[side], free, depth]
             if side == chosen.swapped and chosen.row_order == "direct":
                 assert isinstance(operand, Load)
-                even = bool(stack) and free.extent % chosen.rows == 0
+                even = bool(stack) and divides(chosen.rows, free.extent) and not chosen.parts
                 self.rows_in_place(name, loops, operand, chosen.jump, even)
             else:
                 self.define(name, loops, [operand])
-        sizes = f"({rows.extent if stack else 'k.count'}, {columns.extent}, {depth.extent})"
+        height = self.size(rows.extent) if stack else _Code("k.count")
+        sizes = height, self.size(columns.extent), self.size(depth.extent)
         self.lines += [
             f"product = Product(left, right, {sizes}, {_arguments(chosen)})",
             f"totals = [product.at({', '.join(loop.name for loop in self.nest.loops[::-1])})]",
         ]
         self.output("product.schedule(k)")
 
-    def entry(self, shifted: bool) -> tuple[str, int]:
+    def entry(self, shifted: bool) -> tuple[str, int | _Code]:
         """Define an update's place and value. Returns how it combines, and its look back."""
         nest, destination, update = self.nest, self.nest.destination, self.nest.update
         ((out, value),), back = nest.results.items(), 0
@@ -325,22 +359,24 @@ class Writer:
         self.lines.append(
             f"entry = at.define('entry', {self.index(destination, shifted)}, {names[-1]})"
         )
-        return f"{str(update.combiner or 'set')!r}, {out.dtype.name!r}", back
+        return f"{str(update.combiner or 'set')!r}, {out.dtype.name!r}", self.size(back)
 
     def update(self, width: int) -> None:
-        shifted = self._origins[next(iter(self.nest.results))].step > 0
+        shifted = self._origins[next(iter(self.nest.results))].step != 0
         self.huge |= self.is_wide(self.nest.destination, shifted)
         extents = [loop.extent for loop in self.nest.loops[:0:-1]]
-        if max(self._most, *extents, 0) > _INT32:
+        if _is_huge(self._most, *extents):
             raise BackendError(
                 "halide: cannot update 2**31 or more elements in turn. Split the array."
             )
         how, back = self.entry(shifted)
-        self.lines.append(f"update(k, entry, {how}, {extents}, {width}, {back})")
+        self.lines.append(
+            f"update(k, entry, {how}, {list(map(self.size, extents))}, {width}, {back})"
+        )
 
 
-def write(schedule: Schedule) -> str:
-    """The source of a kernel."""
+def write(schedule: Schedule) -> tuple[str, list[Extent]]:
+    """The source of a kernel, and the symbolic sizes that it takes before its arrays."""
     nest, loops = schedule.nest, schedule.loops
     writer = Writer(nest, schedule.most, origins(nest))
     writer.transposed = schedule.transposed
@@ -359,7 +395,7 @@ def write(schedule: Schedule) -> str:
             )
         case Overwrite():
             writer.replaced = loops.replaced
-            writer.output(f"schedule_overwrite(k, width={loops.width})")
+            writer.output(f"schedule_overwrite(k, width={loops.width}, masked={loops.masked})")
         case Map():
             writer.output(f"schedule_map(k, {_arguments(loops)})")
         case Along():
@@ -368,4 +404,6 @@ def write(schedule: Schedule) -> str:
         case Across():
             writer.reduction("in_order()")
             writer.output(f"total.schedule_across(out, {_arguments(loops)})")
-    return "\n".join([f"k = Pipeline({'huge=True' * writer.huge})", *writer.lines])
+    header = [f"k = Pipeline({'huge=True' * writer.huge})"]
+    header += [f"s{i} = k.size()" for i in range(len(writer.sizes))]
+    return "\n".join(header + writer.lines), writer.sizes

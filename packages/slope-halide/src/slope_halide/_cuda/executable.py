@@ -20,7 +20,6 @@ from slope.backend import Atom, Buffer, Equation, Literal, Value, Values
 from slope.errors import DeviceError
 from slope_halide._codegen.scalars import stored_type
 from slope_halide._cuda import forks, schedules
-from slope_loops.access import shape_of
 from slope_loops.stages import Control, Fused, Stage
 from slope_numpy import as_array, numpy_dtype
 
@@ -59,7 +58,7 @@ class Storage:
     """An array on the GPU. Halide copies it between there and the host when a side is behind."""
 
     def __init__(self, target: str, x: Atom | Value) -> None:
-        self.shape, self.dtype, self.target = shape_of(x), x.dtype, target
+        self.shape, self.dtype, self.target = x.shape, x.dtype, target
         self.size = math.prod(self.shape)
         idle = _idle[target, x.dtype, self.size]
         self.buffer = idle.pop() if idle else hl.Buffer(stored_type(x.dtype.name), [self.size or 1])

@@ -6,14 +6,15 @@ import hashlib
 import shutil
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from slope import primitives as p
-from slope.backend import Backend, Exporter, ExportJob, Program, cached
+from slope.backend import Backend, Exporter, ExportJob, Program
 from slope.errors import BackendError, DTypeError
 from slope_halide import _machine
+from slope_halide._codegen.objects import job_for, object_files
 from slope_halide._export._interface import NATIVE, Interface
 from slope_halide._export._source import plan_in_c, runtime_prefix
 from slope_halide._export._toolchain import Toolchain
@@ -22,7 +23,6 @@ from slope_halide._packing import split
 from slope_halide._plan import make_plan, policy_for
 from slope_halide._plan.listing import listing
 from slope_halide._runtime import assembly
-from slope_halide._runtime.native import compiler_version
 from slope_halide._schedule import Scheduler
 
 
@@ -100,7 +100,7 @@ class HalideExporter(Exporter):
         (sources / "listing.txt").write_text(listing(plan), encoding="utf-8")
 
         with tempfile.TemporaryDirectory(prefix="slope-") as scratch:
-            symbols = [self._compile(source, Path(scratch)) for source in plan.kernels]
+            symbols = self._compile(plan.kernels, Path(scratch))
             runtime = assembly.assembled(
                 assembly.INTERPRETER,
                 processor.cpu.architecture,
@@ -123,20 +123,14 @@ class HalideExporter(Exporter):
             "can_stop": not program.primitives.isdisjoint([p.while_loop, p.scan]),
             "entry": f"{job.name}_run",
             "platform": f"{processor.cpu.architecture} {sys.platform}",
+            # For each dynamic size, an input and an axis that have it.
+            "sizes": [(i - len(job.weights), axis) for i, axis in program.symbols.values()],
             "threads": machine.threads,
         }
 
-    def _compile(self, source: str, folder: Path) -> str:
-        """Write a kernel's object file, and return the name of its function."""
-        target = self._processor.cpu.target(sys.platform)
-        key = [compiler_version(), target, source]
-        # Exports that share a name for a kernel share its code, so one program can link them all.
-        name = f"slope_{hashlib.sha256(repr(key).encode()).hexdigest()[:20]}"
-
-        def build() -> bytes:
-            from slope_halide._codegen.compiling import compile_kernel
-
-            return compile_kernel(source, name, target)
-
-        (folder / f"{name}.o").write_bytes(cached(key, build))
-        return name
+    def _compile(self, sources: Iterable[str], folder: Path) -> list[str]:
+        """Write the kernels' object files, and return the names of their functions."""
+        jobs = [job_for(source, self._processor.cpu.target(sys.platform)) for source in sources]
+        for job, code in object_files(jobs).items():
+            (folder / f"{job.name}.o").write_bytes(code)
+        return [job.name for job in jobs]

@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
-from slope.backend import Atom, ExportJob
+from slope import TensorSpec
+from slope.backend import Atom, ExportJob, Size, at_sizes
 
 NATIVE = Path(__file__).with_name("native")
 _C_TYPES = {"bool": "bool", "float16": "uint16_t", "float32": "float", "float64": "double"}
@@ -28,6 +29,17 @@ def literal(text: str | bytes) -> str:
     return f'"{"".join(characters)}"'
 
 
+def _identifiers(prefix: str, labels: Iterable[str]) -> list[str]:
+    """The prefix keeps a name apart from keywords and macros."""
+    found: list[str] = []
+    for position, label in enumerate(labels):
+        identifier = "_".join([prefix, *re.findall(r"[A-Za-z0-9]+", label)])
+        while identifier in found:
+            identifier += f"_{position}"
+        found.append(identifier)
+    return found
+
+
 class Field(NamedTuple):
     """An input or an output, in its struct."""
 
@@ -35,48 +47,61 @@ class Field(NamedTuple):
     identifier: str
     atom: Atom
 
-    def declaration(self, qualifier: str) -> str:
-        name = self.atom.dtype.name
-        kind = _C_TYPES.get(name, f"{name}_t")
-        return f"    {qualifier}{kind} *{self.identifier}; /* {self.atom.spec} */"
-
-    def row(self) -> str:
-        dtype, shape = self.atom.dtype, tuple(self.atom.shape)
-        texts = ", ".join(map(literal, (self.label, dtype.name, str(shape))))
-        return f"    {{{texts}, '{dtype.kind}', {dtype.itemsize}, {math.prod(shape)}, NULL}},\n"
-
-
-def _fields(prefix: str, labels: Sequence[str], atoms: Sequence[Atom]) -> list[Field]:
-    """The prefix keeps a name apart from keywords and macros."""
-    fields: dict[str, Field] = {}
-    for position, (label, atom) in enumerate(zip(labels, atoms, strict=False)):
-        identifier = "_".join([prefix, *re.findall(r"[A-Za-z0-9]+", label)])
-        while identifier in fields:
-            identifier += f"_{position}"
-        fields[identifier] = Field(label, identifier, atom)
-    return list(fields.values())
-
 
 class Interface:
-    """The structs that the entry point takes."""
+    """The structs that the entry points take."""
 
     def __init__(self, job: ExportJob) -> None:
-        self.name = job.name
-        self.inputs = _fields("in", job.inputs, job.program.inputs[len(job.weights) :])
-        self.outputs = _fields("out", job.outputs, job.program.outputs)
+        self.name, symbols = job.name, job.program.symbols
+        inputs, outputs = job.program.inputs[len(job.weights) :], job.program.outputs
+        self.inputs = list(map(Field, job.inputs, _identifiers("in", job.inputs), inputs))
+        self.outputs = list(map(Field, job.outputs, _identifiers("out", job.outputs), outputs))
+        self.sizes = dict(zip(symbols, _identifiers("size", symbols), strict=True))
+        self._examples = {name: job.sizes[name] for name in symbols}
+        self.dim_count = sum(field.atom.ndim for field in self.inputs + self.outputs)
+        self.examples = ", ".join(map(str, self._examples.values()))
+
+    def _declaration(self, field: Field, qualifier: str) -> str:
+        dtype = field.atom.dtype
+        kind = _C_TYPES.get(dtype.name, f"{dtype.name}_t")
+        names = {name: Size.symbol(identifier) for name, identifier in self.sizes.items()}
+        spec = TensorSpec(tuple(at_sizes(n, names) for n in field.atom.shape), dtype)
+        return f"    {qualifier}{kind} *{field.identifier}; /* {spec} */"
+
+    def _row(self, field: Field) -> str:
+        dtype, shape = (
+            field.atom.dtype,
+            tuple(at_sizes(n, self._examples) for n in field.atom.shape),
+        )
+        texts = ", ".join(map(literal, (field.label, dtype.name, str(shape))))
+        numbers = f"{dtype.itemsize}, {math.prod(shape)}, {len(shape)}"
+        return f"    {{{texts}, '{dtype.kind}', {numbers}, NULL}},\n"
 
     def write(self, folder: Path) -> None:
         """Write model.h and main.c."""
-        values = {"name": self.name}
+
+        def filled(name: str) -> str:
+            template = Template((NATIVE / f"{name}.in").read_text(encoding="ascii"))
+            return template.substitute(values)
+
+        values = {
+            "name": self.name,
+            "examples": self.examples,
+            "size_fields": "\n".join(f"    int64_t {name};" for name in self.sizes.values()),
+            "size_count": str(len(self.sizes)),
+            "size_names": literal(" ".join(self.sizes)),
+            "dim_count": str(self.dim_count),
+        }
+        values["sized"] = filled("sized.h") if self.sizes else ""
         for side, fields, qualifier in (
             ("input", self.inputs, "const "),
             ("output", self.outputs, ""),
         ):
-            declarations = "\n".join(field.declaration(qualifier) for field in fields)
+            declarations = "\n".join(self._declaration(field, qualifier) for field in fields)
             pointers = ", ".join(f"{side}s[{i}].data" for i in range(len(fields)))
             values[f"{side}_fields"] = declarations or "    void *unused;"
             values[f"{side}_pointers"] = pointers or "NULL"
-            values[f"{side}_rows"] = "".join(map(Field.row, fields))
+            values[f"{side}_rows"] = "".join(map(self._row, fields))
+        values["compute"] = filled("compute_sized.c" if self.sizes else "compute.c")
         for name in ("model.h", "main.c"):
-            template = Template((NATIVE / f"{name}.in").read_text(encoding="ascii"))
-            (folder / name).write_text(template.substitute(values), encoding="ascii")
+            (folder / name).write_text(filled(name), encoding="ascii")

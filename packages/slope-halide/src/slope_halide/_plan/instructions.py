@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from slope.backend import Equation, Literal, Program, Routine
+from slope.backend import Equation, Extent, Literal, Program, Routine
 from slope_halide._machine import Machine
+from slope_halide._plan.formulas import Formulas
 from slope_halide._plan.memory import FIRST_ARGUMENT, Arena, Block
 from slope_halide._schedule import Schedule
 from slope_loops.stages import Blocks
@@ -19,9 +20,9 @@ class Operand(NamedTuple):
     """The address `offset + row * per_row + thread * per_thread` bytes into a block."""
 
     block: Block
-    offset: int = 0
-    per_row: int = 0
-    per_thread: int = 0
+    offset: Extent = 0
+    per_row: Extent = 0
+    per_thread: Extent = 0
 
 
 @dataclass
@@ -29,10 +30,11 @@ class Call:
     """A kernel, or with no schedule a copy of bytes. Each row is `passes` of its outermost loop."""
 
     schedule: Schedule | None
-    passes: int
+    passes: Extent
     operands: Sequence[Operand]
-    traffic: int  # bytes read and written over all rows, each array counted once
+    traffic: Extent  # bytes read and written over all rows, each array counted once
     kernel: int | None = None  # the number of its source, once that is written
+    sizes: Sequence[Extent] = ()  # that its kernel takes
 
     @property
     def name(self) -> str:
@@ -52,10 +54,11 @@ class Launch(NamedTuple):
 
 
 class Jump(NamedTuple):
-    """Goes to an instruction, unless there is a flag and it is true."""
+    """Goes to an instruction, unless there is a flag and it is true, or there are `steps`."""
 
     target: int
     unless: Block | None = None
+    steps: Extent = 0
 
 
 class Cursor(NamedTuple):
@@ -63,15 +66,15 @@ class Cursor(NamedTuple):
 
     slot: int
     array: Block
-    first: int
-    step: int
+    first: Extent
+    step: Extent
 
 
 class Begin(NamedTuple):
     """Starts a scan: sets the slot `counter` to the number of steps, and each cursor."""
 
     counter: int
-    length: int
+    length: Extent
     cursors: Sequence[Cursor]
 
 
@@ -110,12 +113,17 @@ class Plan:
     constants: list[Literal] = field(default_factory=list)
     arena: Arena = field(default_factory=Arena)
     scan_slots: int = 0
+    bounds: list[Extent] = field(default_factory=list)  # symbolic sizes that must not be negative
 
     @property
     def slots(self) -> int:
         """How many there are."""
         arrays = len(self.program.inputs) + len(self.program.outputs) - len(self.donations)
         return FIRST_ARGUMENT + arrays + self.scan_slots
+
+    def formulas(self) -> Formulas:
+        """For the sizes in its instructions."""
+        return Formulas(self.program.symbols, self.arena.maxima())
 
     def new_slot(self) -> int:
         self.scan_slots += 1

@@ -15,6 +15,7 @@ from slope_halide._plan.instructions import (
     Plan,
 )
 from slope_halide._plan.memory import ARENA, CONSTANTS, FIRST_ARGUMENT, Block
+from slope_loops.extents import is_dynamic
 
 
 def listing(plan: Plan) -> str:
@@ -27,25 +28,30 @@ def listing(plan: Plan) -> str:
     def named(block: Block) -> str:
         if block.slot == CONSTANTS:
             return (
-                repr(plan.constants[block.offset // CONSTANT_BYTES].number) if block.size else "[]"
+                repr(plan.constants[block.offset // CONSTANT_BYTES].number)
+                if block.size != 0
+                else "[]"
             )
         return (
             f"arena+{block.offset}" if block.slot == ARENA else slots[block.slot - FIRST_ARGUMENT]
         )
 
     def operand(x: Operand) -> str:
-        return named(x.block) + f"+{x.offset}" * bool(x.offset) + " per thread" * bool(x.per_thread)
+        offset = "" if x.offset == 0 else f"+{x.offset}"
+        return named(x.block) + offset + ("" if x.per_thread == 0 else " per thread")
 
     def described(call: Call) -> str:
         results = ", ".join(f"{eq.outputs[0].spec} {eq.primitive}" for eq in call.equations)
-        text = f"{call.name}({', '.join(map(operand, call.operands))})"
+        text = f"{call.name}({', '.join([*map(repr, call.sizes), *map(operand, call.operands)])})"
         return f"{text}  # {results}" if results else text
 
-    lines = [f"plan: {len(plan.kernels)} kernel(s), an arena of {plan.arena.size} bytes"]
+    arena = "laid out for each size" if program.symbols else f"of {plan.arena.size} bytes"
+    lines = [f"plan: {len(plan.kernels)} kernel(s), an arena {arena}"]
     lines += [f"  out{output} replaces in{position}" for position, output in plan.donations.items()]
     for number, step in enumerate(plan.instructions):
         if isinstance(step, Jump):
             text = f"go to {step.target}" + (f" unless {named(step.unless)}" if step.unless else "")
+            text += f" if {step.steps} is 0" if step.steps != 0 else ""
         elif isinstance(step, Begin):
             firsts = (
                 f"{slots[at.slot - FIRST_ARGUMENT]} in {named(at.array)}" for at in step.cursors
@@ -58,8 +64,9 @@ def listing(plan: Plan) -> str:
             text = f"{step.caller}: {step.equation.primitive}({blocks})"
         else:
             rows, size, parallel, _ = step.blocks
-            heading = f"{'in parallel, ' * parallel}for each block of {size} of {rows} rows:"
-            heading = heading if step.blocks.number > 1 else "once:"
+            block = "block" if is_dynamic(size) else f"block of {size}"
+            heading = f"{'in parallel, ' * parallel}for each {block} of {rows} rows:"
+            heading = heading if step.blocks.number != 1 else "once:"
             separator = " " if len(step.calls) == 1 else "\n        "
             text = separator.join([heading, *map(described, step.calls)])
         lines.append(f"{number:4}  {text}")

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from slope import primitives as p
-from slope.backend import Atom, Equation, Literal, Var
+from slope.backend import Atom, Equation, Extent, Literal, Var, numel, sym_min
 from slope_halide._codegen.source import origins
 from slope_halide._plan.instructions import (
     CONSTANT_BYTES,
@@ -25,6 +25,7 @@ from slope_halide._plan.memory import CONSTANTS, FIRST_ARGUMENT, Block, aligned
 from slope_halide._routines import routine_for
 from slope_halide._schedule import Scheduled
 from slope_loops.access import bytes_of
+from slope_loops.extents import may_exceed
 from slope_loops.rewrites import BARRIERS
 from slope_loops.stages import Blocks, Control, Fused, Stage, Step
 
@@ -88,7 +89,7 @@ class _Planner:
             self._copy(old, new)
         self._release(self._now)
 
-    def _allocate(self, size: int) -> Block:
+    def _allocate(self, size: Extent) -> Block:
         block = self._plan.arena.allocate(size)
         self._busy[block] = self._now
         self._temporaries.append(block)
@@ -112,7 +113,7 @@ class _Planner:
                 offset = len(self._plan.constants) * CONSTANT_BYTES
                 self._plan.constants.append(x)
                 return self._settle(x, Block(CONSTANTS, offset, x.dtype.itemsize))
-            assert not bytes_of(x)  # nothing computes an empty array
+            assert bytes_of(x) == 0  # nothing computes an empty array
             return Block(CONSTANTS, 0, 0)
         return self._homes[x]
 
@@ -131,9 +132,10 @@ class _Planner:
         return self._homes[new]
 
     def _copy(self, old: Block, new: Block) -> None:
-        if old.size:
-            parallel = old.size >= 2 * _COPY_BYTES and self._plan.machine.threads > 1
-            blocks = Blocks(old.size, _COPY_BYTES if parallel else old.size, parallel, old.size)
+        if old.size != 0:
+            parallel = may_exceed(old.size, 2 * _COPY_BYTES - 1) and self._plan.machine.threads > 1
+            each = sym_min(_COPY_BYTES, old.size) if parallel else old.size
+            blocks = Blocks(old.size, each, parallel, old.size)
             operands = Operand(old, per_row=1), Operand(new, per_row=1)
             self._plan.instructions.append(Launch(blocks, [Call(None, 1, operands, 2 * old.size)]))
 
@@ -171,12 +173,15 @@ class _Planner:
             for i, x in enumerate(outputs[: len(init)], len(consts))
         ]
         rows, cursors = [], []
-        for block in (*map(self._home, xs), *map(self._place, outputs[len(init) :])):
-            rows.append(Block(plan.new_slot(), 0, size := block.size // params["length"]))
+        for x in (*xs, *outputs[len(init) :]):
+            block = self._place(x) if isinstance(x, Var) and x in outputs else self._home(x)
+            rows.append(Block(plan.new_slot(), 0, size := numel(x.shape[1:]) * x.dtype.itemsize))
             first, move = (block.size - size, -size) if params["reverse"] else (0, size)
             cursors.append(Cursor(rows[-1].slot, block, first, move))
+        if may_be_empty := length is not None and may_exceed(1, length):
+            instructions.append(Jump(0))
         top = len(instructions)
-        head = Begin(plan.new_slot(), length, cursors) if length else Jump(top)
+        head = Jump(top) if length is None else Begin(plan.new_slot(), length, cursors)
         instructions.append(head)
         arguments = [*map(self._home, consts), *carry, *rows[: len(xs)]]
         self._body(step.bodies["body"], arguments, carry + rows[len(xs) :])
@@ -184,6 +189,8 @@ class _Planner:
             instructions[top + 1 :] = _as_one(instructions[top + 1 :])
         if isinstance(head, Begin):
             instructions.append(Again(top + 1, head))
+            if may_be_empty:
+                instructions[top - 1] = Jump(len(instructions), steps=length)
         else:
             instructions.append(Jump(top))
             instructions[top] = Jump(len(instructions), unless=carry[0])
@@ -222,7 +229,7 @@ class _Planner:
             calls.append(Call(final, passes, operands, nest.traffic))
         self._plan.instructions.append(Launch(blocks, calls + commits))
 
-    def _scratch(self, blocks: Blocks, row: int) -> Operand:
+    def _scratch(self, blocks: Blocks, row: Extent) -> Operand:
         size = aligned(blocks.largest * row)
         threads = self._plan.machine.threads if blocks.parallel else 1
         return Operand(self._allocate(size * threads), per_thread=size * blocks.parallel)

@@ -5,54 +5,96 @@ from __future__ import annotations
 import itertools
 from array import array
 from collections.abc import Callable, Collection, Sequence
-from ctypes import addressof, c_char, c_int32
-from typing import Any
+from ctypes import c_int32
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import slope
-from slope.backend import Atom, Buffer, Values
+from slope.backend import Buffer, Values, at_sizes
 from slope.errors import BackendError
 from slope_halide._plan.encoding import Encoded
 from slope_halide._plan.instructions import CONSTANT_BYTES, Call, External, Plan
-from slope_halide._plan.memory import FIRST_ARGUMENT, Block
+from slope_halide._plan.memory import FIRST_ARGUMENT
 from slope_halide._runtime import native
-from slope_halide._runtime.host_calls import host_function
-from slope_loops.access import shape_of
-from slope_numpy import Layout, PooledArray, array_at, as_array, numpy_dtype
+from slope_halide._runtime.addresses import addresses_of
+from slope_halide._runtime.host_calls import HostCall
+from slope_numpy import Layout, PooledArray, as_array
+
+_MOST_SIZES = 256  # for which a plan's numbers are kept
+
+
+class _Numbers(NamedTuple):
+    """All that follows from a call's sizes."""
+
+    words: array[int]
+    plan: int  # their address
+    arena: Layout | None
+    fresh: list[Layout]  # of the outputs that have no donor
+    donated: list[Layout]
+    sizes: dict[str, int]
 
 
 class Executable(Encoded):
     """Runs a plan. Any number of threads may call it at once."""
 
     def __init__(self, plan: Plan) -> None:
-        self._runtime = native.runtime()
-        self._kernels = [self._runtime.kernel(source) for source in plan.kernels]
+        self._kernels = native.kernels(plan.kernels)
+        self._runtime, self._plan = native.runtime(), plan
         super().__init__(plan)
-        self._words, self._end = array("q", itertools.chain(*self.words)), self.starts[-1]
+        self._end = self.starts[-1]
         steps = zip(self.starts, plan.instructions, strict=False)
         self._externals = {at: step for at, step in steps if isinstance(step, External)}
         self._host_calls = {
-            at: host_function(step)
-            for at, step in self._externals.items()
-            if not self._address(step)
+            at: HostCall(step) for at, step in self._externals.items() if not self._address(step)
         }
         constants = (as_array(x).tobytes().ljust(CONSTANT_BYTES, b"\0") for x in plan.constants)
         self._constants = array("q", b"".join(constants) or bytes(CONSTANT_BYTES))
-        self._addresses = self._words.buffer_info()[0], self._constants.buffer_info()[0]
-        self._arena, self._scan_slots = (
-            Layout.of((plan.arena.size,), slope.uint8),
+        self._constants_at, self._scan_slots = (
+            self._constants.buffer_info()[0],
             [0] * plan.scan_slots,
         )
-        donors = {output: position for position, output in plan.donations.items()}
-        outputs = enumerate(plan.program.outputs)
-        self._outputs = [(donors.get(i), Layout.of(shape_of(x), x.dtype)) for i, x in outputs]
+        self._donors = list(plan.donations)
+        # The results are made with the fresh ones first, and then put in order.
+        fresh = [i for i in range(len(plan.program.outputs)) if i not in plan.donations.values()]
+        self._made = [*fresh, *plan.donations.values()]
+        self._order = sorted(range(len(self._made)), key=self._made.__getitem__)
+        self._words = [*itertools.chain(*self.words), plan.arena.size]
+        self._symbols = list(plan.program.symbols.values())
+        self._offsets: dict[int, Callable[..., list[int]]] = {}  # of each host call's arrays
+        self._by_sizes: dict[tuple[int, ...], _Numbers] = {}
+        if self._symbols:
+            self._evaluate = plan.formulas().function(self._words)
+        self._static = None if self._symbols else self._numbers((), self._words)
 
     def _address(self, step: Call | External) -> int:
         if isinstance(step, External):
             return step.routine.address if step.routine else 0
         copy = self._runtime.address("slope_copy")
         return copy if step.kernel is None else self._kernels[step.kernel].address
+
+    def _numbers(self, values: tuple[int, ...], words: list[int]) -> _Numbers:
+        program, stored = self._plan.program, array("q", words)
+        sizes, size = dict(zip(program.symbols, values, strict=True)), words[-1]
+        outputs = (program.outputs[i] for i in self._made)
+        layouts = [
+            Layout.of(tuple([at_sizes(n, sizes) for n in x.shape]), x.dtype) for x in outputs
+        ]
+        # With few lengths of arena, a new size finds memory whose pages are mapped already.
+        size = 1 << size.bit_length() if sizes and size else size
+        arena, split = Layout.of((size,), slope.uint8), len(layouts) - len(self._donors)
+        plan = stored.buffer_info()[0]
+        return _Numbers(
+            stored, plan, arena if size else None, layouts[:split], layouts[split:], sizes
+        )
+
+    def _numbers_for(self, args: Values) -> _Numbers:
+        values = tuple([args[position].shape[axis] for position, axis in self._symbols])
+        if (numbers := self._by_sizes.get(values)) is None:
+            if len(self._by_sizes) >= _MOST_SIZES:
+                self._by_sizes.clear()
+            numbers = self._by_sizes[values] = self._numbers(values, self._evaluate(*values))
+        return numbers
 
     def __call__(
         self,
@@ -61,45 +103,30 @@ class Executable(Encoded):
         begin: Callable[[list[int]], None] | None = None,
     ) -> list[Any]:
         """`begin` gets the slots just before the plan starts, and may add to them."""
-        runtime = self._runtime
+        runtime, numbers = self._runtime, self._static or self._numbers_for(args)
         if runtime.threads < self._threads:
             runtime.start_workers(self._threads)
-        plan, constants = self._addresses
-        addresses, held = [0, constants], []
-        for arg in args:
-            storage: Any = arg.storage if type(arg) is Buffer else None
-            if type(storage) is PooledArray:
-                addresses.append(storage.address)
-            else:
-                try:  # the quickest way to an array's address, and it refuses one with gaps
-                    addresses.append(addressof(c_char.from_buffer(storage)))
-                except (TypeError, ValueError, BufferError):
-                    storage = _dense(arg)
-                    addresses.append(storage.ctypes.data)
-            held.append(storage)
+        held: list[Any] = []
+        # Nothing is read or written at the address of an arena that is empty.
+        arena = numbers.arena and PooledArray(numbers.arena)
+        addresses = [arena.address if arena else self._constants_at, self._constants_at]
+        addresses += addresses_of(args, held)
         results = []
-        for donor, layout in self._outputs:
-            if donor is None:
-                storage = PooledArray(layout)
-                addresses.append(storage.address)
-            else:
-                storage = held[donor]
-                # Memory that is not ours may be a view of an array that something else holds.
-                if type(storage) is not PooledArray or donor not in reusable:
-                    storage = PooledArray(layout)
-                    np.asarray(storage)[...] = held[donor]
-                    addresses[FIRST_ARGUMENT + donor] = storage.address
-            results.append(storage)
-        arena = PooledArray(self._arena)
-        addresses[0] = arena.address
+        for layout in numbers.fresh:
+            results.append(storage := PooledArray(layout))
+            addresses.append(storage.address)
+        if self._donors:
+            results += self._overwritten(args, addresses, set(reusable), numbers.donated)
+            results = list(map(results.__getitem__, self._order))
         addresses += self._scan_slots
         if begin:
             begin(addresses)
         slots = array("Q", addresses)
         try:
-            at = runtime.run(plan, slots.buffer_info()[0], 0)
+            at = runtime.run(numbers.plan, slots.buffer_info()[0], 0)
             while at != self._end:
-                at = runtime.run(plan, slots.buffer_info()[0], self._attend(at, slots))
+                at = self._attend(at, slots, numbers.sizes)
+                at = runtime.run(numbers.plan, slots.buffer_info()[0], at)
         except BaseException:
             for arg in args:  # what is half overwritten must not pass for the old value
                 if type(arg) is Buffer and any(arg.storage is result for result in results):
@@ -107,7 +134,20 @@ class Executable(Encoded):
             raise
         return results
 
-    def _attend(self, at: int, addresses: Sequence[int]) -> int:
+    def _overwritten(
+        self, args: Values, addresses: list[int], reusable: set[int], layouts: list[Layout]
+    ) -> list[Any]:
+        """The storage of each donated input, or of a copy, whose address then takes its place."""
+        storages = []
+        for donor, layout in zip(self._donors, layouts):  # noqa: B905  # `strict` is slow to pass
+            # Memory that is not ours may be a view of an array that something else holds.
+            if type(storage := args[donor].storage) is not PooledArray or donor not in reusable:
+                np.asarray(storage := PooledArray(layout))[...] = as_array(args[donor])
+                addresses[FIRST_ARGUMENT + donor] = storage.address
+            storages.append(storage)
+        return storages
+
+    def _attend(self, at: int, addresses: Sequence[int], sizes: dict[str, int]) -> int:
         """Do what the interpreter stopped for, and say where it goes on."""
         if at < 0:
             step = self._externals.get(~at >> 32)
@@ -115,24 +155,11 @@ class Executable(Encoded):
             raise BackendError(f"halide: {what} failed with the code {c_int32(~at).value}.")
         if at not in self._host_calls:
             return at
-
-        def viewed(x: Atom, block: Block) -> Any:
-            address = addresses[block.slot] + block.offset
-            return array_at(address, shape_of(x), numpy_dtype(x.dtype), None)
-
-        equation, _, inputs, outputs = self._externals[at]
-        self._host_calls[at](
-            list(map(viewed, equation.inputs, inputs)), list(map(viewed, equation.outputs, outputs))
-        )
+        step = self._externals[at]
+        blocks = [*step.inputs, *step.outputs]
+        if at not in self._offsets:
+            self._offsets[at] = self._plan.formulas().function(block.offset for block in blocks)
+        offsets = self._offsets[at](*sizes.values())
+        places = [addresses[x.slot] + offset for x, offset in zip(blocks, offsets, strict=True)]
+        self._host_calls[at](places, sizes)
         return at + 2
-
-
-def _dense(value: Any) -> Any:
-    """A row-major array of a value that another backend or an eager op made."""
-    found = as_array(value)
-    if found.flags.c_contiguous and found.flags.aligned:
-        return found
-    dense = np.array(found, order="C")
-    if 0 not in found.strides:  # keep the copy for the next call, unless it is the larger
-        value.storage = dense
-    return dense

@@ -2,26 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from slope.backend import Atom, Buffer, Equation
+from slope.backend import Atom, Buffer, Equation, Program, Routine, is_static, specialise
 from slope.errors import BackendError, DTypeError
 from slope_halide._machine import host_target
 from slope_halide._plan.instructions import External
-from slope_loops.access import shape_of
-from slope_numpy import as_array
+from slope_numpy import array_at, as_array, numpy_dtype
 
 HostFunction = Callable[[Sequence[Any], Sequence[Any]], None]  # fills outputs from inputs
 
 
-def host_function(step: External) -> HostFunction:
-    """What Python does when the plan stops at this step."""
-    (primitive, atoms, params, _, _), routine = step.equation, step.routine
+class HostCall:
+    """What Python does when the plan stops at a step. It is set up for each size as that comes."""
+
+    def __init__(self, step: External) -> None:
+        program = Program([], [step.equation], [])
+
+        @functools.lru_cache(maxsize=256)
+        def at(*sizes: tuple[str, int]) -> tuple[Equation, HostFunction]:
+            (equation,) = specialise(program, dict(sizes)).equations
+            return equation, _host_function(equation, step.routine)
+
+        self._at = at
+        shapes = (x.shape for x in step.equation.inputs)
+        self._is_static = not program.sizes and all(map(is_static, shapes))
+        if self._is_static:
+            at()  # so that a faulty lowering shows before anything runs
+
+    def __call__(self, addresses: Sequence[int], sizes: Mapping[str, int]) -> None:
+        """The addresses are those of its inputs and then its outputs."""
+        (_, inputs, _, outputs, _), function = self._at(*() if self._is_static else sizes.items())
+        pairs = zip((*inputs, *outputs), addresses, strict=True)
+        arrays = [array_at(at, x.shape, numpy_dtype(x.dtype), None) for x, at in pairs]
+        function(arrays[: len(inputs)], arrays[len(inputs) :])
+
+
+def _host_function(equation: Equation, routine: Routine | None) -> HostFunction:
+    primitive, atoms, params, _, _ = equation
     if routine is None:
-        return _lowered(step.equation)
+        return _lowered(equation)
 
     def run(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         args = [Buffer(x.shape, x.dtype, array) for x, array in zip(atoms, inputs, strict=True)]
@@ -67,7 +91,7 @@ def _lowered(equation: Equation) -> HostFunction:
         operands = [
             reinterpreted(array, type_of(x)) for array, x in zip(arrays, inputs, strict=True)
         ]
-        result = primitive.lowerings["halide"](operands, list(map(shape_of, inputs)), **params)
+        result = primitive.lowerings["halide"](operands, [x.shape for x in inputs], **params)
         results = list(result) if primitive.multiple else [result]
         found = [(f.dimensions(), f.types()) if isinstance(f, hl.Func) else f for f in results]
         if found != [(x.ndim, [type_of(x)]) for x in outputs]:

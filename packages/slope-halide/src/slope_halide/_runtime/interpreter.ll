@@ -3,7 +3,7 @@
 ; A plan is an array of int64. Its instructions are
 ;   0 launch  length, rows, block size, threads, period, calls...
 ;             call:    function, passes per row, operand count, operands...
-;             operand: slot, offset, bytes per row, bytes per thread
+;             operand: slot, offset, bytes per row, bytes per thread; or for a size, -1, the size, 0, 0
 ;   1 jump    target
 ;   2 unless  target, slot, offset   (jumps if that byte is 0)
 ;   3 leave                          (returns to Python, which resumes after it or stops)
@@ -64,7 +64,8 @@ define i32 @slope_copy(ptr %arguments) {
   ret i32 0
 }
 
-; Makes one call on `rows` rows from `row`. A kernel reads the low half of the count.
+; Makes one call on `rows` rows from `row`. A kernel reads the low half of the count, and of a size.
+; With a count of 0, it is not called.
 define internal i32 @make_call(ptr %call, ptr %slots, i64 %row, i64 %rows, i64 %thread) noinline {
 entry:
   %start = alloca i64
@@ -83,10 +84,18 @@ entry:
   %second = getelementptr ptr, ptr %arguments, i64 1
   store ptr %count, ptr %second
   %table = getelementptr i64, ptr %call, i64 3
-  br label %operand
+  %idle = icmp eq i64 %count.value, 0
+  br i1 %idle, label %skip, label %operand
+skip:
+  ret i32 0
 operand:
-  %i = phi i64 [ 0, %entry ], [ %i.next, %operand ]
+  %i = phi i64 [ 0, %entry ], [ %i.next, %pass ]
   %fields = getelementptr [4 x i64], ptr %table, i64 %i
+  %slot = load i64, ptr %fields
+  %size.at = getelementptr i64, ptr %fields, i64 1
+  %is_size = icmp slt i64 %slot, 0
+  br i1 %is_size, label %pass, label %array
+array:
   %per_row = call i64 @word(ptr %fields, i64 2)
   %per_thread = call i64 @word(ptr %fields, i64 3)
   %base = call ptr @place(ptr %fields, ptr %slots)
@@ -99,9 +108,12 @@ operand:
   %dimensions.at = getelementptr %Buffer, ptr %buffer, i32 0, i32 6
   store ptr %address, ptr %host.at
   store ptr @no_dimensions, ptr %dimensions.at
+  br label %pass
+pass:
+  %passed = phi ptr [ %size.at, %operand ], [ %buffer, %array ]
   %position = add i64 %i, 2
   %argument = getelementptr ptr, ptr %arguments, i64 %position
-  store ptr %buffer, ptr %argument
+  store ptr %passed, ptr %argument
   %i.next = add i64 %i, 1
   %more = icmp ult i64 %i.next, %operands
   br i1 %more, label %operand, label %go

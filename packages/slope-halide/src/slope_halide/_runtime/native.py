@@ -4,24 +4,22 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import hashlib
 import itertools
 import os
 import threading
 import weakref
-from importlib import metadata
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any
 
 from llvmlite import binding as llvm
 
-from slope.backend import cached, fork_safe_lock
-from slope_halide._codegen.compiling import compile_kernel
+from slope.backend import fork_safe_lock
+from slope_halide._codegen.compiling import Job
+from slope_halide._codegen.objects import job_for, object_files
 from slope_halide._machine import architecture, host, host_target
 from slope_halide._runtime.assembly import INTERPRETER, assembled
 from slope_numpy import MOST_THREADS
 
-_HERE = Path(__file__).parent
 _EXPORTS = (
     *("slope_run", "slope_copy", "slope_work", "slope_add_worker", "slope_reset"),
     *("slope_lap", "slope_timed"),  # for profiles
@@ -33,15 +31,6 @@ _linking = fork_safe_lock()  # a finaliser takes it, so nothing else is waited f
 
 def _address(function: Any) -> int | None:
     return ctypes.cast(function, ctypes.c_void_p).value
-
-
-@functools.cache
-def compiler_version() -> str:
-    """Halide's version, and a digest of the modules that generated source calls."""
-    names = "scalars", "loops", "product_loops", "compiler"
-    modules = (_HERE.parent / "_codegen" / f"{name}.py" for name in names)
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in modules))
-    return f"halide {metadata.version('halide')} {digest.hexdigest()}"
 
 
 class Runtime:
@@ -68,9 +57,6 @@ class Runtime:
 
         pointer, word = ctypes.c_void_p, ctypes.c_int64
         self.run = self._function("slope_run", word, pointer, pointer, word)
-        self._kernels: weakref.WeakValueDictionary[str, LoadedKernel] = (
-            weakref.WeakValueDictionary()
-        )
         self._numbers = itertools.count()
         self.threads = 1  # the workers, and whichever thread calls
         os.register_at_fork(after_in_child=self._forget_workers)
@@ -105,23 +91,15 @@ class Runtime:
         self._function("slope_reset", None)()
         self.threads = 1
 
-    def kernel(self, source: str) -> LoadedKernel:
-        """The code for a kernel's source: from this process, the disk cache or the compiler."""
+    def kernel(self, job: Job, code: bytes) -> LoadedKernel:
+        """Link a kernel's object file, unless that has been done."""
         with _lock:
-            if (kernel := self._kernels.get(source)) is None:
-                name = f"kernel_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
-
-                def build() -> bytes:
-                    return compile_kernel(source, name, host_target())
-
-                builder = llvm.JITLibraryBuilder()
-                builder.add_object_img(cached([compiler_version(), host_target(), source], build))
-                builder.add_jit_library("runtime").add_current_process().export_symbol(
-                    f"{name}_argv"
-                )
+            if (kernel := _kernels.get(job.source)) is None:
+                builder, entry = llvm.JITLibraryBuilder().add_object_img(code), f"{job.name}_argv"
+                builder.add_jit_library("runtime").add_current_process().export_symbol(entry)
                 with _linking:
                     library = builder.link(self._linker, f"library{next(self._numbers)}")
-                kernel = self._kernels[source] = LoadedKernel(library, library[f"{name}_argv"])
+                kernel = _kernels[job.source] = LoadedKernel(library, library[entry])
             return kernel
 
 
@@ -139,9 +117,21 @@ def _unload(library: Any) -> None:
 
 
 _runtime = functools.cache(Runtime)
+_kernels: weakref.WeakValueDictionary[str, LoadedKernel] = weakref.WeakValueDictionary()
 
 
 def runtime() -> Runtime:
     """The one runtime, which is loaded on first use."""
     with _lock:
         return _runtime()
+
+
+def kernels(sources: Iterable[str]) -> list[LoadedKernel]:
+    """The code for each source: from this process, the disk cache or the compilers."""
+    found = {source: _kernels.get(source) for source in sources}
+    jobs = {source: job_for(source, host_target()) for source in found if not found[source]}
+    code = object_files(list(jobs.values()))
+    return [
+        kernel or runtime().kernel(jobs[source], code[jobs[source]])
+        for source, kernel in found.items()
+    ]

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from slope.backend import Var
+from slope.backend import Extent, Var, least_of
 from slope_halide._machine import Machine
 from slope_halide._schedule import products, tiling
 from slope_halide._schedule.products import Tiles
 from slope_halide._schedule.tiling import Across, Along, Map, Update
+from slope_loops.extents import is_dynamic
 from slope_loops.nests import Inside, Load, Nest
 from slope_loops.policy import Policy
 from slope_loops.stages import Blocks, Control, Fused, Stage
@@ -25,6 +26,7 @@ class Overwrite(NamedTuple):
     """A map in vectors of `width`, which stores each of some results over an input."""
 
     width: int
+    masked: bool
     replaced: Mapping[Var, Var]  # the new value, by the old
 
 
@@ -33,7 +35,7 @@ class Schedule(NamedTuple):
 
     nest: Nest
     loops: Map | Along | Across | Update | Tiles | Automatic | Overwrite
-    most: int  # passes of the outermost loop in one call
+    most: Extent  # passes of the outermost loop in one call
     transposed: Sequence[Load] = ()  # loads that a map makes in square tiles
 
     @property
@@ -47,7 +49,9 @@ class Schedule(NamedTuple):
         """One that does so. A product does as it is: it stores each element once."""
         if not (replaced and isinstance(self.loops, Map)):
             return self
-        return self._replace(loops=Overwrite(min(self.loops.width, machine.lanes), replaced))
+        return self._replace(
+            loops=Overwrite(min(self.loops.width, machine.lanes), self.loops.masked, replaced)
+        )
 
 
 class Scheduled(NamedTuple):
@@ -64,12 +68,16 @@ class Scheduler(NamedTuple):
     policy: Policy
     autoscheduler: str | None
 
-    def _nest(self, nest: Nest, passes: int, blocks: Blocks) -> Schedule:
+    def _nest(self, nest: Nest, passes: Extent, blocks: Blocks) -> Schedule:
         machine, policy = self.machine, self.policy
         least, most = blocks.size * passes, blocks.largest * passes
         if nest.product:
-            threads = 1 if blocks.number > 1 else policy.threads
-            tiles = products.product(nest, most if nest.period else least, threads, machine, policy)
+            # Where the number of blocks may be too few for the threads, they share the tiles.
+            is_idle = is_dynamic(blocks.rows) and not nest.by_rows and least_of(blocks.rows) == 1
+            threads = policy.threads if blocks.number == 1 or is_idle else 1
+            tiles = products.product(
+                nest, most if nest.by_rows else least, threads, machine, policy
+            )
             return Schedule(nest, tiles, most)
         if self.autoscheduler and not nest.update:
             return Schedule(nest, Automatic(self.autoscheduler), most)
@@ -78,7 +86,7 @@ class Scheduler(NamedTuple):
         selects = any(isinstance(node, Inside) for node in nest.nodes)
         if isinstance(loops, Map) and loops.tile and not selects:
             dimension, run = loops.tile
-            if loops.width == machine.lanes <= run:
+            if loops.width == machine.lanes <= run and not loops.masked:
                 transposed = tiling.transposed(
                     nest.nodes, nest.loops[-1], nest.loops[-1 - dimension]
                 )
@@ -87,7 +95,7 @@ class Scheduler(NamedTuple):
     def _stage(self, stage: Stage, whole: bool) -> Scheduled:
         first = stage.nests[0]
         by_rule = (
-            not self.autoscheduler or first.product or first.update or stage.period < stage.rows
+            not self.autoscheduler or first.product or first.update or stage.period != stage.rows
         )
         if whole or not by_rule:
             blocks = Blocks(stage.rows, stage.period, False, stage.period)

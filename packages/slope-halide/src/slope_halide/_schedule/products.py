@@ -6,8 +6,10 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from slope.backend import Extent
 from slope_halide._machine import Machine
 from slope_halide._schedule.tiling import masked_width
+from slope_loops.extents import divides, is_dynamic, least_positive, may_exceed, typical
 from slope_loops.nests import Nest
 from slope_loops.operands import is_adjacent, is_packed, oriented, pass_depth, runs
 from slope_loops.policy import Policy
@@ -36,12 +38,15 @@ class Tiles(NamedTuple):
     unrolled: bool  # two steps at a time
     parallel: bool
     finish: int = 1  # the lanes in which what follows the product is computed
+    parts: int = 0  # the fewest tasks that a symbolic number of rows is cut for
 
 
 _PANEL_BYTES = 3 << 16  # of packed columns, which stay in the second-level cache
 _DEEPEST_BYTES = 4096  # of one row, so that a tile's rows stay in the first-level cache
 _TOTAL_BYTES = 1 << 18  # of a task's partial sums
 _STRIP_BYTES = 4096  # of one row of a task's results. These buffers are all on the stack.
+_MODEST_HEIGHT = 512  # rows that tasks are planned for, if their number is symbolic
+_TALLEST = 3 << 12  # rows of such a task
 _TILES = (6, 2), (5, 2), (4, 3), (4, 2), (8, 1), (2, 4)
 _LARGE_TILES = (6, 4), (8, 3)  # for 32 registers
 # Cycles to pack an element.
@@ -82,24 +87,25 @@ def panel_width(columns: int, itemsize: int, machine: Machine) -> int:
 
 
 def _tilings(
-    nest: Nest, swapped: bool, count: int, threads: int, machine: Machine, policy: Policy
+    nest: Nest, swapped: bool, count: Extent, threads: int, machine: Machine, policy: Policy
 ) -> Iterator[tuple[float, Tiles]]:
     """Tilings with their times, in cycles of a core that does two vector multiply-adds in each."""
     (left, down), (right, across) = oriented(nest, swapped)
     itemsize, (steps,) = left.dtype.itemsize, nest.steps
-    batch, height = (1, count) if nest.period else (count, down.extent)
+    batch, extent = (1, count) if nest.by_rows else (least_positive(count), down.extent)
+    height = min(typical(extent), _MODEST_HEIGHT) if is_dynamic(extent) else extent
     lanes, deepest = machine.vector_bytes // itemsize, _DEEPEST_BYTES // itemsize
-    length = steps.extent
+    length = typical(steps.extent)
     run, jump = runs(left, steps, deepest, policy)
-    depth = pass_depth(length, run, deepest)
-    passes = -(-length // depth)
+    depth = pass_depth(steps.extent, run, deepest)
+    passes = max(-(-length // depth), 1 + is_dynamic(steps.extent))
 
     free, deep = is_adjacent(left, down), is_adjacent(left, steps)
-    row_order = "direct" if run else "depth" if deep else "free" if free else "neither"
+    row_order = "direct" if run != 0 else "depth" if deep else "free" if free else "neither"
     free, deep = is_adjacent(right, across), is_adjacent(right, steps)
-    deep &= depth >= lanes and length % depth == 0
+    deep &= depth >= lanes and divides(depth, steps.extent)
     unpacked = "free" if free else "depth" if deep else "neither"
-    run = run if 0 < run < length else depth
+    run = depth if run in (0, steps.extent) else run
 
     for rows, vectors in _register_tiles(machine):
         width = vectors * lanes
@@ -107,26 +113,29 @@ def _tilings(
         packed = is_packed(right, across, steps, width)
         column_order = "direct" if packed else unpacked
         unrolled = run % 2 == 0 and _has_room(rows, vectors, machine)
-        high, wide = -(-height // rows), -(-across.extent // width)
+        high, wide = -(-height // rows), -(-typical(across.extent) // width)
         widest = min(_PANEL_BYTES // depth, _STRIP_BYTES) // (width * itemsize)
         for n in _splits(wide, widest, threads):
             tallest = _TOTAL_BYTES // (n * width * rows * itemsize) if passes > 1 else high
             for m in _splits(high, tallest, threads):
-                m = -(-m // 4) * 4 if swapped and m < high else m
+                m = -(-m // 4) * 4 if swapped and (m < high or is_dynamic(extent)) else m
                 packing = m * rows * _ROW_COSTS[row_order] + n * width * _COLUMN_COSTS[column_order]
                 finishing = 30 * passes + rows * width * (1.2 if swapped else 0.3)
                 task = length * (m * n * step + packing) + m * n * finishing + 200
                 tasks = batch * -(-high // m) * -(-wide // n)
                 sizes = rows, vectors, lanes, m * rows, n * width, depth, run, jump
                 chosen = Tiles(swapped, *sizes, row_order, column_order, unrolled, threads > 1)
+                if is_dynamic(extent):  # more rows make taller tasks, as far as there is room
+                    most = max(tallest, m) * rows if passes > 1 else _TALLEST
+                    chosen = chosen._replace(task_rows=most, parts=-(-high // m))
                 # Finer tasks lose less when one thread is held up.
                 yield task * (-(-tasks // threads) + 0.1 * (threads > 1)), chosen
 
 
-def product(nest: Nest, count: int, threads: int, machine: Machine, policy: Policy) -> Tiles:
+def product(nest: Nest, count: Extent, threads: int, machine: Machine, policy: Policy) -> Tiles:
     """The tiling with the least estimated time, for `count` passes that `threads` threads share."""
-    threads = threads if nest.work >= 2 * policy.parallel_work else 1
-    orientations = [False] if nest.period else [False, True]
+    threads = threads if may_exceed(nest.work, 2 * policy.parallel_work - 1) else 1
+    orientations = [False] if nest.by_rows else [False, True]
     options = (_tilings(nest, swapped, count, threads, machine, policy) for swapped in orientations)
     columns = nest.loops[-1]
     finish = masked_width(nest.finish, columns, columns.extent, machine.lanes)

@@ -6,7 +6,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from slope_iree._cpu.tiles import panel_width
-from slope_iree._launches import MOST_ARRAYS, has_fixed_sizes
+from slope_iree._launches import MOST_ARRAYS, suits_kernel
 from slope_iree._targets import Processor
 from slope_loops.policy import UNLIMITED, Policy
 
@@ -22,12 +22,13 @@ class Tuning(NamedTuple):
 def tuning(processor: Processor, threads: int, verified: bool = False) -> Tuning:
     """For that many threads."""
     policy = Policy(
-        has_fixed_sizes,
+        suits_kernel,
         threads,
         verified,
         wide_row=UNLIMITED,  # the padded ends of a row get no code of their own
         most_nodes=1000,  # which take in the decompositions of special functions
         most_arrays=MOST_ARRAYS,
+        functions_in_stages=False,
         small_loop_work=1 << 22,  # waking the threads for each step takes tens of microseconds
         small_loop_carry=1 << 15,
         panel_width=partial(panel_width, processor=processor),

@@ -5,18 +5,22 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import slope
+from slope.backend import Extent, sym_max, sym_min
 from slope_iree._builder import Writer, element, listed, vector_type
+from slope_iree._sizes import spell
+from slope_loops.extents import divides, is_dynamic, may_exceed
 
 SCRATCH = "%scratch"  # the parameter that holds a kernel's temporaries
 SQUARE = 8  # the side of a part of an array that is transposed in registers
+_ENDLESS = 1 << 48  # elements
 _LINE_BYTES = 128  # two cache lines, which processors fetch together
 
 
 class Index:
-    """An `index` that is known only when the kernel runs. One that is known now is an int."""
+    """An `index` that is known only when the kernel runs. Any other is an extent."""
 
     def __init__(self, code: Code, name: str) -> None:
         self._code, self.name = code, name
@@ -29,8 +33,11 @@ class Index:
     def __sub__(self, other: Int) -> Int:
         return self if other == 0 else self._code.index_op("subi", self, other)
 
-    def __rsub__(self, other: int) -> Int:
+    def __rsub__(self, other: Extent) -> Int:
         return self._code.index_op("subi", other, self)
+
+    def __neg__(self) -> Int:
+        return self._code.index_op("subi", 0, self)
 
     def __mul__(self, factor: Int) -> Int:
         if factor in (0, 1):
@@ -39,28 +46,28 @@ class Index:
 
     __rmul__ = __mul__
 
-    def __floordiv__(self, divisor: int) -> Int:
-        return self if divisor == 1 else self._code.index_op("divui", self, divisor)
+    def __floordiv__(self, divisor: Extent) -> Int:
+        return self if divisor == 1 else self._code.index_op("divui", self, sym_max(divisor, 1))
 
-    def __mod__(self, divisor: int) -> Int:
-        return 0 if divisor == 1 else self._code.index_op("remui", self, divisor)
+    def __mod__(self, divisor: Extent) -> Int:
+        return 0 if divisor == 1 else self._code.index_op("remui", self, sym_max(divisor, 1))
 
 
-Int = Index | int
+Int: TypeAlias = Index | Extent
 
 
 class Array(NamedTuple):
     """Elements from `start` on, in a memref of `size`. The first is the value's `origin`th."""
 
     name: str
-    size: int
+    size: Extent
     dtype: slope.DType
     start: Int = 0
     origin: int = 0
 
     @property
     def type(self) -> str:
-        return f"memref<{self.size}x{element(self.dtype)}>"
+        return f"memref<{'?' if is_dynamic(self.size) else self.size}x{element(self.dtype)}>"
 
 
 class Span(NamedTuple):
@@ -68,14 +75,14 @@ class Span(NamedTuple):
 
     start: Int
     stop: Int
-    extent: int
+    extent: Extent
     grain: int = 0
 
     @staticmethod
-    def whole(extent: int) -> Span:
+    def whole(extent: Extent) -> Span:
         return Span(0, extent, extent)
 
-    def share(self, code: Code, unit: int, part: Int, parts: int) -> Span:
+    def share(self, code: Code, unit: int, part: Int, parts: Extent) -> Span:
         """One of `parts` spans of nearly equal length, in whole units."""
         if parts == 1:
             return self
@@ -103,21 +110,29 @@ class Code(Writer):
         super().__init__()
         # The ops on indices so far, in each region that is open.
         self._known: list[dict[str, Index]] = [{}]
-        self.scratch_bytes = 0
+        self.scratch_bytes: Extent = 0
+        self.symbols: dict[str, str] = {}  # the parameter for each that the kernel uses
 
-    def bound(self, binding: str, size: int, dtype: slope.DType, offset: int = 0) -> Array:
+    def bound(self, binding: str, size: Extent, dtype: slope.DType, offset: int = 0) -> Array:
         """The array at an offset in bytes into one of the kernel's parameters."""
         array, at = Array(self.fresh(), size, dtype), self.fresh()
         span = f"stream.binding.subspan {binding}[{at}] : !stream.binding -> {array.type}"
-        self.lines[:0] = [f"  {at} = arith.constant {offset} : index", f"  {array.name} = {span}"]
+        head = [f"  {at} = arith.constant {offset} : index"]
+        if is_dynamic(size):  # nothing checks the length, so any will do that is long enough
+            head.append(f"  {(length := self.fresh())} = arith.constant {_ENDLESS} : index")
+            span += f"{{{length}}}"
+        self.lines[:0] = [*head, f"  {array.name} = {span}"]
         return array
 
-    def scratch(self, size: int, dtype: slope.DType, task: Int = 0, tasks: int = 1) -> Array:
+    def scratch(self, size: Extent, dtype: slope.DType, task: Int = 0, tasks: int = 1) -> Array:
         """An array that is one task's own. IREE allows a kernel very little stack."""
-        size = -(-size * dtype.itemsize // _LINE_BYTES) * _LINE_BYTES // dtype.itemsize
-        array = self.bound(SCRATCH, size * tasks, dtype, self.scratch_bytes)
+        line, offset = _LINE_BYTES // dtype.itemsize, self.scratch_bytes
+        size = (size + line - 1) // line * line
         self.scratch_bytes += size * tasks * dtype.itemsize
-        return array._replace(start=task * size)
+        if not is_dynamic(offset):
+            return self.bound(SCRATCH, size * tasks, dtype, offset)._replace(start=task * size)
+        array = self.bound(SCRATCH, self.scratch_bytes, dtype)
+        return array._replace(start=task * size + offset // dtype.itemsize)
 
     def _once(self, text: str) -> Index:
         for known in self._known:
@@ -126,16 +141,20 @@ class Code(Writer):
         return self._known[-1].setdefault(text, Index(self, self.let(text)))
 
     def name_of(self, index: Int) -> str:
-        known = self._once(f"arith.constant {index} : index") if isinstance(index, int) else index
-        return known.name
+        if isinstance(index, Index):
+            return index.name
+        return spell(index, self._symbol, lambda text: self._once(text).name)
+
+    def _symbol(self, name: str) -> str:
+        return self.symbols.setdefault(name, f"%size{len(self.symbols)}")
 
     def index_op(self, op: str, a: Int, b: Int) -> Index:
         return self._once(f"arith.{op} {self.name_of(a)}, {self.name_of(b)} : index")
 
     def least(self, a: Int, b: Int) -> Int:
-        if isinstance(a, int) and isinstance(b, int):
-            return min(a, b)
-        return self.index_op("minsi", a, b)
+        if isinstance(a, Index) or isinstance(b, Index):
+            return self.index_op("minsi", a, b)
+        return sym_min(a, b)
 
     def fold(
         self,
@@ -183,13 +202,17 @@ class Code(Writer):
         if isinstance(start, int) and isinstance(stop, int):
             rest = (stop - start) % lanes
             runs = [((start, stop - rest), lanes), ((stop - rest, stop), rest)]
-        elif grain % lanes == 0:
+        elif grain % lanes == 0 and divides(lanes, extent):
+            runs = [((start, stop), lanes)]
+        elif grain % lanes == 0 and not is_dynamic(extent):
             end = extent - extent % lanes
             runs = [((start, self.least(stop, end) if end < extent else stop), lanes)]
             runs = [*runs[: end > 0], ((end, stop), extent - end)]
         else:
             middle = start + (stop - start) // lanes * lanes
-            runs = [((start, middle), lanes)] * (lanes <= extent) + [((middle, stop), 1)]
+            runs = [((start, middle), lanes)] * may_exceed(extent, lanes - 1) + [
+                ((middle, stop), 1)
+            ]
         for bounds, count in runs:
 
             def step(at: Int, *carry: str, count: int = count) -> Sequence[str]:
@@ -275,7 +298,7 @@ def spaced(lanes: int, stride: int) -> Sequence[int]:
     return range(0, lanes * stride, stride) if stride else range(1) if lanes == 1 else [0] * lanes
 
 
-def split(count: Int, sizes: Sequence[int]) -> list[Int]:
+def split(count: Int, sizes: Sequence[Extent]) -> list[Int]:
     """The coordinates of a count through a grid."""
     coordinates = []
     for size in reversed(sizes):
@@ -284,6 +307,6 @@ def split(count: Int, sizes: Sequence[int]) -> list[Int]:
     return coordinates[::-1]
 
 
-def share(size: Int, part: Int, parts: int) -> tuple[Int, Int]:
+def share(size: Int, part: Int, parts: Extent) -> tuple[Int, Int]:
     """One of `parts` ranges of nearly equal length that make up `range(size)`."""
     return part * size // parts, (part + 1) * size // parts

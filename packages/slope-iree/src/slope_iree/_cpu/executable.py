@@ -8,7 +8,7 @@ from typing import Any
 
 import slope
 from slope.backend import Atom, Equation, Var
-from slope_iree._builder import Builder, Operand, names, types
+from slope_iree._builder import Builder, Operand, names
 from slope_iree._cpu import Tuning
 from slope_iree._cpu.code import SCRATCH, Array, Code, Index
 from slope_iree._cpu.loops import STOP, SmallLoop
@@ -69,7 +69,7 @@ class Executable:
 
         # A few offsets are passed when it runs, so that the slices of an array share a kernel.
         sliced = [(x, at) for x in launch.inputs[launch.overwrites :] if (at := launch.origin(x))]
-        room = MOST_ARRAYS - len(args + awaited) - len(ties)
+        room = MOST_ARRAYS - len(args + awaited) - len(ties) - len(self._b.symbols)
         origins = {f"%origin{i}": pair for i, pair in enumerate(sliced) if i < room}
         scalars = {name: ("index", self._b.index(at)) for name, (_, at) in origins.items()}
 
@@ -97,6 +97,13 @@ class Executable:
             scalars[STOP] = "i64", self._b.let("util.global.load @stop_address : i64")
         return self._launch("loop", loop.write, args, like, [None] * len(like), scalars)
 
+    def _result(self, like: Any, tied: Operand | None) -> str:
+        """A result's type, as `flow.dispatch` writes it."""
+        if tied is None:
+            return self._b.sized(like)
+        sizes = self._b.dynamic(like.shape)
+        return f"{tied.name}{{{sizes}}}" if sizes else tied.name
+
     def _launch(
         self,
         kind: str,
@@ -116,10 +123,11 @@ class Executable:
         inputs = list(map(bind, args))
         pairs = list(zip(like, ties, strict=True))
         tasks = write(code, inputs, [bind(x) if tie is None else inputs[tie] for x, tie in pairs])
-        if code.scratch_bytes:  # it is one more result, which nothing reads
+        if code.scratch_bytes != 0:  # it is one more result, which nothing reads
             bindings.append(SCRATCH)
             pairs.append((Var((code.scratch_bytes,), slope.uint8), None))
         # IREE would merge launches that are alike, and so undo a recomputation.
+        scalars |= {value: ("index", self._b.symbol(name)) for name, value in code.symbols.items()}
         self._calls[key := (*code.lines, names(args))] += 1
         if self._calls[key] > 1:
             scalars["%again"] = "i32", self._b.constant(self._calls[key], slope.int32)
@@ -127,9 +135,9 @@ class Executable:
         parameters[len(args) : len(args)] = [f"{name}: {x[0]}" for name, x in scalars.items()]
         text = "\n".join([f"({', '.join(parameters)}) {{", *code.lines, "  return", "}"])
         self.latest = self._names.setdefault((tasks, text), f"{kind}{len(self._names)}")
-        given = [*((x.type, x.name) for x in args), *scalars.values()]
+        given = [*((self._b.sized(x), x.name) for x in args), *scalars.values()]
         kinds, operands = (", ".join(x[i] for x in given) for i in (0, 1))
-        results = ", ".join(types([x]) if tie is None else args[tie].name for x, tie in pairs)
+        results = ", ".join(self._result(x, None if tie is None else args[tie]) for x, tie in pairs)
         call = f"flow.dispatch @kernels::@{self.latest}({operands}) : ({kinds}) -> ({results})"
         outputs = self._b.results(call, [x for x, _ in pairs])
         self._scratch.update((outputs[0].name, x) for x in outputs[len(like) :])

@@ -17,6 +17,7 @@ from slope_iree._cpu.code import SQUARE, Array, Int, Span, Vector, spaced, split
 from slope_iree._cpu.tiles import Tiles
 from slope_iree._cpu.values import Task, Values
 from slope_iree._scalars import Scalars
+from slope_loops.extents import divides
 from slope_loops.indices import Loop
 from slope_loops.nests import Load, Node
 from slope_loops.operands import is_adjacent, oriented
@@ -24,7 +25,7 @@ from slope_loops.operands import is_adjacent, oriented
 
 def write_product(task: Task, plan: Tiles, blocks: tuple[Int, Int] | None = None) -> None:
     """A range of the blocks of the task's matrices, or else all of them."""
-    count = 1 if task.nest.period else task.outer.stop - task.outer.start
+    count = 1 if task.nest.by_rows else task.outer.stop - task.outer.start
     task.code.loop(blocks or (0, count * plan.blocks), lambda i: _Block(task, plan, i).write())
 
 
@@ -41,7 +42,7 @@ class _Block:
         column, row = split(number, [plan.across, plan.down])
         self._rows = task.span(self._down).share(self._code, plan.band, row, plan.down)
         self._columns = task.span(self._across).share(self._code, plan.width, column, plan.across)
-        self._pitch = -(-self._across.extent // (plan.width * plan.across)) * plan.width
+        self._pitch = plan.columns
         self._totals = task.scratch(plan.band * self._pitch, self._dtype)
         self._lefts = self._source(self._left, plan.jump, plan.band)
         self._rights = self._source(self._right, plan.leap, self._pitch)
@@ -152,7 +153,7 @@ class _Block:
                         results.append(scalars.apply(p.mul_add, factor, vectors[c], total))
                     return results
 
-                even = self._depth.extent % plan.run == 0
+                even = divides(plan.run, self._depth.extent)
                 count = plan.run if even else steps.stop - first
                 return code.fold((0, count), step, sums, kinds)
 
@@ -164,7 +165,7 @@ class _Block:
             corner = (top - band.start) * self._pitch + (column - self._columns.start)
             for (r, c), total in zip(cells, sums, strict=True):
                 at = corner + (r * self._pitch + c)
-                if plan.depth < self._depth.extent:
+                if plan.depth != self._depth.extent:
                     total = scalars.apply(p.add, code.load(self._totals, lanes, at), total)
                 code.store(total, self._totals, lanes, at)
 

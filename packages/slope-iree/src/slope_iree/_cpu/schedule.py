@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
+from slope.backend import Extent
 from slope_iree._cpu import tiles
 from slope_iree._cpu.code import SQUARE
 from slope_iree._cpu.tiles import Tiles
 from slope_iree._cpu.values import step_of
 from slope_iree._targets import Processor
+from slope_loops.extents import divides, is_dynamic, typical
 from slope_loops.indices import Index, Loop
 from slope_loops.nests import Nest, Node, loads_in, points
 from slope_loops.policy import Policy
@@ -66,7 +68,8 @@ def _scattered(indices: Sequence[Index], loop: Loop) -> list[Index]:
 
 def _cost(indices: Sequence[Index], ops: int, loop: Loop) -> float:
     """Roughly the cycles for each point, with vectors along this loop."""
-    return ops / 2 / min(loop.extent, SQUARE) + len(_scattered(indices, loop)) + 4 / loop.extent
+    extent = typical(loop.extent)
+    return ops / 2 / min(extent, SQUARE) + len(_scattered(indices, loop)) + 4 / extent
 
 
 def _indices(nodes: Sequence[Node]) -> list[Index]:
@@ -76,6 +79,8 @@ def _indices(nodes: Sequence[Node]) -> list[Index]:
 def _lanes(nodes: Sequence[Node], loop: Loop, registers: int, processor: Processor) -> int:
     """The lanes of that many registers, unless they would break up a load or make too much code."""
     one = max(processor.vector_bytes // max(4, *(node.dtype.itemsize for node in nodes)), 4)
+    if is_dynamic(loop.extent) and not divides(registers * one, loop.extent):
+        registers = 1  # what is left over goes lane by lane
     even = all(step_of(at, loop, registers * one) in (0, 1, -1) for at in _indices(nodes))
     return one * registers if even and len(nodes) <= _MANY_NODES else SQUARE
 
@@ -89,12 +94,19 @@ def _map(nest: Nest, processor: Processor) -> Map:
     scattered = _scattered(indices, loop)
     for down in nest.loops[::-1]:
         if down != loop and any(step_of(at, down) == 1 for at in scattered):
-            return Map(loop, SQUARE, down, len(nest.nodes) <= _FEW_NODES and down.extent >= SQUARE)
+            return Map(
+                loop, SQUARE, down, len(nest.nodes) <= _FEW_NODES and typical(down.extent) >= SQUARE
+            )
     return Map(loop, _lanes(nest.nodes, loop, 2, processor))
 
 
 def _reductions(nest: Nest, processor: Processor) -> Along | Across:
-    terms, step, last, steps = nest.terms, nest.steps[-1], nest.loops[-1], points(nest.steps)
+    terms, step, last, steps = (
+        nest.terms,
+        nest.steps[-1],
+        nest.loops[-1],
+        typical(points(nest.steps)),
+    )
     indices, few = _indices(terms), len(terms) <= _FEW_NODES
     # With several running totals, one addition need not wait for the last.
     registers = 4 if few and len(nest.reductions) == 1 else 2
@@ -102,15 +114,17 @@ def _reductions(nest: Nest, processor: Processor) -> Along | Across:
         # Rows at once share their common loads, the sum of their lanes, and what follows it.
         shared = any(step_of(at, last) == 0 and step_of(at, step) == 1 for at in indices)
         rows = SQUARE if steps <= 8 * SQUARE else 4 if shared else 1
-        rows = rows if few and last.extent > 1 else 1
+        rows = rows if few and last.extent != 1 else 1
         lanes = _lanes(terms, step, min(registers, SQUARE // rows), processor)
-        return Along(min(lanes, 1 << step.extent.bit_length() - 1), rows)
+        return Along(min(lanes, 1 << typical(step.extent).bit_length() - 1), rows)
     lanes = _lanes(terms, last, registers, processor)
-    if steps <= 2 * _TERMS_TOGETHER or last.extent <= lanes:
+    if steps <= 2 * _TERMS_TOGETHER or typical(last.extent) <= lanes:
         return Across(lanes)
     # Long rows are read whole, a few at a time, which the prefetcher follows best.
     strip = _STRIP_BYTES // max(4, *(node.dtype.itemsize for node in nest.reductions))
-    return Across(lanes, min(strip, -(-last.extent // lanes) * lanes), _TERMS_TOGETHER)
+    if not is_dynamic(last.extent):
+        strip = min(strip, -(-last.extent // lanes) * lanes)
+    return Across(lanes, strip, _TERMS_TOGETHER)
 
 
 def _grain(nest: Nest, schedule: Map | Along | Across) -> int:
@@ -125,13 +139,17 @@ def _grain(nest: Nest, schedule: Map | Along | Across) -> int:
     return schedule.lanes * max(schedule.strip // (4 * schedule.lanes), 1)
 
 
+def _at_most(count: Extent, most: int) -> int:
+    return most if is_dynamic(count) else min(int(count), most)
+
+
 def schedule(stage: Stage, processor: Processor, policy: Policy) -> Scheduled:
     """For a stage that the policy's threads share."""
     first, most = stage.nests[0], _TASKS_PER_THREAD * policy.threads
     if len(stage.nests) == 1 and first.product:
         tiling = tiles.choose(first, first.loops[0].extent, processor, policy)
         tasks = first.loops[0].extent * tiling.blocks if tiling.shared else 1
-        return Scheduled(Blocks.whole(stage.rows), min(tasks, most), [tiling])
+        return Scheduled(Blocks.whole(stage.rows), _at_most(tasks, most), [tiling])
     chosen = {
         nest: _reductions(nest, processor) if nest.steps else _map(nest, processor)
         for nest in stage.nests
@@ -143,4 +161,4 @@ def schedule(stage: Stage, processor: Processor, policy: Policy) -> Scheduled:
         chosen.get(n) or tiles.choose(n, blocks.largest * stage.passes(n), processor, alone)
         for n in stage.nests
     ]
-    return Scheduled(blocks, min(blocks.number, most) if blocks.parallel else 1, schedules)
+    return Scheduled(blocks, _at_most(blocks.number, most) if blocks.parallel else 1, schedules)

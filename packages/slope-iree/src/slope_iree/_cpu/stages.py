@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 
@@ -17,6 +16,7 @@ from slope_iree._cpu.tiles import Tiles
 from slope_iree._cpu.values import Task
 from slope_loops.access import size_of
 from slope_loops.building import copying
+from slope_loops.extents import content, gcd
 from slope_loops.stages import Stage
 
 Arrays = Mapping[Atom, Array]
@@ -36,11 +36,13 @@ def _block(
             row = size_of(x) // rows
             array = code.scratch(plan.blocks.largest * row, x.dtype, task, plan.tasks)
             own[x] = array._replace(start=array.start - start * row)
-    grain = size if period == rows else math.gcd(size, period)
+    grain = size if period == rows else gcd(size, period)
     for nest, chosen in zip(stage.nests, plan.nests, strict=True):
         passes, whole = stage.passes(nest), Span.whole(nest.loops[0].extent)
-        span = Span(start * passes, stop * passes, whole.extent, grain * passes)
-        writing = Task(code, task, plan.tasks, own, nest, span if plan.blocks.number > 1 else whole)
+        span = Span(start * passes, stop * passes, whole.extent, content(grain) * content(passes))
+        writing = Task(
+            code, task, plan.tasks, own, nest, span if plan.blocks.number != 1 else whole
+        )
         match chosen:
             case Map():
                 write_map(writing, chosen)
@@ -56,7 +58,7 @@ def _block(
 
 def _task(code: Code, stage: Stage, plan: Scheduled, arrays: Arrays, task: Int) -> None:
     count = plan.blocks.number
-    blocks = share(count, task, plan.tasks) if count > 1 else (0, 1)
+    blocks = share(count, task, plan.tasks) if count != 1 else (0, 1)
     code.loop(blocks, partial(_block, code, stage, plan, arrays, task))
 
 

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import slope
 from slope import primitives as p
-from slope.backend import Atom
+from slope.backend import Atom, Extent
 from slope_iree._builder import vector_type
 from slope_iree._cpu import code as mlir
 from slope_iree._cpu.code import Array, Code, Int, Span, Vector, spaced
 from slope_iree._scalars import Scalars, scalar_op
 from slope_loops import nests
+from slope_loops.extents import divides, may_exceed
 from slope_loops.indices import Clamp, Digit, Index, Loop, Term
 from slope_loops.nests import Nest, Node, moves_with
 
@@ -22,7 +23,7 @@ At = Mapping[Loop, Int]  # the pass that each of some loops is at
 
 def step_of(index: Index, loop: Loop, window: int = 0) -> int | None:
     """How far an index moves from each lane of a `Vector` to the next, if that is always alike."""
-    step = 0
+    step: Extent = 0
     for atom, k in index.terms:
         if atom == loop:
             step += k
@@ -32,10 +33,10 @@ def step_of(index: Index, loop: Loop, window: int = 0) -> int | None:
             rest = atom.inner + Index.of(loop) * -1
             factors = rest.offset, *(factor for _, factor in rest.terms)
             period = atom.extent if atom.divisor == 1 else atom.divisor
-            if moves_with(rest, loop) or any(n % window for n in (period, *factors)):
+            if moves_with(rest, loop) or not all(divides(window, n) for n in (period, *factors)):
                 return None
             step += k * (atom.divisor == 1)
-    return step
+    return step if isinstance(step, int) else None
 
 
 class Task(NamedTuple):
@@ -51,7 +52,7 @@ class Task(NamedTuple):
     def span(self, loop: Loop) -> Span:
         return self.outer if loop == self.nest.loops[0] else Span.whole(loop.extent)
 
-    def scratch(self, size: int, dtype: slope.DType) -> Array:
+    def scratch(self, size: Extent, dtype: slope.DType) -> Array:
         return self.code.scratch(size, dtype, self.number, self.tasks)
 
     def each(
@@ -79,7 +80,8 @@ class Values:
             return self._at[atom] + lane * (atom == self._loop)
         if isinstance(atom, Digit):
             whole = self.position(atom.inner, lane) // atom.divisor
-            return whole % atom.extent if atom.inner.high // atom.divisor >= atom.extent else whole
+            wraps = may_exceed(atom.inner.high + 1, atom.divisor * atom.extent)
+            return whole % atom.extent if wraps else whole
         if isinstance(atom, Clamp):
             inner = self.position(atom.inner, lane)
         else:
@@ -128,7 +130,7 @@ class Values:
                     Scalars(code, node.dtype, lanes),
                 )
                 tests = (
-                    unsigned.apply(p.lt, self._integers(at), code.constant(end, slope.int64, lanes))
+                    unsigned.apply(p.lt, self._integers(at), self._integers(Index(offset=end)))
                     for at, end in node.ranges
                 )
                 return reduce(lambda a, b: flags.apply(p.bit_and, a, b), tests)

@@ -20,13 +20,14 @@ from slope_loops.policy import Policy
 from slope_loops.rewrites.convolutions import convolutions, packed
 from slope_loops.rewrites.products import rows_first, split_depth, thin_products
 from slope_loops.rewrites.reductions import in_stages, wide_running_sums
+from slope_loops.rewrites.slices import as_view
 
 BARRIERS = frozenset({p.barrier, packed})
-_RULES = convolutions, thin_products, split_depth, rows_first, in_stages, wide_running_sums
+_RULES = as_view, convolutions, thin_products, split_depth, rows_first, in_stages, wide_running_sums
 
 
 def for_nests(primitive: Primitive, args: Values, params: Params, policy: Policy) -> Any:
-    """The first rewrite that applies, of all that suit a CPU. The shapes must be static."""
+    """The first rewrite that applies, of all that suit a CPU."""
     for general in without_empty_arrays, halves_in_float32, keep_channels_last:
         if (result := general(primitive, args, params)) is not None:
             return result

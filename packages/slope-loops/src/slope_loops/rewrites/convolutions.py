@@ -11,8 +11,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from slope import primitives as p
-from slope.backend import Params, Primitive, Value, Values, channels_at, channels_last, in_phases
-from slope_loops.access import shape_of
+from slope.backend import (
+    Params,
+    Primitive,
+    Value,
+    Values,
+    channels_at,
+    channels_last,
+    in_phases,
+    is_static,
+)
+from slope_loops.extents import is_dynamic, typical
 from slope_loops.policy import Policy
 
 Ints = tuple[int, ...]
@@ -47,7 +56,7 @@ def _windows(x: Value, kernel: Sequence[int], geometry: Params) -> tuple[Value, 
     """The windows of an image as (images, pixels, taps, groups, inputs), and the pixels' shape."""
     n, groups = len(kernel), geometry["groups"]
     x = _unfolded(_padded(x, geometry), 1, kernel, geometry)
-    images, *positions, channels = shape_of(x)[n:]
+    images, *positions, channels = x.shape[n:]
     x = p.permuted(x, (*_span(n, n + 1), *range(n), 2 * n + 1))
     shape = images, math.prod(positions), math.prod(kernel), groups, channels // groups
     return p.reshaped(x, shape), tuple(positions)
@@ -55,7 +64,7 @@ def _windows(x: Value, kernel: Sequence[int], geometry: Params) -> tuple[Value, 
 
 def _in_panels(w: Value, policy: Policy) -> Value:
     """The same (groups, taps, inputs, outputs), as a view of the layout that a product reads."""
-    groups, taps, inputs, outputs = shape_of(w)
+    groups, taps, inputs, outputs = w.shape
     if outputs == 1:  # the product is a sum, in vectors of groups
         return p.permuted(_stored(p.permuted(w, (1, 2, 3, 0)), packed), (3, 0, 1, 2))
     width = policy.panel_width(outputs, w.dtype.itemsize)
@@ -68,12 +77,15 @@ def _in_panels(w: Value, policy: Policy) -> Value:
 
 
 def _conv(x: Value, w: Value, geometry: Params, policy: Policy) -> Value:
-    groups, (channels, inputs, *kernel) = geometry["groups"], shape_of(w)
+    groups, (channels, inputs, *kernel) = geometry["groups"], w.shape
     windows, positions = _windows(channels_last(x, 1), kernel, geometry)
-    images, pixels, taps = shape_of(windows)[:3]
+    images, pixels, taps = windows.shape[:3]
     # A product for each image can run while the image is in cache. Small images share one.
-    enough = (n for n in range(-(-policy.fewest_pixels // pixels), images) if images % n == 0)
-    batch = images // next(enough, images)
+    fewest = -(-policy.fewest_pixels // typical(pixels))
+    if is_dynamic(images):
+        batch = images if fewest == 1 else 1
+    else:
+        batch = images // next((n for n in range(fewest, images) if images % n == 0), images)
     windows = p.reshaped(windows, (batch, images // batch * pixels, *windows.shape[2:]))
     w = p.reshaped(w, (groups, channels // groups, inputs, taps))
     w = _in_panels(p.permuted(w, (0, 3, 2, 1)), policy)
@@ -84,7 +96,7 @@ def _conv(x: Value, w: Value, geometry: Params, policy: Policy) -> Value:
 
 def _conv_weight(x: Value, y: Value, shape: Ints, geometry: Params) -> Value:
     n, groups, x = x.ndim - 2, geometry["groups"], channels_last(x, 1)
-    images, pixels, outputs = x.shape[0], math.prod(shape_of(y)[2:]), shape[0] // groups
+    images, pixels, outputs = x.shape[0], math.prod(y.shape[2:]), shape[0] // groups
     y = p.reshaped(channels_last(y, 1), (images, pixels, groups, outputs))
     if outputs == 1:  # a sum, in vectors of groups
         windows = _windows(x, shape[2:], geometry)[0]
@@ -107,7 +119,10 @@ def convolutions(primitive: Primitive, args: Values, params: Params, policy: Pol
     if primitive not in WINDOWED:
         return None
     shape = primitive.infer(*args, **params)[0]
-    if primitive is not p.fold and shape[primitive is not p.conv_weight] < policy.fewest_channels:
+    if primitive is p.fold:
+        return in_phases(primitive, args, params) if is_static(args[0].shape[:1]) else None
+    weights = shape if primitive is p.conv_weight else args[primitive is p.conv].shape
+    if not is_static(weights) or shape[primitive is not p.conv_weight] < policy.fewest_channels:
         return None
     if primitive is p.conv_weight:
         return _conv_weight(args[0], args[1], shape, params)

@@ -7,7 +7,8 @@ from typing import Any
 
 from slope import primitives as p
 from slope.backend import Params, Primitive, Values
-from slope_loops.access import other_axes, shape_of
+from slope_loops.access import other_axes
+from slope_loops.extents import is_dynamic, typical
 from slope_loops.policy import Policy
 from slope_loops.rewrites.reductions import cut
 
@@ -18,9 +19,9 @@ def _free(args: Values, params: Params) -> list[list[int]]:
 
 
 def _sizes(args: Values, params: Params) -> list[int]:
-    """The rows, the columns and the depth."""
+    """The rows, the columns and the depth, as they typically are."""
     groups = [*zip(args, _free(args, params), strict=True), (args[0], params["contract"][0])]
-    return [math.prod(shape_of(x)[axis] for axis in axes) for x, axes in groups]
+    return [typical(math.prod(x.shape[axis] for axis in axes)) for x, axes in groups]
 
 
 def thin_products(primitive: Primitive, args: Values, params: Params, policy: Policy) -> Any:
@@ -85,7 +86,9 @@ def split_depth(primitive: Primitive, args: Values, params: Params, policy: Poli
         _sizes(args, params),
     )
     first = [axes[0] for axes in contract]
-    length, most = shape_of(args[0])[first[0]], depth // policy.part_depth
+    length, most = args[0].shape[first[0]], depth // policy.part_depth
+    if is_dynamic(length):
+        return None
     if depth > policy.deepest_product:
         parts = min(length, most)
     elif (

@@ -42,6 +42,13 @@ class Function:
         given = list(self._leaves(args, kwargs))
         pairs = zip(given, self._inputs, strict=True)
         inputs = [_checked(leaf.value, *expected, sizes) for leaf, expected in pairs]
+        for bound in manifest["bounds"]:
+            if extent(bound["margin"], sizes) < 0:
+                known = " and ".join(f"{name} is {size}" for name, size in sizes.items())
+                raise ValueError(
+                    f"this export holds only where {bound['text']}, but {known}. For such sizes, "
+                    "export the function again with examples that have them."
+                )
         for i in manifest["replaces"]:
             if not isinstance(given[i].container, MutableMapping):
                 raise TypeError(f"{self.input_names[i]} gets a new value, so pass it in a dict.")

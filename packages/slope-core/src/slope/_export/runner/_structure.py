@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -77,9 +78,16 @@ def _kind_of(value: Any) -> str:
 
 
 def extent(size: int | str, sizes: Mapping[str, int]) -> int:
-    """The value of a size, which may be a polynomial such as `2*batch*length - 1`."""
+    """The value of a size, which may be an expression such as `2*batch*((length + 1) // 2) - 1`."""
     if isinstance(size, int):
         return size
+    while inner := re.search(r"(min|max)?\(([^()]*)\)", size):
+        parts = [extent(part, sizes) for part in re.split(", | // ", inner[2])]
+        if inner[1]:
+            value = min(parts) if inner[1] == "min" else max(parts)
+        else:
+            value = parts[1] and parts[0] // parts[1] if parts[1:] else parts[0]
+        size = f"{size[: inner.start()]}{value}{size[inner.end() :]}"
     terms = size.replace(" - ", " + -").split(" + ")
     return sum(math.prod(sizes.get(f) or int(f) for f in term.split("*")) for term in terms)
 

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 
 import slope
 from slope import Tensor, TensorSpec
-from slope._base.sizes import Extent, Shape, Size, numel
+from slope._base.bounds import Bounds
+from slope._base.sizes import Extent, Shape, Size, at_sizes, numel
 from slope._operands.conversion import wrap
 from slope._traces.stream import trace_function
 from slope.testing._programs.recipes import extent
@@ -56,15 +57,20 @@ def run(steps: Sequence[Step], values: dict[Node, Tensor]) -> dict[Node, Tensor]
     return values
 
 
-def concrete(shape: Shape, sizes: Mapping[str, int]) -> tuple[int, ...]:
-    return tuple(n.substitute(sizes) if isinstance(n, Size) else n for n in shape)
+def concrete(shape: Shape, sizes: Mapping[str, Extent]) -> Shape:
+    return tuple(at_sizes(n, sizes) for n in shape)
 
 
-def result_specs(fn: Function, operands: Sequence[Node]) -> list[TensorSpec]:
-    """The types of the list that a function returns, found by tracing it."""
-    specs = [TensorSpec(x.shape, x.dtype) for x in operands]
-    traced = trace_function("a step", lambda *xs: [y._value for y in fn(*map(wrap, xs))], specs)
-    return [x.spec for x in traced.program.outputs]
+def result_specs(
+    fn: Function, operands: Sequence[Node], sizes: Mapping[str, int]
+) -> list[TensorSpec]:
+    """The types of the list that a function returns at sizes near these, found by tracing it."""
+    with Bounds(sizes) as bounds:
+        specs = [TensorSpec(concrete(x.shape, bounds.sizes), x.dtype) for x in operands]
+        traced = trace_function("a step", lambda *xs: [y._value for y in fn(*map(wrap, xs))], specs)
+        plain = {name: Size.symbol(name) for name in sizes}
+        return [TensorSpec(concrete(x.shape, plain), x.dtype) for x in traced.program.outputs]
+    raise Unsuitable  # it holds for only one size
 
 
 def _reduced_mod_five(x: Tensor) -> Tensor:
@@ -129,7 +135,7 @@ class Builder:
         return self.input(shape, x.dtype)
 
     def apply(self, fn: Function, operands: Sequence[Node], exact: bool, small: bool) -> Node:
-        ((shape, dtype),) = result_specs(lambda *xs: [fn(*xs)], operands)
+        ((shape, dtype),) = result_specs(lambda *xs: [fn(*xs)], operands, self.sizes)
         if not 0 < self.count(*shape) <= self.limit or (self.keeps_exact and not exact):
             raise Unsuitable
         self.values.append(Node(shape, dtype, exact, small or dtype is slope.bool))

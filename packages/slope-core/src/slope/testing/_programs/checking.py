@@ -117,7 +117,7 @@ def _compiled(recipes: Sequence[Recipe], samples: Sequence[Sample], backend: Bac
             dynamic[f"args[{len(donations)}]"] = dims
             donations.append(recipe.donates and rng.random() < 0.8)
     donated = [position for position, gives in enumerate(donations) if gives]
-    dynamic = {name: dims for name, dims in dynamic.items() if dims}
+    dynamic = {name: dims for name, dims in dynamic.items() if dims and recipes[0].declares}
     return slope.jit(_together(samples), backend, (), donated, dynamic), donated
 
 
@@ -137,7 +137,10 @@ def _problems(recipes: Sequence[Recipe], backend: Backend, seconds: float) -> It
         list(zip(recipes, samples, strict=True)),
         _compiled(recipes, samples, backend),
     )
-    for sizes in [largest] if small == largest else [largest, small]:
+    others = [small]
+    if not recipes[0].declares:  # the second shape leads to kernels that the third shares
+        others = [{name: max(n * k // 7, min(n, 2)) for name, n in largest.items()} for k in (5, 1)]
+    for sizes in [largest, *(each for each in others if each != largest)]:
         originals, args = (
             [x for recipe, sample in pairs for x in sample.arguments(recipe.seed, sizes)]
             for _ in range(2)
@@ -197,8 +200,8 @@ def check_random_programs(
     """
     chosen, problems = get_backend(backend), list[str]()
     recipes = [recipe_of(seed, largest) for seed in seeds]
-    for dynamic in (False, True):
-        alike = [recipe for recipe in recipes if recipe.is_dynamic == dynamic]
+    for kind in (False, True), (True, True), (True, False):
+        alike = [recipe for recipe in recipes if (recipe.is_dynamic, recipe.declares) == kind]
         for group in (alike[i : i + together] for i in range(0, len(alike), together)):
             if (of_all := _first_problem(group, chosen, seconds)) is None:
                 continue

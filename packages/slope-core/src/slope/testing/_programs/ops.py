@@ -27,7 +27,7 @@ def along(axis: int, index: Any) -> tuple[Any, ...]:
 
 def _window(b: Builder) -> Any:
     plain = [slice(1, None), slice(None, -1), slice(None, None, -1), 0, -1]
-    return b.rng.choice([*plain, slice(None, None, 2), slice(1, -2, 3), slice(-9, None)])
+    return b.rng.choice([*plain, slice(None, None, 2), slice(1, -2, 3), slice(-9, None), slice(4)])
 
 
 def view(b: Builder, x: Node) -> Node:
@@ -43,8 +43,32 @@ def view(b: Builder, x: Node) -> Node:
         lambda x: x.expand(copies, *x.shape),
         lambda x: x.repeat_interleave(copies, axis),
         lambda x: x.tril(shift),
+        lambda x: x.chunk(copies, axis)[-1],
+        lambda x: x.narrow(axis, 0, slope.sym_min(x.shape[axis], 5 * copies)),
+        lambda x: x.narrow(
+            axis, x.shape[axis] % copies, x.shape[axis] // copies * copies
+        ).unflatten(axis, (-1, copies)),
     ]
     return b.move(b.rng.choice(views), x)
+
+
+def moving(b: Builder, x: Node) -> Node:
+    """Slices whose start is computed."""
+    axis, length, step = b.axis(x), b.rng.choice([1, 3, 8, 17]), b.rng.choice([1, 1, 2])
+    at = b.indices((), x.shape[axis])
+
+    def window(x: Tensor, at: Tensor, shift: int) -> Any:
+        start = (at + shift) % slope.sym_max(x.shape[axis] - length + 1, 1)
+        return along(axis, slice(start, start + length, step))
+
+    def read(x: Tensor, at: Tensor) -> Tensor:
+        x = x.narrow(axis, 0, max(x.shape[axis], length))  # eager ops would cut the slice short
+        return x[window(x, at, 0)] - x[window(x, at, 2)]
+
+    def write(x: Tensor, at: Tensor) -> Tensor:
+        return x.at[window(x, at, 1)].add(read(x, at))
+
+    return b.add(b.rng.choice([read, read, write]), x, at)
 
 
 def pad(b: Builder, x: Node) -> Node:
@@ -123,6 +147,7 @@ def special(b: Builder, x: Node) -> Node:
         lambda x, y: second(x / 4) + y,
         lambda x, y: third(x * x + 1) * y.tanh(),
         lambda x, y: x / (y * y + 1),
+        lambda x, y: sum((second(x * (k / 64)) / 8 for k in range(1, 11)), y),  # kept as a function
         lambda x, y: (x.sigmoid() + 1) ** y.tanh(),
     ]
     return b.smooth(b.rng.choice(functions), x, _partner(b, x))
@@ -266,10 +291,20 @@ def attention(b: Builder, x: Node) -> Node:
 
 
 def _image(b: Builder, x: Node) -> Node:
-    """Some of `x` as a batch of images, with the first axis as the batch if that is dynamic."""
-    if x.ndim in (3, 4) and is_static(x.shape[1:]) and b.count(x.shape[1]) <= 100:
+    """Some of `x` as a batch of images. Dynamic axes become the batch, or the images' sides."""
+    dynamic = [axis for axis in range(x.ndim) if not is_static(x.shape[axis : axis + 1])]
+    if x.ndim in (3, 4) and 1 not in dynamic and b.count(x.shape[1]) <= 100:
         return x
-    if not x.ndim or not is_static(x.shape[1:]):
+    if dynamic and (dynamic != [0] or b.rng.random() < 0.4):
+        sides = [x.shape[axis] for axis in dynamic]
+        count = min(b.rng.choice([1, 4, 8, 17]), b.count(*x.shape) // b.count(*sides))
+
+        def with_sides(x: Tensor) -> Tensor:
+            x = x.movedim(dynamic, list(range(-len(dynamic), 0)))
+            return x.reshape(1, -1, *x.shape[-len(dynamic) :])[:, :count]
+
+        return b.move(with_sides, x)
+    if not x.ndim:
         raise Unsuitable
     images = b.rng.choice([1, 2, 3, 8]) if is_static(x.shape) else None
     room = b.count(*x.shape) // images if images else b.count(*x.shape[1:])
@@ -325,6 +360,6 @@ def pooling(b: Builder, x: Node) -> Node:
 OPS: list[Op] = [
     *(view, view, view, pad, join, cast, arithmetic, arithmetic, kink, kink, power),
     *(special, reduction, reduction, running, normalisation, normalisation, ordering),
-    *(gathers, gathers, scatter, scatter, product, product, product, layers, attention),
+    *(moving, gathers, gathers, scatter, scatter, product, product, product, layers, attention),
     *(convolution, convolution, convolution, pooling),
 ]

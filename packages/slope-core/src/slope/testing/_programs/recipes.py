@@ -29,6 +29,7 @@ class Recipe(NamedTuple):
     donates: bool
     threads: int
     seed: int  # of the inputs' contents
+    declares: bool = True  # its dynamic dims to `jit`, which otherwise finds that they vary
 
     @property
     def is_dynamic(self) -> bool:
@@ -68,6 +69,7 @@ def recipe_of(seed: int, largest: int) -> Recipe:
         rng.random() < 0.5,
         rng.randint(1, MOST_THREADS),
         seed,
+        seed % 12 != 11,
     )
 
 
@@ -82,6 +84,7 @@ def simpler(recipe: Recipe) -> Iterator[Recipe]:
         *(recipe._replace(steps=fewer) for fewer in without_one(recipe.steps)),
         *(recipe._replace(dynamic_axes=fewer) for fewer in without_one(recipe.dynamic_axes)),
         recipe._replace(dynamic_batch=False),
+        recipe._replace(declares=True),
         recipe._replace(donates=False),
         recipe._replace(threads=1),
         recipe._replace(dtype=slope.float32),

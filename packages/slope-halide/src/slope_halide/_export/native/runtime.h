@@ -3,6 +3,7 @@
  * of exports. */
 
 #define _GNU_SOURCE
+#include <math.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -14,7 +15,7 @@
 #include <unistd.h>
 
 enum { WRONG_CPU = -1, WRONG_WEIGHTS = -2, NULL_POINTER = -3, NO_MEMORY = -4, KERNEL_FAILED = -5 };
-enum { STOPPED = -6 };
+enum { STOPPED = -6, WRONG_SIZES = -7 };
 
 #include "cpu.h"
 #include "quota.h"
@@ -96,6 +97,20 @@ static int admit(const plan_settings *plan, const void *weights, size_t weights_
     return has_arrays ? 0 : fail(NULL_POINTER, "`inputs` or `outputs` is NULL.", "", error, size);
 }
 
+/* For the formulas of dynamic sizes. A double holds any valid size exactly, and cannot overflow. */
+static inline double quotient(double a, double b) { return b != 0 ? floor(a / b) : 0; }
+static inline double least(double a, double b) { return a < b ? a : b; }
+static inline double most(double a, double b) { return a < b ? b : a; }
+
+/* The arena if it is large enough, or else another. Its size lies just before it. */
+static char *with_room(char *arena, size_t size) {
+    if (arena && *(size_t *)(arena - 128) >= size) return arena;
+    if (arena) free(arena - 128);
+    if (!(arena = allocate(size + 128))) return NULL;
+    *(size_t *)arena = size;
+    return arena + 128;
+}
+
 /* Slot 0 is for the arena. `status` is where the plan leaves a failed check and its detail. */
 static int execute(const plan_settings *plan, char **slots, const int64_t *status,
                    const volatile char *stop, char *error, size_t size) {
@@ -104,12 +119,12 @@ static int execute(const plan_settings *plan, char **slots, const int64_t *statu
         if (!slots[i] || !stop)
             return fail(NULL_POINTER, "an input or an output is NULL.", "", error, size);
     slots[0] = atomic_exchange(&spare_arena, NULL);
-    if (!slots[0]) slots[0] = allocate(plan->arena_bytes);
-    int code = slots[0] ? 0 : NO_MEMORY;
+    int code = (slots[0] = with_room(slots[0], plan->arena_bytes)) ? 0 : NO_MEMORY;
     if (plan->is_parallel) ready_threads();
     for (int64_t at = 0; !code && (at = RUNTIME(run)(plan->words, slots, at)) != plan->end;)
         code = at < 0 ? ((int32_t)~at == NO_MEMORY ? NO_MEMORY : KERNEL_FAILED) : *stop ? STOPPED : 0;
-    free(atomic_exchange(&spare_arena, slots[0]));
+    char *other = atomic_exchange(&spare_arena, slots[0]);
+    if (other) free(other - 128);
     if (code == NO_MEMORY) return fail(code, "there is not enough memory.", "", error, size);
     if (code == STOPPED) return fail(code, "the call was stopped.", "", error, size);
     if (code) return fail(code, "a kernel failed.", "", error, size);

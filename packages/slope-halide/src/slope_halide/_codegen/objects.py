@@ -1,0 +1,47 @@
+"""The object code of kernels, from the disk cache or else from the compilers."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+
+from slope.backend import cached
+from slope_halide._codegen.compiling import Job, compile_kernels
+
+
+@functools.cache
+def compiler_version() -> str:
+    """Halide's version, and a digest of the modules that generated source calls."""
+    names = "scalars", "loops", "product_loops", "compiler"
+    modules = (Path(__file__).with_name(f"{name}.py") for name in names)
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in modules))
+    return f"halide {metadata.version('halide')} {digest.hexdigest()}"
+
+
+def job_for(source: str, target: str) -> Job:
+    """Kernels that share a name share their code, so one program can link any exports."""
+    digest = hashlib.sha256(repr([compiler_version(), target, source]).encode()).hexdigest()
+    return Job(source, f"slope_{digest[:20]}", target)
+
+
+def _absent() -> bytes:
+    raise LookupError
+
+
+def object_files(jobs: Sequence[Job]) -> dict[Job, bytes]:
+    """Those that are not in the cache are compiled side by side."""
+    found: dict[Job, bytes] = {}
+
+    def keep(job: Job, code: bytes) -> None:
+        found[job] = cached([compiler_version(), *job], lambda: code)
+
+    for job in jobs:
+        with suppress(LookupError):
+            found[job] = cached([compiler_version(), *job], _absent)
+    if missing := [job for job in jobs if job not in found]:
+        compile_kernels(missing, keep)
+    return found

@@ -22,7 +22,7 @@ def mechanisms(plan):
     return {
         "a parallel launch": any(step.blocks.parallel for step in launches),
         "a stage": any(
-            sum(call.kernel is not None for call in step.calls) > 1 and step.blocks.number > 1
+            sum(call.kernel is not None for call in step.calls) > 1 and step.blocks.number != 1
             for step in launches
         ),
         "a product in a stage": "k.count, " in source,

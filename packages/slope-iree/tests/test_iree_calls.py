@@ -125,7 +125,7 @@ def test_a_profile_counts_the_runs_of_kernels_in_loops_and_branches():
 
         return slope.scan(step, x, flags)
 
-    compiled, x = jit(fn, dynamic_dims={"x": {0: "rows"}}), slope.eye(5, 3)
+    compiled, x = jit(fn, dynamic_dims={"x": {0: "rows"}}), slope.eye(50, 40)
     flags = slope.tensor([True, False, True, True, False, False, False])
     with slope.profile(show=False) as profile:
         assert_close(compiled(x, flags), fn(x, flags))

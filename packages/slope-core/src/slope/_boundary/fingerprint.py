@@ -81,26 +81,26 @@ _sorters: tuple[dict[tuple[type, ...], _Sorter], ...] = {}, {}  # outside module
 tree.DEPENDENT_CACHES.extend(_sorters)
 
 
-def _firsts(items: Sequence[Any], seen: dict[int, int], start: int) -> tuple[int, ...]:
-    """For each item, the number of the first that is the same object, counted on from `start`."""
-    return tuple(map(seen.setdefault, map(id, items), count(start)))
+def _firsts(items: Sequence[Any]) -> tuple[int, ...]:
+    """For each item, the position of the first that is the same object."""
+    return tuple(map({}.setdefault, map(id, items), count()))
 
 
 class Fingerprint:
     """`values` has those of the `leaves`, in an order of its own."""
 
     __slots__ = (
-        *("_converted", "_inner", "_key", "_met", "_next", "_others", "_seen"),
+        *("_converted", "_ids", "_inner", "_met", "_next", "_others"),
         *("key", "leaves", "modules", "values"),
     )
 
     def __init__(self, args: tuple[Any, ...]) -> None:
-        self._key: list[Hashable] = []
+        self.key: list[Hashable] = []
         self._inner: list[Any] = []  # what waits to be read as a module's fields are
         self._others: list[Any] = []  # leaves that are not plain tensors
         self._converted: list[Value] = []
-        self._seen: dict[int, int] = {}
-        self._met = 0
+        self._met: list[Stateful] = []  # the modules, once for each place where one stands
+        self._ids: set[int] = set()
         self.leaves: list[Any] = []
         self.modules: list[Stateful] = []
         self._read(args, in_module=False)
@@ -108,8 +108,8 @@ class Fingerprint:
         self.values: list[Value] = [*map(_value_of, self.leaves), *self._converted]
         self.leaves += self._others
         distinct = len(set(map(id, self.leaves))) == len(self.leaves)
-        ties = None if distinct else _firsts(self.leaves, {}, 0)
-        self.key = (*self._key, ties, *map(_type_of, self.values))
+        ties = None if distinct else _firsts(self.leaves)
+        self.key += ties, *map(_type_of, self.values)
 
     def _read(self, level: Sequence[Any], in_module: bool) -> None:
         sorters = _sorters[in_module]
@@ -123,7 +123,7 @@ class Fingerprint:
                 if len(sorters) >= _MOST_SORTERS:
                     sorters.clear()
                 sorter = sorters[kinds] = _Sorter(kinds, in_module)
-            self._key.append(sorter)
+            self.key.append(sorter)
             self._next: list[Any] = []
             if in_module:
                 self._inner = self._next
@@ -136,28 +136,32 @@ class Fingerprint:
         self.leaves += tensors
 
     def _plain(self, items: Sequence[Hashable]) -> None:
-        self._key += items
+        self.key += items
 
     def _floats(self, numbers: Sequence[float]) -> None:
-        self._key += map(float.hex, numbers)
+        self.key += map(float.hex, numbers)
 
     def _sequences(self, sequences: Sequence[Sequence[Any]]) -> None:
-        self._key += map(len, sequences)
+        self.key += map(len, sequences)
         self._next += _flat(sequences)
 
     def _dicts(self, dicts: Sequence[dict[Any, Any]]) -> None:
-        self._key += map(len, dicts)
+        self.key += map(len, dicts)
         keys = list(_flat(dicts))
-        self._key += keys if set(map(type, keys)) <= {str} else map(Static, keys)
+        self.key += keys if set(map(type, keys)) <= {str} else map(Static, keys)
         self._next += _flat(map(dict.values, dicts))
 
     def _modules(self, modules: Sequence[Stateful]) -> None:
-        firsts = _firsts(modules, self._seen, self._met)
-        fresh = list(compress(modules, map(eq, firsts, count(self._met))))
-        fields = list(map(vars, fresh))
-        self._met += len(modules)
-        self.modules += fresh
-        self._key += firsts, *map(len, fields), *_flat(fields)
+        self._met += modules
+        self._ids.update(map(id, modules))
+        if len(self._ids) < len(self._met):  # a module that stands in two places is read once
+            start = len(self._met) - len(modules)
+            self.key.append(firsts := _firsts(self._met)[start:])
+            modules = list(compress(modules, map(eq, firsts, count(start))))
+        self.modules += modules
+        fields = list(map(vars, modules))
+        self.key += map(len, fields)
+        self.key += _flat(fields)
         self._inner += _flat(map(dict.values, fields))
 
     def _nodes(self, nodes: Sequence[Any]) -> None:
@@ -165,23 +169,23 @@ class Fingerprint:
             children, metadata = tree.NODES[type(node)].split(node)  # type: ignore[union-attr]
             before = len(self._next)
             self._next += children
-            self._key += metadata, len(self._next) - before
+            self.key += metadata, len(self._next) - before
 
     def _methods(self, methods: Sequence[MethodType]) -> None:
         for method in methods:
             is_module = isinstance(method.__self__, Stateful)
-            self._key.append(method.__func__ if is_module else method)
+            self.key.append(method.__func__ if is_module else method)
             self._next += [method.__self__] * is_module
 
     def _settings(self, settings: Sequence[Any]) -> None:
         """Layers often share one object, such as a configuration."""
-        firsts = _firsts(settings, {}, 0)
-        self._key += firsts, *map(static_key, compress(settings, map(eq, firsts, count())))
+        firsts = _firsts(settings)
+        self.key += firsts, *map(static_key, compress(settings, map(eq, firsts, count())))
 
     def _leaves(self, leaves: Sequence[Any]) -> None:
         for leaf in leaves:
             entry, value = traced_leaf(leaf)
-            self._key.append(entry)
+            self.key.append(entry)
             if value is not None:
                 self._others.append(leaf)
                 self._converted.append(value)

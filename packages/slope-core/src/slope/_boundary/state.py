@@ -10,6 +10,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import repeat
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from slope._base import tree
@@ -94,7 +95,7 @@ class Writes(NamedTuple):
 
     def split(self, outs: Values) -> tuple[Values, Values]:
         """The function's own results, and the assigned values that follow them."""
-        own = len(outs) - sum(isinstance(slot, str) for slot in self.layout.slots)
+        own = len(outs) - sum(map(isinstance, self.layout.slots, repeat(str)))
         return outs[:own], outs[own:]
 
     def apply(self, args: Any, values: Iterable[Value]) -> None:
@@ -119,6 +120,12 @@ class Writes(NamedTuple):
         """Give those fields their new tensors."""
         for (module, name), field in zip(targets, self.layout.results(values), strict=True):
             setattr(module, name, field)
+
+    def store(self, owners: Iterable[Stateful], outs: Values) -> None:
+        """`assign` outside every transform, from all results of a call, none of them shared."""
+        tensors = self.layout.build(self.split(outs)[1])
+        for module, (_, name), field in zip(owners, self.fields, tensors, strict=True):
+            module.__dict__[name] = field
 
 
 _NO_WRITES = Writes((), split(())[1])

@@ -19,6 +19,7 @@ from slope._base.values import Literal, TensorSpec, Value
 from slope._control.branch import branch, cond
 from slope._control.loops import Loop, sections
 from slope._primitives.markers import check
+from slope._primitives.shape import strided_slice
 from slope._program.ir import Atom, Equation, Program
 from slope._program.staging import stage_closed
 from slope.errors import ShapeError
@@ -194,6 +195,11 @@ class _Replay:
         if primitive is check:  # each Program has its own messages, which may name its sizes
             check.bind(args, {"error": IndexError, "message": str(next(self._checks))})
             return []
+        if primitive is strided_slice:  # its length most likely follows from that of the axis
+            starts, strides = equation.params["starts"], equation.params["steps"]
+            for size, start, stride in zip(args[0].shape, starts, strides, strict=True):
+                if stride > 1:
+                    self._guesses.note((size - start + stride - 1) // stride, self._count)
         params = {name: self._setting(value) for name, value in equation.params.items()}
         if primitive is cond:
             sides = (partial(self.run, params[side], args[1:]) for side in ("if_true", "if_false"))

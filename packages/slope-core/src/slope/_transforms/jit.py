@@ -6,10 +6,9 @@ import copy
 import os
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from operator import attrgetter
 from types import MethodType
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from slope._backends import devices, progress, registry
 from slope._backends.protocol import Backend
@@ -49,10 +48,10 @@ if TYPE_CHECKING:
 _trace_of = attrgetter("trace")
 
 
-@dataclass(slots=True)
-class _Shortcut:
+class _Shortcut(NamedTuple):
     """All that a call needs once its arguments have been recognised."""
 
+    key: list[Hashable]
     run: Run
     traced: Traced | None  # if it has operands of its own
     pick: Pick  # the operands, from a fingerprint's values
@@ -116,6 +115,7 @@ class Jitted:
         self._edits = bool(self._static or self._module)  # whether `_arguments` has work to do
         self._traces = Traces(fn, name, self._parameters, donate_argnums)
         self._shortcuts: dict[Hashable, _Shortcut] = {}
+        self._latest: _Shortcut | None = None
         self._sharing: dict[Backend, Sharing] = {}
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -133,35 +133,34 @@ class Jitted:
         if state.traces or state.watch:
             return self._call(flat, keywords)
         backend = self._backend or registry.get_backend()
-        parts: list[Hashable] = [backend, keywords]
+        key: list[Hashable] = [backend, keywords]
         found, values = None, []
         for arg in flat:  # a few plain tensors need no fingerprint
             if type(arg) is not Tensor or len(flat) >= MANY:
                 if (found := fingerprint(flat)) is None:
                     return self._call(flat, keywords)
-                parts[2:], values = [found.key], found.values
+                key = found.key
+                key += backend, keywords
                 break
             values.append(value := arg._value)
-            parts += value.shape, value.dtype, value.device, value.trace
-        key = tuple(parts)
-        if (shortcut := self._shortcuts.get(key)) is None:
-            return self._call(flat, keywords, key, found)
-        operands = shortcut.pick(values) if found else values
-        if shortcut.traced:
-            operands = [*shortcut.traced.leading(), *operands]
-        outs = shortcut.run(operands)
-        if found and (writes := shortcut.writes).fields:
-            targets = zip(
-                shortcut.owners(found.modules), (name for _, name in writes.fields), strict=True
-            )
-            writes.assign(targets, writes.split(outs)[1])
-        return shortcut.results.build(outs)
+            key += value.shape, value.dtype, value.device, value.trace
+        shortcut = self._latest  # to compare a key is quicker than to hash it
+        if shortcut is None or shortcut.key != key:
+            if (shortcut := self._shortcuts.get(tuple(key))) is None:
+                return self._call(flat, keywords, key, found)
+            self._latest = shortcut
+        _, run, traced, pick, results, writes, owners = shortcut
+        operands = pick(found.values) if found else values
+        outs = run([*traced.leading(), *operands] if traced else operands)
+        if found and writes.fields:
+            writes.store(owners(found.modules), outs)
+        return results.build(outs)
 
     def _call(
         self,
         flat: tuple[Any, ...],
         keywords: tuple[str, ...],
-        key: Hashable = None,
+        key: list[Hashable] | None = None,
         found: Fingerprint | None = None,
     ) -> Any:
         """A call that takes its arguments apart. With a `key`, it leaves a shortcut if it can."""
@@ -208,7 +207,7 @@ class Jitted:
 
     def _remember(
         self,
-        key: Hashable,
+        key: list[Hashable],
         found: Fingerprint | None,
         entry: Entry,
         run: Run,
@@ -230,8 +229,8 @@ class Jitted:
         leading = traced if traced.captured or traced.seeded or traced.leaves_at else None
         if len(self._shortcuts) >= MOST_TRACES:
             self._shortcuts.clear()
-        self._shortcuts[key] = _Shortcut(
-            run, leading, picks[0], entry.results, entry.writes, picks[1]
+        self._shortcuts[tuple(key)] = _Shortcut(
+            key, run, leading, picks[0], entry.results, entry.writes, picks[1]
         )
 
     def lower(self, *args: Any, **kwargs: Any) -> Lowered:

@@ -32,16 +32,20 @@ def _absent() -> bytes:
     raise LookupError
 
 
-def object_files(jobs: Sequence[Job]) -> dict[Job, bytes]:
-    """Those that are not in the cache are compiled side by side."""
+def object_files(jobs: Sequence[Job], *, alone: bool = False) -> dict[Job, bytes]:
+    """Those that are not in the cache are compiled side by side.
+
+    A file may hold other kernels too, unless each is to be `alone`, as a C linker needs.
+    """
     found: dict[Job, bytes] = {}
+    kind = [compiler_version(), "alone" if alone else "with others"]
 
     def keep(job: Job, code: bytes) -> None:
-        found[job] = cached([compiler_version(), *job], lambda: code)
+        found[job] = cached([*kind, *job], lambda: code)
 
     for job in jobs:
         with suppress(LookupError):
-            found[job] = cached([compiler_version(), *job], _absent)
+            found[job] = cached([*kind, *job], _absent)
     if missing := [job for job in jobs if job not in found]:
-        compile_kernels(missing, keep)
+        compile_kernels(missing, keep, alone=alone)
     return found

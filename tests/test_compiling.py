@@ -77,8 +77,8 @@ from slope_halide._codegen import compiling
 print("top", flush=True)
 
 def run(k):
-    f = slope.jit(lambda x: [(x[: 9 + i] * (k + i)).sum() for i in range(9)], "halide")
-    assert [y.item() for y in f(slope.ones(20))] == [(9 + i) * (k + i) for i in range(9)]
+    f = slope.jit(lambda x: [(x[: 9 + i] * (k + i)).sum() for i in range(3)], "halide")
+    assert [y.item() for y in f(slope.ones(20))] == [(9 + i) * (k + i) for i in range(3)]
 
 run(2)
 print(len(compiling._idle), flush=True)

@@ -46,9 +46,8 @@ def lowered(source: str, name: str, target_name: str, threads: int = 1) -> Any:
 
 
 def serve(done: str) -> None:
-    """For each line of a path, a thread count and jobs, write one object file and print `done`."""
+    """For each line of a path and `lowered`'s arguments, write the object file and print `done`."""
     for request in sys.stdin:
-        path, threads, jobs = json.loads(request)
-        modules = [lowered(*job, threads) for job in jobs]
-        hl.link_modules(modules[0].name(), modules).compile({hl.OutputFileType.object: path})
+        path, *arguments = json.loads(request)
+        lowered(*arguments).compile({hl.OutputFileType.object: path})
         print(f"\n{done}", flush=True)

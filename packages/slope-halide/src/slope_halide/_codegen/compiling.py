@@ -33,8 +33,7 @@ serve({_DONE!r})"""
 
 
 _MOST_COMPILERS, _MOST_IDLE = 16, 2  # each takes over 100 MB
-_MOST_TOGETHER = 12  # kernels in one object file, which the cache holds a copy of for each
-_KERNEL, _PRODUCT = 500, 3000  # characters of other source that take as long as these
+_PRODUCT = 3000  # characters of other source that take as long as a product
 
 
 class Job(NamedTuple):
@@ -46,7 +45,7 @@ class Job(NamedTuple):
 
 
 class _Compiler:
-    """A process that writes one object file at a time, and ends when its input is closed."""
+    """A process that compiles one kernel at a time, and ends when its input is closed."""
 
     def __init__(self) -> None:
         self._process = subprocess.Popen(
@@ -66,13 +65,12 @@ class _Compiler:
         assert self._process.stdout is not None
         return self._process.stdout.fileno()
 
-    def begin(self, path: Path, jobs: Sequence[Job]) -> None:
-        """Ask it to write an object file with these kernels."""
-        requests, self._said = self._process.stdin, b""
-        self._source = "\n\n".join(job.source for job in jobs)
+    def begin(self, path: Path, job: Job) -> None:
+        """Ask it to write a kernel's object file."""
+        requests, self._said, self._source = self._process.stdin, b"", job.source
         assert requests is not None
         with contextlib.suppress(BrokenPipeError):  # what it printed says why it has ended
-            requests.write(f"{json.dumps([str(path), host().threads, jobs])}\n".encode())
+            requests.write(f"{json.dumps([str(path), *job, host().threads])}\n".encode())
             requests.flush()
 
     def is_done(self) -> bool:
@@ -114,34 +112,10 @@ def _take() -> _Compiler:
         compiler.end()
 
 
-def _cost(job: Job) -> int:
-    return _KERNEL + len(job.source) + _PRODUCT * ("Product(" in job.source)
-
-
-def _batches(jobs: Sequence[Job], cores: int) -> list[list[Job]]:
-    """Halide takes longer to begin an object file than to compile a small kernel, so they share.
-
-    Batches shrink with the work that is left, so that all cores finish at about the same time.
-    """
-    batches = [[job] for job in jobs if "huge=True" in job.source]  # their target differs
-    waiting = sorted((job for job in jobs if [job] not in batches), key=_cost)
-    while waiting:
-        share = max(sum(map(_cost, waiting)) // (2 * cores), _PRODUCT)
-        batches.append(batch := [waiting.pop()])
-        while waiting and len(batch) < _MOST_TOGETHER and sum(map(_cost, batch)) < share:
-            batch.append(waiting.pop())
-    return batches
-
-
-def compile_kernels(
-    jobs: Sequence[Job], keep: Callable[[Job, bytes], None], *, alone: bool = False
-) -> None:
-    """Give `keep` each job's object file as it comes. There is a compiler for each core.
-
-    A file may hold other kernels too, unless each is to be `alone`.
-    """
-    cores, done = min(host().threads, _MOST_COMPILERS), 0
-    waiting = [[job] for job in sorted(jobs, key=_cost)] if alone else _batches(jobs, cores)[::-1]
+def compile_kernels(jobs: Sequence[Job], keep: Callable[[Job, bytes], None]) -> None:
+    """Give `keep` each job's object file as it comes. There is a compiler for each core."""
+    # A long source mostly takes long, and should not be what the others wait for.
+    waiting = sorted(jobs, key=lambda job: len(job.source) + _PRODUCT * ("Product(" in job.source))
     compilers = list[_Compiler]()
     with (
         tempfile.TemporaryDirectory(prefix="slope-") as folder,
@@ -149,25 +123,23 @@ def compile_kernels(
     ):
 
         def start(compiler: _Compiler) -> None:
-            batch, path = waiting.pop(), Path(folder, f"{len(waiting)}.o")
-            compiler.begin(path, batch)
-            busy.register(compiler, selectors.EVENT_READ, (compiler, batch, path))
+            job, path = waiting.pop(), Path(folder, f"{len(waiting)}.o")
+            compiler.begin(path, job)
+            busy.register(compiler, selectors.EVENT_READ, (compiler, job, path))
 
         try:
-            for _ in range(min(len(waiting), cores)):
+            for _ in range(min(len(jobs), host().threads, _MOST_COMPILERS)):
                 compilers.append(_take())
             for compiler in compilers:
                 start(compiler)
-            while done < len(jobs):
+            for done in range(len(jobs)):
                 report_progress(done, len(jobs))
                 ready = (key.data for _ in itertools.count() for key, _ in busy.select())
-                compiler, batch, path = next(each for each in ready if each[0].is_done())
+                compiler, job, path = next(each for each in ready if each[0].is_done())
                 busy.unregister(compiler)
                 if waiting:
                     start(compiler)
-                code, done = path.read_bytes(), done + len(batch)
-                for job in batch:
-                    keep(job, code)
+                keep(job, path.read_bytes())
         except BaseException:
             for compiler in compilers:
                 compiler.end()

@@ -32,20 +32,16 @@ def _absent() -> bytes:
     raise LookupError
 
 
-def object_files(jobs: Sequence[Job], *, alone: bool = False) -> dict[Job, bytes]:
-    """Those that are not in the cache are compiled side by side.
-
-    A file may hold other kernels too, unless each is to be `alone`, as a C linker needs.
-    """
+def object_files(jobs: Sequence[Job]) -> dict[Job, bytes]:
+    """Those that are not in the cache are compiled side by side."""
     found: dict[Job, bytes] = {}
-    kind = [compiler_version(), "alone" if alone else "with others"]
 
     def keep(job: Job, code: bytes) -> None:
-        found[job] = cached([*kind, *job], lambda: code)
+        found[job] = cached([compiler_version(), *job], lambda: code)
 
     for job in jobs:
         with suppress(LookupError):
-            found[job] = cached([*kind, *job], _absent)
+            found[job] = cached([compiler_version(), *job], _absent)
     if missing := [job for job in jobs if job not in found]:
-        compile_kernels(missing, keep, alone=alone)
+        compile_kernels(missing, keep)
     return found

@@ -131,6 +131,6 @@ class HalideExporter(Exporter):
     def _compile(self, sources: Iterable[str], folder: Path) -> list[str]:
         """Write the kernels' object files, and return the names of their functions."""
         jobs = [job_for(source, self._processor.cpu.target(sys.platform)) for source in sources]
-        for job, code in object_files(jobs, alone=True).items():
+        for job, code in object_files(jobs).items():
             (folder / f"{job.name}.o").write_bytes(code)
         return [job.name for job in jobs]

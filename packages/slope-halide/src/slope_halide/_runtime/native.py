@@ -8,7 +8,7 @@ import itertools
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from llvmlite import binding as llvm
@@ -91,30 +91,24 @@ class Runtime:
         self._function("slope_reset", None)()
         self.threads = 1
 
-    def link(self, jobs: Sequence[Job], code: bytes) -> dict[str, LoadedKernel]:
-        """These kernels of an object file, by their source."""
-        builder = llvm.JITLibraryBuilder().add_object_img(code)
-        builder.add_jit_library("runtime").add_current_process()
-        for job in jobs:
-            builder.export_symbol(f"{job.name}_argv")
-        with _lock, _linking:
-            library = _Library(builder.link(self._linker, f"library{next(self._numbers)}"))
-        return {job.source: LoadedKernel(library, job) for job in jobs}
-
-
-class _Library:
-    """An object file, which stays loaded for as long as this object lives."""
-
-    def __init__(self, symbols: Any) -> None:
-        self.symbols = symbols
-        weakref.finalize(self, _unload, symbols).atexit = False
+    def kernel(self, job: Job, code: bytes) -> LoadedKernel:
+        """Link a kernel's object file, unless that has been done."""
+        with _lock:
+            if (kernel := _kernels.get(job.source)) is None:
+                builder, entry = llvm.JITLibraryBuilder().add_object_img(code), f"{job.name}_argv"
+                builder.add_jit_library("runtime").add_current_process().export_symbol(entry)
+                with _linking:
+                    library = builder.link(self._linker, f"library{next(self._numbers)}")
+                kernel = _kernels[job.source] = LoadedKernel(library, library[entry])
+            return kernel
 
 
 class LoadedKernel:
     """The address of a kernel, whose code stays loaded for as long as this object lives."""
 
-    def __init__(self, library: _Library, job: Job) -> None:
-        self._library, self.address = library, library.symbols[f"{job.name}_argv"]
+    def __init__(self, library: Any, address: int) -> None:
+        self.address = address
+        weakref.finalize(self, _unload, library).atexit = False
 
 
 def _unload(library: Any) -> None:
@@ -135,11 +129,9 @@ def runtime() -> Runtime:
 def kernels(sources: Iterable[str]) -> list[LoadedKernel]:
     """The code for each source: from this process, the disk cache or the compilers."""
     found = {source: _kernels.get(source) for source in sources}
-    jobs = [job_for(source, host_target()) for source, kernel in found.items() if not kernel]
-    files: dict[bytes, list[Job]] = {}
-    for job, code in object_files(jobs).items():
-        files.setdefault(code, []).append(job)
-    for code, inside in files.items():
-        found.update(linked := runtime().link(inside, code))
-        _kernels.update(linked)
-    return [kernel for kernel in found.values() if kernel]
+    jobs = {source: job_for(source, host_target()) for source in found if not found[source]}
+    code = object_files(list(jobs.values()))
+    return [
+        kernel or runtime().kernel(jobs[source], code[jobs[source]])
+        for source, kernel in found.items()
+    ]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from exporting import built, command, imported, needs, output
+from exporting import built, command, imported, iree_run_module, needs, output
 from numpy.testing import assert_allclose
 from transform_checks import assert_close
 
@@ -199,3 +199,14 @@ def test_a_native_export_takes_sizes_in_c(tmp_path):
     for size, message in refusals.items():
         done = command(*start, size)
         assert done.returncode == 1 and message in done.stderr
+
+
+@needs("iree")
+def test_irees_own_runner_refuses_a_size_beyond_a_bound(tmp_path):
+    def f(x):
+        return x * 2 if x.shape[2] // 2 < 5 else -x
+
+    folder = slope.jit(f, "iree", dynamic_dims=LAST).export(tmp_path / "model", data(3))
+    assert "[6 6" in output(*iree_run_module(folder, "--input=2x4x9xf32=3"))
+    done = command(*iree_run_module(folder, "--input=2x4x10xf32=3"))
+    assert done.returncode and "holds only where" in done.stderr

@@ -33,7 +33,8 @@ class ExportJob(NamedTuple):
     outputs: Sequence[str]
     checks: Sequence[str]  # the messages
     sizes: Mapping[str, int] = {}  # each symbol, as the examples have it
-    # Sizes that must not be negative, each as an inequality. The Python runner checks them.
+    # Sizes that must not be negative, each as an inequality. The Python runner checks them, and
+    # so must any other way to run the export.
     bounds: Mapping[Size, str] = {}
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from slope.backend import ExportJob, Size, Var
 from slope_iree._builder import types
 from slope_iree._emit import filled
+from slope_iree._sizes import spell
 
 _INVALID_ARGUMENT, _FAILED_PRECONDITION = 3, 9  # IREE's status codes
 
@@ -27,12 +28,12 @@ def with_entry_point(source: str, job: ExportJob, features: Sequence[str]) -> st
 
     parameters = ", ".join(f"%input{i}: {types([x])}" for i, x in enumerate(inputs))
     lines.append(f"func.func @main({parameters}) -> ({types(results)}) {{")
-    lines += _size_checks(inputs)
+    lines += _size_checks(inputs, job.bounds)
     for i, (_, kind) in enumerate(weights):
         lines.append(f"  %weight{i} = util.global.load immutable @weight{i} : {kind}")
     if results:
         operands = [f"%weight{i}" for i in range(len(weights))]
-        operands += [f"%input{i}" for i in range(len(inputs))]
+        operands += [f"%checked{i}" for i in range(len(inputs))]
         outputs = ", ".join(f"%output{i}" for i in range(len(results)))
         signature = f"({types(filled(program.inputs))}) -> ({types(results)})"
         lines.append(f"  {outputs} = func.call @program({', '.join(operands)}) : {signature}")
@@ -43,7 +44,7 @@ def with_entry_point(source: str, job: ExportJob, features: Sequence[str]) -> st
     return "\n".join([*lines, "}", body])
 
 
-def _size_checks(inputs: Sequence[Var]) -> Iterator[str]:
+def _size_checks(inputs: Sequence[Var], bounds: Mapping[Size, str]) -> Iterator[str]:
     """IREE checks static sizes only. Kernels would read out of bounds if dynamic ones disagreed."""
     dynamic = [
         (i, axis, size)
@@ -65,6 +66,27 @@ def _size_checks(inputs: Sequence[Var]) -> Iterator[str]:
         yield f"  %fits{n} = arith.cmpi {test} : index"
         yield f"  %status{n} = arith.select %fits{n}, %fine, %failed : i32"
         yield f'  util.status.check_ok %status{n}, "size {axis} of input {i} must be {rule}"'
+    # Unless a tensor is tied to its own sizes, IREE takes them from the kernels that read it. It
+    # would conclude that the inputs agree.
+    for i, x in enumerate(inputs):
+        own = ", ".join(f"%size{n}" for n, (position, *_) in enumerate(dynamic) if position == i)
+        kind = f"{types([x])}{{{own}}}" if own else types([x])
+        yield f"  %checked{i} = flow.tensor.tie_shape %input{i} : {kind}"
+    steps: list[str] = []
+
+    def let(op: str) -> str:
+        steps.append(f"  %step{len(steps)} = {op}")
+        return f"%step{len(steps) - 1}"
+
+    for margin, text in bounds.items():
+        if all(Size.symbol(name) in first for name in margin.symbols):  # or its arrays are empty
+            value = spell(margin + 1, lambda name: f"%size{first[Size.symbol(name)]}", let)
+            fits = let(f"arith.cmpi sge, {value}, %least : index")
+            status = let(f"arith.select {fits}, %fine, %failed : i32")
+            # IREE refuses to compile a check that it can prove to pass.
+            status = let(f"util.optimization_barrier {status} : i32")
+            steps.append(f'  util.status.check_ok {status}, "the export holds only where {text}"')
+    yield from steps
 
 
 def _cpu_check(features: Sequence[str]) -> Iterator[str]:

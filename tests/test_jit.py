@@ -93,6 +93,7 @@ def test_ints_bools_strings_and_none_are_static():
     assert [repr(args[1]) for args in traces] == list(map(repr, options))
 
 
+@pytest.mark.filterwarnings("ignore::slope.errors.RetraceWarning")
 def test_static_values_are_keyed_by_type_and_bits_recursively():
     f, traces = counted(lambda x, option: x, static_argnames="option")
     leaves = [1, 1.0, True, 0.0, -0.0, float("nan"), np.float32(0.0), np.float32(-0.0)]

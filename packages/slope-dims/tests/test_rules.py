@@ -153,6 +153,15 @@ def test_an_int_counts_positional_dims_only(fn, dim):
     same(fn(A[b], dim).order(b), slope.stack([fn(x, dim) for x in A]))
 
 
+def test_a_slice_may_begin_at_a_dim():
+    i, j = dims(sizes=[2, None])
+    rows = slope.arange(12).reshape(3, 4)
+    assert rows[i : i + 2, j].order(i, j).tolist() == [
+        [[0, 4], [1, 5], [2, 6], [3, 7]],
+        [[4, 8], [5, 9], [6, 10], [7, 11]],
+    ]
+
+
 def test_a_dim_as_a_value():
     i, j = dims(sizes=[2, 3])
     assert (i.dims, i.shape, i.ndim, i.dtype, j.order(j).tolist()) == (
@@ -286,7 +295,8 @@ BAD = {
     "M[three + 1]": (IndexError, "three=3.*from 1 to 3.*size of 3"),
     "M[three * three]": (IndexError, "4 is out of range"),
     "M[three * 0.5]": (IndexError, "float32"),
-    "M[three : three + 1]": (TracedValueError, "three=3"),
+    "M[:three]": (TracedValueError, "static length"),
+    "M[three : three + 2]": (IndexError, "do not fit in a size of 3"),
     "M[three][M[three] > 0]": (TracedValueError, "three=3"),
     "i + 1": (DimensionBindError, "i is unbound"),
     "slope.zeros(i)": (DimensionBindError, "i is unbound"),

@@ -60,7 +60,7 @@ def test_random_programs_reach_each_mechanism(monkeypatch):
 
     monkeypatch.setattr(_backend, "make_plan", planned)
     monkeypatch.setattr(partition, "with_recomputation", recomputed)
-    testing.check_random_programs("halide", [*range(24), 65, 136], together=1)
+    testing.check_random_programs("halide", [*range(24), 27, 52], together=1)
     assert [name for name, found in reached.items() if not found] == []
 
 

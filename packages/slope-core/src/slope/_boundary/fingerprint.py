@@ -83,7 +83,8 @@ tree.DEPENDENT_CACHES.extend(_sorters)
 
 def _firsts(items: Sequence[Any]) -> tuple[int, ...]:
     """For each item, the position of the first that is the same object."""
-    return tuple(map({}.setdefault, map(id, items), count()))
+    seen: dict[int, int] = {}
+    return tuple(map(seen.setdefault, map(id, items), count()))
 
 
 class Fingerprint:

@@ -49,5 +49,6 @@ def serve(done: str) -> None:
     """For each line of a path and `lowered`'s arguments, write the object file and print `done`."""
     for request in sys.stdin:
         path, *arguments = json.loads(request)
+        # Each kernel has a file to itself, since `hl.link_modules` forgets that floats are strict.
         lowered(*arguments).compile({hl.OutputFileType.object: path})
         print(f"\n{done}", flush=True)

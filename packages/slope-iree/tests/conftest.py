@@ -2,13 +2,15 @@
 
 import pytest
 
-from slope_iree import _emit, _rewrites
+from slope.backend import Backend
+from slope_iree import _backend, _emit, _rewrites
 
 
 @pytest.fixture
 def iree_schedules(monkeypatch):
     """Leave every equation to IREE's schedules, as on a GPU."""
     monkeypatch.setattr(_rewrites, "is_for_kernels", lambda *_: False)
+    monkeypatch.setattr(_backend.IreeBackend, "supports_operands", Backend.supports_operands)
     monkeypatch.setattr(_emit, "into_kernels", lambda program, policy: program)
 
 

@@ -35,7 +35,7 @@ def test_conformance(group, dtype):
 @pytest.mark.sweep
 @pytest.mark.usefixtures("iree_schedules")
 @pytest.mark.parametrize("group", testing.GROUPS)
-def test_conformance_of_what_dynamic_sizes_use(group):
+def test_conformance_of_irees_own_schedules(group):
     testing.check_conformance("iree", group, [slope.float32, slope.uint8])
 
 

@@ -229,6 +229,7 @@ CHAINS = {
     "a constant base": lambda x, at: 2 ** (at % 60),
     "squares of a constant": lambda x, at: x + repeated(40, lambda y: y * y, slope.ones(())),
     "squares of an element": lambda x, at: at + repeated(40, lambda y: y * y - y, at[3]),
+    "squares of a lookup": lambda x, at: at + repeated(40, lambda y: y * y - y, at[at[3]]),
     "lookups in lookups": lambda x, at: repeated(40, lambda y: y[at], x),
     "lookups of indices": lambda x, at: x[repeated(40, lambda y: at[y], at)],
     "special functions": lambda x, at: repeated(40, lambda y: (y.exp() + 1).log() - 1, x),

@@ -244,11 +244,12 @@ class Writer:
         Halide copies such an expression into each of its uses, so a chain of squarings doubles
         with each link.
         """
-        varies = node.heavy or any(index.terms for index in node.indices)
-        if varies or any(arg not in self._fixed for arg in node.args):
+        atoms = (atom for index in node.indices for atom in index.atoms())
+        varies = node.heavy or any(isinstance(atom, Loop) for atom in atoms)
+        if varies or any(need not in self._fixed for need in node.needs):
             return text
         special = isinstance(node, Apply) and node.primitive in SPECIAL
-        size = 1 + sum(self._fixed[arg] for arg in node.args) * (_MOST_FIXED if special else 1)
+        size = 1 + sum(self._fixed[need] for need in node.needs) * (_MOST_FIXED if special else 1)
         if size > _MOST_FIXED:
             return f"at.hidden({text})"
         self._fixed[node] = size

@@ -187,6 +187,26 @@ def test_a_fork_while_another_thread_compiles(backend):
     run(script, backend, SLOPE_CACHE="off")
 
 
+def test_a_fork_while_a_compiler_uses_logging():
+    script = """
+        import logging
+        from slope.backend import fork_safe_lock
+
+        def compile_on():
+            with fork_safe_lock():
+                begun.set()
+                time.sleep(0.3)  # for the fork to begin
+                logging.getLogger("a compiler that is being imported")
+
+        begun = threading.Event()
+        signal.alarm(20)
+        threading.Thread(target=compile_on).start()
+        begun.wait()
+        assert in_a_child(lambda: True) == 0
+    """
+    run(script, "numpy")
+
+
 @COMPILERS
 def test_a_compilers_file_that_cannot_be_written(backend):
     script = """

@@ -6,6 +6,9 @@ guard, such as a compiler's state, whole.
 
 from __future__ import annotations
 
+# A fork runs the latest hook first, and this module's must come before that of `logging`. Otherwise
+# the fork would hold its lock while it waits for a compiler that needs it.
+import logging  # noqa: F401
 import os
 import threading
 import weakref

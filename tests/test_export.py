@@ -421,3 +421,14 @@ def test_what_cannot_be_exported(exported, tmp_path):
 def test_an_unknown_target(backend, exported):
     with pytest.raises(BackendError, match="no target 'riscv'"):
         exported(slope.sin, X, backend=backend, target="riscv")
+
+
+@pytest.mark.parametrize("name", slope.backends())
+def test_a_result_that_a_branch_may_return_too(exported, name):
+    def fn(x):
+        y = slope.cond(x.sum() > 0, lambda x: x * 2, lambda x: x * 3, x)
+        return y, slope.cond(x[0] > 0, lambda y: y, slope.zeros_like, y)
+
+    run = exported(fn, slope.ones(2), backend=name).run
+    assert [y.tolist() for y in run(np.float32([1, 1]))] == [[2, 2], [2, 2]]
+    assert [y.tolist() for y in run(np.float32([-1, -1]))] == [[-3, -3], [0, 0]]

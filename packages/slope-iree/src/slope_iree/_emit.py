@@ -224,7 +224,8 @@ def emit(
     temporaries = len(program.equations) > 1 or module.executable.has_scratch
     if scratch := temporaries and not returned and is_one_batch(program):
         parameters.append(f"{b.fresh()}: !hal.buffer {{iree.abi.transients}}")
-    b.write(f"return {names(results)} : {types(results)}")
+    # If a block only returns, IREE gives its argument the register of a view that is still needed.
+    (b.jump if jumps else b.write)(f"return {names(results)} : {types(results)}")
     lines = [
         "func.func @main(\n    " + ",\n    ".join(parameters),
         f") -> ({types(results)}) {ONE_AT_A_TIME + ' ' if timed else ''}{{",

@@ -7,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from exporting import imported
 
 import slope
-from slope import optim, testing
+from slope import nn, optim, testing
 from slope.backend import get_backend
 from slope.errors import DeviceError, DonatedError, DTypeError
 from slope_iree import IreeBackend
@@ -62,8 +63,10 @@ def test_conformance(on_device, group, dtype):
 
 
 @pytest.mark.sweep
-def test_random_programs(on_device):
-    testing.check_random_programs(on_device, range(30), together=1, largest=400)
+@pytest.mark.parametrize("first", range(0, 30, 5))
+def test_random_programs(on_device, first):
+    largest = 400_000 if on_device.target.driver == "cuda" else 400  # Vulkan may be in software
+    testing.check_random_programs(on_device, range(first, first + 5), together=1, largest=largest)
 
 
 def test_a_reduction_does_not_race_with_what_broadcasts_it(device):
@@ -137,6 +140,19 @@ def test_ptx_rounds_every_result_correctly():
     # With `.rn`, the driver may not fuse them either.
     assert all(op in module for op in (b"sqrt.rn.f32", b"mul.rn.f32", b"add.rn.f32"))
     assert not any(op in module for op in (b".approx", b"fma.", b".ftz"))
+
+
+def test_an_export_keeps_a_dynamic_dim(device, tmp_path):
+    model = nn.Sequential(nn.Linear(5, 4), nn.LayerNorm(4))
+
+    def fn(x):
+        return model(x).softmax(1), x.sum(0), slope.stack([x * 100, x], 1)
+
+    compiled = slope.jit(fn, "iree", dynamic_dims={"x": {0: "batch"}})
+    run = imported(compiled.export(tmp_path / "model", slope.ones(6, 5), target=device)).run
+    for batch in 1, 300:
+        x = slope.randn(batch, 5)
+        testing.assert_close(run(x.numpy()), fn(x), rtol=1e-4, atol=1e-4)
 
 
 def twice(x):

@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from slope import primitives as p
-from slope.backend import Equation, Shape, Var, is_static
+from slope.backend import Equation, Primitive, Shape, Value, Var, is_static
 from slope_iree._builder import Builder, Operand, element, listed, names, spelled, types
 from slope_iree._loops import clamped
 from slope_iree._scalars import Scalars, identity_of
 
+
+class _Stored(Primitive):
+    """Returns its operand, and keeps IREE from fusing what made it with what reads it."""
+
+    def infer(self, x: Value) -> Any:
+        return x.spec
+
+
+stored = _Stored("iree_stored", decompose=lambda x: x)
 SUPPORTED = {
     *(p.reduce_sum, p.reduce_prod, p.reduce_max, p.reduce_min),
     *(p.reshape, p.transpose, p.flip, p.concatenate, p.strided_slice, p.pad, p.unfold),
-    *(p.scatter, p.dot_general),
+    *(p.scatter, p.dot_general, stored),
 }
 
 
@@ -20,6 +31,8 @@ def array_op(b: Builder, equation: Equation, x: Operand, *rest: Operand) -> Oper
     primitive, params, (out,) = equation.primitive, equation.params, equation.outputs
     if primitive is p.reshape:
         return b.reshape(x, out.shape)
+    if primitive is stored:
+        return _finished(b, x)
     if primitive is p.dot_general:
         return _finished(b, _product(b, x, rest[0], equation))
     if primitive is p.scatter:
@@ -40,7 +53,8 @@ def array_op(b: Builder, equation: Equation, x: Operand, *rest: Operand) -> Oper
         text = f"stablehlo.reverse {x.name}, dims = {listed(params['axes'])} :"
     elif primitive is p.concatenate:
         parts = [x, *rest]
-        text = f"stablehlo.concatenate {names(parts)}, dim = {params['axis']} : ({types(parts)}) ->"
+        # With a dynamic size, StableHLO's own op can take every element from the first part.
+        text = f"tensor.concat dim({params['axis']}) {names(parts)} : ({types(parts)}) ->"
     else:
         combiner = primitive.traits.combiner
         assert combiner is not None

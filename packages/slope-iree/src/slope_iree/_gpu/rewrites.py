@@ -16,26 +16,17 @@ from slope.backend import (
     Value,
     Values,
     halves_in_float32,
+    is_static,
     made_by,
     without_empty_arrays,
 )
 from slope_iree import _rewrites
+from slope_iree._arrays import stored
 from slope_iree._gpu import stages
 from slope_iree._targets import Target
 from slope_loops.access import is_reduction
 from slope_loops.rewrites.products import split_depth
 from slope_loops.rewrites.reductions import in_stages
-
-
-class _Stored(Primitive):
-    """Returns its operand, and keeps IREE from fusing what made it with what reads it."""
-
-    def infer(self, x: Value) -> Any:
-        return x.spec
-
-
-_stored = _Stored("iree_stored", decompose=lambda x: x)
-_stored.lowerings["iree"] = lambda x, result: f"util.optimization_barrier {x.name} : {result}"
 
 
 def _zero_if_finite(x: Value, zero: Value | float) -> Value:
@@ -74,17 +65,23 @@ def _stored_operands(primitive: Primitive, args: Values, params: Params) -> Any:
     if primitive is p.broadcast:
         loose = [x for x in args if x.shape and made_by(x, p.cast)]
     elif primitive is p.dot_general or is_reduction(primitive):
-        loose = [x for x in args if x.shape and not made_by(x, _stored)]
+        loose = [x for x in args if x.shape and not made_by(x, stored)]
     else:
         return None
-    return primitive(*(_stored(x) if x in loose else x for x in args), **params) if loose else None
+    return primitive(*(stored(x) if x in loose else x for x in args), **params) if loose else None
+
+
+def _in_stages(primitive: Primitive, args: Values, params: Params) -> Any:
+    """A length must be known to be shared between threads."""
+    if is_reduction(primitive) and is_static(tuple(args[0].shape[a] for a in params["axes"])):
+        return in_stages(primitive, args, params, stages.POLICY)
+    return None
 
 
 # Halves come before the stages, which would round each partial result.
 _RULES: tuple[Callable[[Primitive, Values, Params], Any], ...] = (
     *(without_empty_arrays, halves_in_float32, _sort_of_one),
-    *(partial(rule, policy=stages.POLICY) for rule in (in_stages, split_depth)),
-    stages.scatters,
+    *(_in_stages, partial(split_depth, policy=stages.POLICY), stages.scatters),
 )
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from slope.backend import Extent
@@ -86,10 +86,28 @@ def panel_width(columns: int, itemsize: int, machine: Machine) -> int:
     return min(_register_tiles(machine), key=time)[1] * lanes
 
 
-def _tilings(
-    nest: Nest, swapped: bool, count: Extent, threads: int, machine: Machine, policy: Policy
-) -> Iterator[tuple[float, Tiles]]:
-    """Tilings with their times, in cycles of a core that does two vector multiply-adds in each."""
+class _Problem(NamedTuple):
+    """All that the choice of a tiling depends on. Symbolic sizes are at their typical values."""
+
+    swapped: bool
+    batch: int
+    height: int
+    breadth: int
+    length: int
+    any_height: bool  # it is symbolic
+    itemsize: int
+    depth: int
+    passes: int
+    run: int
+    jump: int
+    row_order: str
+    column_order: str
+    packed_widths: frozenset[int]  # of the panels in which the columns can be read in place
+
+
+def _problem(
+    nest: Nest, swapped: bool, count: Extent, machine: Machine, policy: Policy
+) -> _Problem:
     (left, down), (right, across) = oriented(nest, swapped)
     itemsize, (steps,) = left.dtype.itemsize, nest.steps
     batch, extent = (1, count) if nest.by_rows else (least_positive(count), down.extent)
@@ -104,39 +122,53 @@ def _tilings(
     row_order = "direct" if run != 0 else "depth" if deep else "free" if free else "neither"
     free, deep = is_adjacent(right, across), is_adjacent(right, steps)
     deep &= depth >= lanes and divides(depth, steps.extent)
-    unpacked = "free" if free else "depth" if deep else "neither"
+    column_order = "free" if free else "depth" if deep else "neither"
     run = depth if run in (0, steps.extent) else run
+    widths = {vectors * lanes for _, vectors in _register_tiles(machine)}
+    packed = frozenset(width for width in widths if is_packed(right, across, steps, width))
+    sizes = batch, height, typical(across.extent), length, is_dynamic(extent), itemsize
+    return _Problem(swapped, *sizes, depth, passes, run, jump, row_order, column_order, packed)
 
+
+def _tilings(problem: _Problem, threads: int, machine: Machine) -> Iterator[tuple[float, Tiles]]:
+    """Tilings with their times, in cycles of a core that does two vector multiply-adds in each."""
+    swapped, batch, height, breadth, length, any_height, itemsize = problem[:7]
+    depth, passes, run, jump, row_order, unpacked, packed_widths = problem[7:]
+    lanes = machine.vector_bytes // itemsize
     for rows, vectors in _register_tiles(machine):
         width = vectors * lanes
         step = _step_time(rows, vectors, machine) + 2 / run
-        packed = is_packed(right, across, steps, width)
-        column_order = "direct" if packed else unpacked
+        column_order = "direct" if width in packed_widths else unpacked
         unrolled = run % 2 == 0 and _has_room(rows, vectors, machine)
-        high, wide = -(-height // rows), -(-typical(across.extent) // width)
+        high, wide = -(-height // rows), -(-breadth // width)
         widest = min(_PANEL_BYTES // depth, _STRIP_BYTES) // (width * itemsize)
         for n in _splits(wide, widest, threads):
             tallest = _TOTAL_BYTES // (n * width * rows * itemsize) if passes > 1 else high
             for m in _splits(high, tallest, threads):
-                m = -(-m // 4) * 4 if swapped and (m < high or is_dynamic(extent)) else m
+                m = -(-m // 4) * 4 if swapped and (m < high or any_height) else m
                 packing = m * rows * _ROW_COSTS[row_order] + n * width * _COLUMN_COSTS[column_order]
                 finishing = 30 * passes + rows * width * (1.2 if swapped else 0.3)
                 task = length * (m * n * step + packing) + m * n * finishing + 200
                 tasks = batch * -(-high // m) * -(-wide // n)
                 sizes = rows, vectors, lanes, m * rows, n * width, depth, run, jump
                 chosen = Tiles(swapped, *sizes, row_order, column_order, unrolled, threads > 1)
-                if is_dynamic(extent):  # more rows make taller tasks, as far as there is room
+                if any_height:  # more rows make taller tasks, as far as there is room
                     most = max(tallest, m) * rows if passes > 1 else _TALLEST
                     chosen = chosen._replace(task_rows=most, parts=-(-high // m))
                 # Finer tasks lose less when one thread is held up.
                 yield task * (-(-tasks // threads) + 0.1 * (threads > 1)), chosen
 
 
+@lru_cache(maxsize=1024)  # a model's layers pose the same few problems
+def _best(problem: _Problem, threads: int, machine: Machine) -> tuple[float, Tiles]:
+    return min(_tilings(problem, threads, machine))
+
+
 def product(nest: Nest, count: Extent, threads: int, machine: Machine, policy: Policy) -> Tiles:
     """The tiling with the least estimated time, for `count` passes that `threads` threads share."""
     threads = threads if may_exceed(nest.work, 2 * policy.parallel_work - 1) else 1
     orientations = [False] if nest.by_rows else [False, True]
-    options = (_tilings(nest, swapped, count, threads, machine, policy) for swapped in orientations)
+    problems = (_problem(nest, swapped, count, machine, policy) for swapped in orientations)
+    _, tiles = min(_best(problem, threads, machine) for problem in problems)
     columns = nest.loops[-1]
-    finish = masked_width(nest.finish, columns, columns.extent, machine.lanes)
-    return min(itertools.chain(*options))[1]._replace(finish=finish)
+    return tiles._replace(finish=masked_width(nest.finish, columns, columns.extent, machine.lanes))

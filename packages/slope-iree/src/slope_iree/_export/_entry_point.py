@@ -28,7 +28,7 @@ def with_entry_point(source: str, job: ExportJob, features: Sequence[str]) -> st
 
     parameters = ", ".join(f"%input{i}: {types([x])}" for i, x in enumerate(inputs))
     lines.append(f"func.func @main({parameters}) -> ({types(results)}) {{")
-    lines += _size_checks(inputs, job.bounds)
+    lines += _Checks(inputs, job.bounds).lines
     for i, (_, kind) in enumerate(weights):
         lines.append(f"  %weight{i} = util.global.load immutable @weight{i} : {kind}")
     if results:
@@ -44,49 +44,60 @@ def with_entry_point(source: str, job: ExportJob, features: Sequence[str]) -> st
     return "\n".join([*lines, "}", body])
 
 
-def _size_checks(inputs: Sequence[Var], bounds: Mapping[Size, str]) -> Iterator[str]:
-    """IREE checks static sizes only. Kernels would read out of bounds if dynamic ones disagreed."""
-    dynamic = [
-        (i, axis, size)
-        for i, x in enumerate(inputs)
-        for axis, size in enumerate(x.shape)
-        if isinstance(size, Size)
-    ]
-    if dynamic:
-        yield "  %least = arith.constant 1 : index"
-        yield "  %fine = arith.constant 0 : i32"
-        yield f"  %failed = arith.constant {_INVALID_ARGUMENT} : i32"
-    first: dict[Size, int] = {}
-    for n, (i, axis, size) in enumerate(dynamic):
-        known = first.setdefault(size, n)
-        test = f"uge, %size{n}, %least" if known == n else f"eq, %size{n}, %size{known}"
-        rule = "at least 1" if known == n else f"that of input {dynamic[known][0]}"
-        yield f"  %axis{n} = arith.constant {axis} : index"
-        yield f"  %size{n} = tensor.dim %input{i}, %axis{n} : {types([inputs[i]])}"
-        yield f"  %fits{n} = arith.cmpi {test} : index"
-        yield f"  %status{n} = arith.select %fits{n}, %fine, %failed : i32"
-        yield f'  util.status.check_ok %status{n}, "size {axis} of input {i} must be {rule}"'
-    # Unless a tensor is tied to its own sizes, IREE takes them from the kernels that read it. It
-    # would conclude that the inputs agree.
-    for i, x in enumerate(inputs):
-        own = ", ".join(f"%size{n}" for n, (position, *_) in enumerate(dynamic) if position == i)
-        kind = f"{types([x])}{{{own}}}" if own else types([x])
-        yield f"  %checked{i} = flow.tensor.tie_shape %input{i} : {kind}"
-    steps: list[str] = []
+class _Checks:
+    """IREE checks static sizes only. Kernels would read out of bounds if dynamic ones disagreed.
 
-    def let(op: str) -> str:
-        steps.append(f"  %step{len(steps)} = {op}")
-        return f"%step{len(steps) - 1}"
+    The lines define `%checked0` and so on, which stand for the inputs.
+    """
 
-    for margin, text in bounds.items():
-        if all(Size.symbol(name) in first for name in margin.symbols):  # or its arrays are empty
-            value = spell(margin + 1, lambda name: f"%size{first[Size.symbol(name)]}", let)
-            fits = let(f"arith.cmpi sge, {value}, %least : index")
-            status = let(f"arith.select {fits}, %fine, %failed : i32")
-            # IREE refuses to compile a check that it can prove to pass.
-            status = let(f"util.optimization_barrier {status} : i32")
-            steps.append(f'  util.status.check_ok {status}, "the export holds only where {text}"')
-    yield from steps
+    def __init__(self, inputs: Sequence[Var], bounds: Mapping[Size, str]) -> None:
+        self.lines: list[str] = []
+        self._first: dict[Size, tuple[str, int]] = {}  # each size's value, and the input with it
+        for position, x in enumerate(inputs):
+            self._input(position, x)
+        for margin, text in bounds.items():
+            self._bound(margin, text)
+
+    def _let(self, op: str) -> str:
+        name = f"%step{len(self.lines)}"
+        self.lines.append(f"  {name} = {op}")
+        return name
+
+    def _index(self, number: int) -> str:
+        return self._let(f"arith.constant {number} : index")
+
+    def _require(self, comparison: str, a: str, b: str, message: str) -> None:
+        holds = self._let(f"arith.cmpi {comparison}, {a}, {b} : index")
+        fine, failed = (self._let(f"arith.constant {n} : i32") for n in (0, _INVALID_ARGUMENT))
+        status = self._let(f"arith.select {holds}, {fine}, {failed} : i32")
+        # IREE refuses to compile a check that it can prove to pass.
+        status = self._let(f"util.optimization_barrier {status} : i32")
+        self.lines.append(f'  util.status.check_ok {status}, "{message}"')
+
+    def _input(self, position: int, x: Var) -> None:
+        kind, own = types([x]), []
+        for axis, size in enumerate(x.shape):
+            if isinstance(size, Size):
+                own.append(
+                    n := self._let(f"tensor.dim %input{position}, {self._index(axis)} : {kind}")
+                )
+                known, holder = self._first.setdefault(size, (n, position))
+                subject = f"size {axis} of input {position} must be"
+                if known == n:
+                    self._require("uge", n, self._index(1), f"{subject} at least 1")
+                else:
+                    self._require("eq", n, known, f"{subject} that of input {holder}")
+        # Unless a tensor is tied to its own sizes, IREE takes them from the kernels that read it.
+        # It would conclude that the inputs agree.
+        sized = f"{kind}{{{', '.join(own)}}}" if own else kind
+        self.lines.append(
+            f"  %checked{position} = flow.tensor.tie_shape %input{position} : {sized}"
+        )
+
+    def _bound(self, margin: Size, text: str) -> None:
+        if all(Size.symbol(name) in self._first for name in margin.symbols):  # or arrays are empty
+            value = spell(margin, lambda name: self._first[Size.symbol(name)][0], self._let)
+            self._require("sge", value, self._index(0), f"the export holds only where {text}")
 
 
 def _cpu_check(features: Sequence[str]) -> Iterator[str]:

@@ -21,6 +21,7 @@ from slope_halide._cuda import schedules
 from slope_halide._cuda.backend import CUDA, CudaBackend
 
 OPENCL = "host-opencl-cl_doubles"
+REAL_DTYPES = {x for x in vars(slope).values() if isinstance(x, slope.DType) and x.kind != "c"}
 
 
 @pytest.fixture(params=["cuda", "opencl"])
@@ -115,17 +116,27 @@ def test_each_schedule(gpu):
 
 
 def cases():
-    # Halide's OpenCL source, unlike its PTX, has no float16, rounds float64 constants to float32,
-    # and does not guard an unsigned division by zero. So arithmetic is checked in float32.
-    for group in testing.GROUPS:
-        names = {"casts": "", "calls": "float32", "elementwise": "float32 bool"}
-        for name in names.get(group, "float32 bool int8 uint64").split():
-            yield pytest.param(group, name, marks=() if group == "calls" else pytest.mark.sweep)
+    yield "calls", "float32"
+    for group in sorted(set(testing.GROUPS) - {"calls"}):
+        for name in sorted(map(str, REAL_DTYPES)):
+            yield pytest.param(group, name, marks=pytest.mark.sweep)
 
 
 @pytest.mark.parametrize(("group", "dtype"), list(cases()))
-def test_conformance(gpu, group, dtype):
+def test_conformance(gpu, group, dtype, request):
+    # Halide's OpenCL source, unlike its PTX, has no float16, rounds float64 constants to float32,
+    # and does not guard an unsigned division by zero. So arithmetic is checked in float32.
+    names = {"casts": "", "elementwise": "float32 bool"}.get(group, "float32 bool int8 uint64")
+    if request.node.callspec.params["gpu"] == "opencl" and dtype not in names.split():
+        pytest.skip("OpenCL cannot check this dtype")
     testing.check_conformance(gpu, group, [getattr(slope, dtype)])
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("gpu", ["cuda"], indirect=True)
+@pytest.mark.parametrize("first", range(0, 60, 10))
+def test_random_programs(gpu, first):
+    testing.check_random_programs(gpu, range(first, first + 10), together=1)
 
 
 def test_a_users_lowering_is_for_the_cpu():

@@ -42,6 +42,7 @@ nav:
       - reference/nn.md
       - reference/functional.md
       - reference/optim.md
+      - reference/others.md
       - reference/errors.md
       - reference/array_api.md
       - reference/dims.md

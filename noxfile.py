@@ -221,6 +221,13 @@ def pretrained(session: nox.Session) -> None:
     pytest(session, "-m", "pretrained", "-n", "0", "tests")
 
 
+@nox.session(python=ORACLE_PYTHON)
+def porting(session: nox.Session) -> None:
+    """Run PyTorch's own operator tests, and count the `transformers` models that would port."""
+    install(session, PACKAGES, *PYTEST, *INTEGRATION, "expecttest", "transformers==5.27.1")
+    pytest(session, "-m", "porting", "tests/porting")
+
+
 @nox.session
 def array_api(session: nox.Session) -> None:
     """Run the Array API standard's suite: `./dev array_api CHECKOUT [pytest options]`."""

@@ -140,7 +140,7 @@ def test_gradients(source):
     def total(*floats):
         data = arrays() | dict(zip(FLOATS, map(xp.asarray, floats), strict=True))
         outs = (xp.astype(out, xp.float64) for out in evaluated(source, xp, data))
-        return slope.tensor(sum(xp.sum(xp.sin(out)) for out in outs))
+        return slope.as_tensor(sum(xp.sum(xp.sin(out)) for out in outs))
 
     testing.check_grads(total, [slope.tensor(DATA[name]) for name in FLOATS])
 
@@ -264,7 +264,7 @@ def test_result_type_is_the_dtype_of_a_sum_in_any_order():
         ("cumulative_sum(b)", ShapeError, "name an axis"),
         ("take(b, i[0])", ShapeError, "name an axis"),
         ("take_along_axis(b, i + 1)", IndexError, "4 is out of range"),
-        ("take_along_axis(b, i[0])", ShapeError, "as many axes"),
+        ("take_along_axis(b, i[0])", ShapeError, "as many dims"),
         ("squeeze(b, axis=0)", ShapeError, "size 1"),
         ("broadcast_to(v, (-1,))", ShapeError, "negative"),
         ("a.T", ShapeError, "mT"),

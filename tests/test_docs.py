@@ -26,7 +26,7 @@ def name(page):
 def test_examples(page, tmp_path):
     (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")), encoding="utf-8")
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0 and "PortingWarning" not in done.stderr, done.stderr
 
 
 def test_excerpts_match_the_example_backend():

@@ -30,6 +30,7 @@ def promoted(a, b):
 
 
 @pytest.mark.parametrize("a", NAMES)
+@pytest.mark.filterwarnings("ignore:.*a 0-d tensor promotes")
 def test_promotion_of_tensors(a):
     for b, shape in itertools.product(NAMES, [(2,), ()]):
         x, y, want = ones(a), ones(b, shape), promoted(a, b)
@@ -75,6 +76,7 @@ def test_a_float_exponent_gives_one_answer_whether_traced_or_not(exponent, mode)
     assert np.signbit(got[2]) == np.signbit(want[2])
 
 
+@pytest.mark.filterwarnings("ignore:.*a 0-d tensor promotes")
 def test_a_0d_tensor_promotes_like_any_other(mode):
     out = mode(operator.add)(slope.tensor([200], slope.uint8), slope.tensor(100, slope.int32))
     assert (out.dtype, out.tolist()) == (slope.int32, [300])
@@ -174,6 +176,7 @@ def test_float_division_by_a_constant_zero(mode):
     assert undefined.isnan()
 
 
+@pytest.mark.filterwarnings("ignore:.*a 0-d tensor promotes")
 def test_a_numpy_scalar_adopts_a_tensors_dtype_as_an_argument_too(mode):
     def fn(x, *others):
         return [x + other for other in others]

@@ -73,6 +73,7 @@ CASES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore::slope.errors.PortingWarning")
 def test_values(mode):
     inputs = {name: list(map(tensor, args)) for name, (_, args, _) in CASES.items()}
     got = mode(lambda xs: {name: CASES[name][0](*args) for name, args in xs.items()})(inputs)

@@ -120,6 +120,7 @@ def same(got, want, note):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.filterwarnings("ignore:indexing. an int counts")
 def test_reading_and_its_gradient(seed):
     for rng, x, index, picked in cases(seed, 400):
         ours = with_tensors(index) if rng.random() < 0.5 else index
@@ -130,6 +131,7 @@ def test_reading_and_its_gradient(seed):
 
 
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.filterwarnings("ignore:indexing. an int counts")
 def test_updating_and_its_derivatives(mode):
     for rng, x, index, picked in cases(MODES.index(mode) + 10, 400):
         value, note = random_update(rng, picked.shape), (x.shape, index)
@@ -145,6 +147,7 @@ def test_updating_and_its_derivatives(mode):
         same((gx * dx).sum() + (gv * dv).sum(), np.sum(ct * tangent), note)
 
 
+@pytest.mark.filterwarnings("ignore:indexing. an int counts")
 def test_assignment():
     for rng, x, index, picked in cases(20, 600):
         value, ours = random_update(rng, picked.shape), slope.tensor(x)
@@ -160,6 +163,7 @@ def test_what_numpy_refuses_is_an_index_error():
             slope.tensor(x).at[index].set(1.0)
 
 
+@pytest.mark.filterwarnings("ignore:indexing. an int counts")
 def test_under_vmap():
     for rng, x, index, picked in cases(40, 200):
         xs, value = np.stack([x, -x]), random_update(rng, picked.shape)
@@ -193,6 +197,7 @@ def test_compiled(seed, backend):
         same(got[1], written(x, picked, value, mode), (x.shape, index, mode))
 
 
+@pytest.mark.filterwarnings("ignore:indexing. an int counts")
 def test_known_values(mode):
     def program(pair, big, zeros, updates, at):
         return (

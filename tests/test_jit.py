@@ -117,7 +117,8 @@ def test_what_is_closed_over_is_constant():
     f = slope.jit(lambda x: x * scale)
     f(X)
     scale[0] = 100.0
-    assert_close(f(X), X * X)
+    with pytest.warns(errors.PortingWarning, match="closes over `scale`"):
+        assert_close(f(X), X * X)
 
 
 def test_a_closure_over_a_tracer_is_not_kept():
@@ -255,6 +256,11 @@ def test_masks(backend):
 same = lambda x: x
 
 
+class Opaque:
+    def __init__(self, x):
+        self.x = x
+
+
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
@@ -263,8 +269,8 @@ same = lambda x: x
         (lambda: slope.jit(np.asarray)(X), errors.TracedValueError, "NumPy"),
         (lambda: slope.jit(same, backend="abacus"), errors.BackendError, "'abacus'.*numpy"),
         (lambda: slope.set_backend("abacus"), errors.BackendError, "Installed"),
-        (lambda: slope.jit(same)([Config(1)]), errors.TransformError, r"x\[0\] is a Config"),
-        (lambda: slope.jit(lambda x: Config(x))(X), errors.TransformError, "register_node"),
+        (lambda: slope.jit(same)([Opaque(1)]), errors.TransformError, r"x\[0\] is a Opaque"),
+        (lambda: slope.jit(lambda x: Opaque(x))(X), errors.TransformError, "register_node"),
         (lambda: slope.jit(lambda x: lambda: x)(X), errors.TransformError, "hide traced"),
         (lambda: slope.jit(same, static_argnames="y"), errors.TransformError, "are: x"),
         (lambda: slope.jit(same, static_argnames="x")(X), errors.TransformError, "hashable"),

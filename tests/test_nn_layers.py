@@ -79,6 +79,7 @@ def score(outputs):
 RNG = np.random.default_rng(0)
 LABELS = np.array([2, 0, 4, 1, 4, 3])
 IGNORED = np.array([2, -100, 4, 1, -100, 3])
+SIGNS = np.array([1, -1, -1, 1])
 CLASS_WEIGHTS = np.array([0.5, 2.0, 1.0, 0.1, 3.0])
 UNIT = RNG.uniform(0.05, 0.95, (2, 4, 3))
 KINKS = np.array([-100, -20.5, -3, -1, -0.3, 0, 0.4, 1, 3, 6, 20.5, 100.0])
@@ -175,6 +176,58 @@ LAYERS = [
     Call("BCEWithLogitsLoss", weight=UNIT[1], pos_weight=CLASS_WEIGHTS[:3]).on((4, 3), UNIT[0]),
     Call("KLDivLoss", reduction="batchmean").on((4, 3), UNIT[0]),
     Call("KLDivLoss", reduction="sum", log_target=True).on((4, 3), (4, 3)),
+    Call("Bilinear", 3, 2, 4).on((5, 3), (5, 2)),
+    Call("EmbeddingBag", 5, 3).on(LABELS.reshape(2, 3)),
+    Call("EmbeddingBag", 5, 3, mode="max", padding_idx=1).on(LABELS, np.array([0, 2, 2, 5])),
+    Call("EmbeddingBag", 5, 3, mode="sum").on(LABELS, np.array([0, 4]), (6,)),
+    *(Call(f"InstanceNorm{n}d", 3, affine=n > 1).on((2, 3, *[3] * n)) for n in (1, 2, 3)),
+    Call("InstanceNorm1d", 3, track_running_stats=True).on((2, 3, 5)),
+    Call("LocalResponseNorm", 2, 0.1).on((2, 5, 3)),
+    *(Call(f"AdaptiveMaxPool{n}d", 2).on((2, 2, *[5] * n)) for n in (1, 2, 3)),
+    *(
+        Call(f"MaxUnpool{n}d", 2).on((1, 1, *[1] * (n - 1), 2), np.array([3, 0], ndmin=n + 2))
+        for n in (1, 2, 3)
+    ),
+    *(
+        Call(f"{kind}Pad{n}d", (1, 2) * n, *[0.5] * (kind == "Constant")).on((2, 2, *[3] * n))
+        for kind in ("Circular", "Constant", "Reflection", "Replication", "Zero")
+        for n in (1, 2, 3)
+    ),
+    Call("Upsample", scale_factor=1.5).on((2, 2, 3, 4)),
+    Call("Upsample", 7, mode="linear").on((2, 2, 5)),
+    Call("Upsample", (5, 3), mode="bicubic", align_corners=True).on((1, 2, 3, 4)),
+    Call("Upsample", scale_factor=2, mode="trilinear").on((1, 1, 2, 3, 2)),
+    Call("UpsamplingBilinear2d", scale_factor=2).on((2, 1, 3, 2)),
+    Call("UpsamplingNearest2d", (4, 5)).on((2, 1, 3, 2)),
+    Call("Unfold", 2, padding=1, stride=2).on((2, 2, 4, 3)),
+    Call("Fold", (3, 4), 2).on((2, 8, 6)),
+    Call("PixelShuffle", 2).on((2, 8, 2, 3)),
+    Call("PixelUnshuffle", 2).on((2, 1, 4, 2)),
+    Call("ChannelShuffle", 2).on((2, 6, 3)),
+    Call("Dropout1d", 0.0).on((2, 3, 2)),
+    Call("Dropout3d", 0.5).on((2, 3, 2, 2, 2), training=False),
+    Call("AlphaDropout", 0.5).on((2, 3), training=False),
+    *(Call(name).on(KINKS) for name in ("Hardshrink", "Softshrink", "Tanhshrink")),
+    Call("Threshold", 0.4, -2.0).on(KINKS),
+    Call("RReLU").on(KINKS[KINKS != 0], training=False),
+    Call("Softmin", 1).on((2, 5)),
+    Call("CosineSimilarity").on((3, 4), (3, 4)),
+    Call("PairwiseDistance", 1.5).on((3, 4), (3, 4)),
+    Call("TransformerEncoderLayer", 4, 2, 6, 0.0, "gelu", norm_first=True).on((3, 2, 4)),
+    Call("TransformerDecoderLayer", 4, 2, 6, 0.0).on((3, 2, 4), (5, 2, 4), memory_mask=HIDDEN),
+    Call("Transformer", 4, 2, 2, 1, 6, 0.0, batch_first=True).on(
+        (2, 5, 4), (2, 3, 4), src_key_padding_mask=PADDING
+    ),
+    Call("CosineEmbeddingLoss", 0.1).on((4, 3), (4, 3), SIGNS),
+    Call("HingeEmbeddingLoss").on((4,), SIGNS),
+    Call("MarginRankingLoss", 0.5).on((4,), (4,), SIGNS),
+    Call("SoftMarginLoss").on((4,), SIGNS),
+    Call("MultiMarginLoss", 2).on((6, 5), LABELS),
+    Call("MultiLabelSoftMarginLoss").on((4, 3), UNIT[0]),
+    Call("GaussianNLLLoss").on((4, 3), (4, 3), UNIT[0]),
+    Call("PoissonNLLLoss").on((4, 3), UNIT[0]),
+    Call("TripletMarginLoss", swap=True).on((4, 3), (4, 3), (4, 3)),
+    Call("TripletMarginWithDistanceLoss").on((4, 3), (4, 3), (4, 3)),
 ]
 
 
@@ -221,7 +274,9 @@ def test_every_layer_has_a_case():
         "Sequential",
     }
     layers = {name for name in nn.__all__ if isinstance(getattr(nn, name), type)}
-    assert layers - containers == {case.name for case in LAYERS}
+    # Their own tests are in test_porting.py.
+    others = {"Buffer", "CTCLoss", "Parameter", "TransformerDecoder", "TransformerEncoder"}
+    assert layers - containers - others == {case.name for case in LAYERS}
 
 
 @pytest.mark.parametrize("case", LAYERS, ids=repr)
@@ -610,6 +665,7 @@ def emptied(case):
     if (
         kwargs
         or case.kwargs.get("batch_first")
+        or case.kwargs.get("track_running_stats")  # torch's instance norm makes them NaN
         or not all(np.ndim(x) > batch for x in leaves(args))
     ):
         return None
@@ -617,7 +673,7 @@ def emptied(case):
     try:
         with torch.no_grad():
             copy.deepcopy(theirs)(*converted(args, torch.tensor))
-    except (RuntimeError, ValueError):  # the first dim is the channels
+    except (RuntimeError, ValueError, IndexError):  # as where the first dim is the channels
         return None
     return ours, theirs, args
 

@@ -33,10 +33,16 @@ GROUP = 25  # rows in a compiled program
 
 # These have no oracle that draws the same numbers; test_random.py checks their distributions.
 RANDOM = {"rand", "randn", "randint", "randperm", "bernoulli", "multinomial"}
-RANDOM |= {"rand_like", "randn_like", "randint_like"}
+RANDOM |= {"rand_like", "randn_like", "randint_like", "normal"}
+# These give no tensor, or none with values to compare; test_porting.py checks them.
+ELSEWHERE = {"as_tensor", "from_numpy", "empty", "empty_like", "equal"}
 # Functions whose first argument is not the tensor that they work on.
 NOT_METHODS = {"tensor", "full", "zeros", "ones", "eye", "arange", "linspace", "cat", "stack"}
-NOT_METHODS |= {"einsum", "rand", "randn", "randint", "randperm"}
+NOT_METHODS |= {"einsum", "rand", "randn", "randint", "randperm", "normal", "polar", "meshgrid"}
+NOT_METHODS |= {"as_tensor", "from_numpy", "empty", "logspace", "scalar_tensor", "block_diag"}
+NOT_METHODS |= {"hamming_window", "hann_window", "tril_indices", "triu_indices", "cartesian_prod"}
+NOT_METHODS |= {"column_stack", "dstack", "hstack", "vstack", "broadcast_tensors"}
+NOT_METHODS |= {"atleast_1d", "atleast_2d", "atleast_3d"}
 
 
 def dtypes_of(row):
@@ -54,7 +60,7 @@ def to_numpy(x):
         return np.asarray(x)
     if x.dtype == torch.bfloat16:
         return x.detach().float().numpy().astype(numpy_dtype("bfloat16"))
-    return x.detach().numpy()
+    return x.numpy(force=True)
 
 
 def as_list(result):
@@ -93,7 +99,7 @@ class Case:
     def expected(self, arrays):
         try:
             return [to_numpy(x) for x in self.theirs(*map(to_torch, arrays))]
-        except NotImplementedError:  # torch lacks a few kernels for halves
+        except RuntimeError:  # torch lacks a few kernels for halves
             wider = WIDER[self.dtype]
             outs = self.expected([x.astype(wider) if is_float(x) else x for x in arrays])
             return [x.astype(numpy_dtype(self.dtype)) if is_float(x) else x for x in outs]
@@ -312,11 +318,12 @@ def test_errors_that_depend_on_the_data(entry, mode):
 def public_ops():
     found = {name: getattr(slope, name) for name in slope.__all__}
     functions = {name: x for name, x in found.items() if inspect.isfunction(x)}
-    return {name: x for name, x in functions.items() if x.__module__.startswith("slope._ops.")}
+    ops = {name: x for name, x in functions.items() if x.__module__.startswith("slope._ops.")}
+    return {name: x for name, x in ops.items() if x.__module__ != "slope._ops.inspecting"}
 
 
 def test_every_op_has_a_row():
-    names = {row.name for row in ROWS} | RANDOM
+    names = {row.name for row in ROWS} | RANDOM | ELSEWHERE
     assert len(public_ops()) > 150
     assert {op.__name__ for op in public_ops().values()} - names == set()
 
@@ -332,9 +339,12 @@ def test_other_spellings_name_the_right_op():
     calls = {
         **dict.fromkeys(["negative", "arcsin", "arccos", "arctan", "arcsinh", "arctanh"], (x,)),
         **dict.fromkeys(["subtract", "multiply", "divide", "true_divide", "arctan2"], (x, y)),
-        **dict.fromkeys(["equal", "not_equal", "less", "less_equal"], (x, y)),
+        **dict.fromkeys(["not_equal", "less", "less_equal"], (x, y)),
         **dict.fromkeys(["greater", "greater_equal"], (x, y)),
         "arccosh": (x + 1,),
+        "absolute": (x - y,),
+        "concat": ([x, y],),
+        "moveaxis": (np.stack([x, y]), 0, 1),
         "clip": (x, 0.3, 0.6),
         "invert": (np.arange(3),),
         "astype": (x * 4, np.int32),
@@ -346,7 +356,7 @@ def test_other_spellings_name_the_right_op():
         np.testing.assert_allclose(
             getattr(slope, name)(*args), getattr(np, name)(*args), strict=True
         )
-    same = {"stop_gradient": "detach", "view": "reshape", "iota": "arange"}
-    same |= {"random_uniform": "rand", "random_normal": "randn"}
+    same = {"stop_gradient": "detach", "iota": "arange", "row_stack": "vstack"}
+    same |= {"random_uniform": "rand", "random_normal": "randn", "swapdims": "transpose"}
     rest = {name: op.__name__ for name, op in public_ops().items() if name not in calls}
     assert {name: own for name, own in rest.items() if name != own} == same

@@ -204,8 +204,6 @@ def test_a_restored_optimiser_carries_on(tmp_path):
 
 def test_mistakes():
     model, shared = nn.Linear(2, 2), slope.ones(2)
-    with pytest.raises(TreeError, match=r"not model\.parameters"):
-        optim.Adam(model.parameters())
     with pytest.raises(TreeError, match=r"0 and 1\.a are one tensor"):
         optim.Adam([shared, {"a": shared}])
     with pytest.raises(ValueError, match="lr cannot be -1"):

@@ -197,6 +197,7 @@ def test_numpy_is_read_only(mode):
     assert x.tolist() == [1, 1, 1]
 
 
+@pytest.mark.filterwarnings("ignore::slope.errors.PortingWarning")
 def test_assignment_changes_one_handle_only():
     x = slope.zeros(2, 2)
     same, array = x, x.numpy()

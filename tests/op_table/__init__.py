@@ -1,5 +1,6 @@
 """The table of op calls that test_ops.py checks, split by theme."""
 
-from op_table import elementwise, lookup, products, reductions, shapes
+from op_table import composites, elementwise, lookup, products, reductions, shapes
 
-ROWS = [row for theme in (elementwise, reductions, shapes, lookup, products) for row in theme.ROWS]
+THEMES = elementwise, reductions, shapes, lookup, products, composites
+ROWS = [row for theme in THEMES for row in theme.ROWS]

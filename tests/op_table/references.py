@@ -161,8 +161,20 @@ OWN = {
     "max_pool": pool("max_pool", -math.inf),
     "avg_pool": pool("avg_pool", 0),
     "unique": unique,
+    # torch has no forward derivative of these two.
+    "cdist": lambda a, b: (a[:, None] - b).square().sum(-1).sqrt(),
+    "index_reduce": lambda x, dim, at, src, how: x.scatter_reduce(
+        dim, at[:, None].expand_as(src), src, how
+    ),
+    # Its forward derivative of a product disagrees with finite differences.
+    "scatter_reduce": lambda x, dim, at, src, how, **options: (
+        scatter(x, dim, at, src, reduce=how)
+        if how == "prod"
+        else x.scatter_reduce(dim, at, src, how, **options)
+    ),
     "Tensor.T": lambda x: x.permute(tuple(range(x.ndim))[::-1]),
     "operator.pos": torch.clone,
+    **{name: attribute(name) for name in ("view", "unfold", "sum_to_size")},
     **{name: attribute(name) for name in ("reshape", "expand", "permute", "repeat", "flip", "to")},
 }
 

@@ -214,6 +214,7 @@ def computed(name, inputs):
 
 
 @pytest.mark.parametrize("part", range(3))
+@pytest.mark.filterwarnings("ignore:tensor. the gradient flows")
 def test_idioms(mode, part):
     inputs = {name: arrays(name) for name in list(IDIOMS)[part::3]}
     results = mode(lambda given: {name: computed(name, x) for name, x in given.items()})(inputs)

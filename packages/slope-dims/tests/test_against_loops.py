@@ -166,6 +166,7 @@ def test_values_and_gradients_on_every_backend(mode, start):
 
 
 @pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.filterwarnings("ignore:indexing. an int counts")
 def test_many_more(compiled):
     check(slope.jit if compiled else lambda fn: fn, range(100, 220))
 
@@ -213,6 +214,7 @@ def at_point(array, entries, scope):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.filterwarnings("ignore:indexing. an int counts")
 def test_reading_and_writing_through_random_indices(seed):
     rng, numbers = random.Random(seed), np.random.default_rng(seed)
     tables = {n: numbers.integers(-3, 3, (n, 2)) for n in (2, 3)}

@@ -10,6 +10,7 @@ from slope_dims import dims
 
 F = nn.functional
 
+IMAGES = (2, 4, 4, 4)
 # The arguments of a layer, and the shape of each of its inputs. Most need neither.
 LAYERS = {
     **{
@@ -17,7 +18,12 @@ LAYERS = {
         for n in (1, 2, 3)
         for kind, args in {
             "AdaptiveAvgPool": (2,),
+            "AdaptiveMaxPool": (2,),
             "AvgPool": (2,),
+            "ConstantPad": (1, 0.5),
+            **dict.fromkeys(["CircularPad", "ReflectionPad", "ReplicationPad", "ZeroPad"], (1,)),
+            "Dropout": (),
+            "InstanceNorm": (4,),
             "MaxPool": (2,),
             "BatchNorm": (4,),
             "Conv": (4, 3, 2),
@@ -28,7 +34,26 @@ LAYERS = {
     **dict.fromkeys(["LayerNorm", "PReLU", "RMSNorm"], ((4,), [(3, 4)])),
     **dict.fromkeys(["LogSoftmax", "Softmax"], ((0,), [(3, 4)])),
     **{name: ((), [(3, 4)] * 2) for name in nn.__all__ if name.endswith("Loss")},
-    "Dropout2d": ((), [(2, 4, 4, 4)]),
+    **{name: ((), [(3, 4)] * 3) for name in nn.__all__ if name.startswith(("Triplet", "Gauss"))},
+    **dict.fromkeys(["CosineSimilarity", "PairwiseDistance"], ((), [(3, 4)] * 2)),
+    **dict.fromkeys(["ChannelShuffle", "LocalResponseNorm", "Unfold"], ((2,), [IMAGES])),
+    **dict.fromkeys(["PixelShuffle", "PixelUnshuffle"], ((2,), [IMAGES])),
+    **{name: ((5,), [IMAGES]) for name in nn.__all__ if name.startswith("Upsampl")},
+    **{f"MaxUnpool{n}d": ((4,), [(3, *[1] * n), (3, *[1] * n, "labels")]) for n in (1, 2, 3)},
+    "Bilinear": ((4, 4, 2), [(3, 4)] * 2),
+    "CTCLoss": ((4,), [(6, 5), "labels", "length", "length"]),
+    "CosineEmbeddingLoss": ((), [(3, 4), (3, 4), "labels"]),
+    "EmbeddingBag": ((4, 2), [(2, 3, "labels")]),
+    "Fold": ((3, 2), [(4, 4)]),
+    "MarginRankingLoss": ((), [(3,)] * 3),
+    "MultiMarginLoss": ((), [(3, 4), "labels"]),
+    "Softmin": ((0,), [(3, 4)]),
+    "Threshold": ((0.5, 2.0), [(3, 4)]),
+    "Transformer": ((4, 2, 1, 1, 6), [(3, 4)] * 2),
+    "TransformerDecoder": ((nn.TransformerDecoderLayer(4, 2, 6), 2), [(3, 4)] * 2),
+    "TransformerDecoderLayer": ((4, 2, 6), [(3, 4)] * 2),
+    "TransformerEncoder": ((nn.TransformerEncoderLayer(4, 2, 6), 2), [(3, 4)]),
+    "TransformerEncoderLayer": ((4, 2, 6), [(3, 4)]),
     "Embedding": ((4, 2), ["labels"]),
     "GroupNorm": ((2, 4), [(3, 4)]),
     "MultiheadAttention": ((4, 2), [(3, 4)] * 3),
@@ -39,6 +64,14 @@ CONTAINERS = ("Buffer", "Module", "Parameter", "Sequential")
 NAMES = [name for name in nn.__all__ if name[0].isupper() and not name.startswith(CONTAINERS)]
 
 
+def examples(shape):
+    if shape == "length":
+        return slope.tensor([3, 2])
+    if "labels" in shape:
+        return slope.randint(4, (2, 3) if shape == "labels" else (2, *shape[:-1]))
+    return slope.rand(2, *shape)
+
+
 def first(out):
     return out[0] if isinstance(out, tuple) else out
 
@@ -47,7 +80,7 @@ def first(out):
 def test_a_layer_is_batched_over_examples_and_over_an_ensemble(name):
     args, shapes = LAYERS.get(name, ((), [(3, 4)]))
     members = [getattr(nn, name)(*args).eval() for _ in range(2)]
-    inputs = [slope.randint(4, (2, 3)) if s == "labels" else slope.rand(2, *s) for s in shapes]
+    inputs = list(map(examples, shapes))
     b, e = dims(sizes=[2, 2])
     ensemble = slope.tree_map(lambda *each: slope.stack(each)[e], *members)
     for model in (members[0], ensemble):

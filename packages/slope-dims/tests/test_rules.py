@@ -60,7 +60,7 @@ def test_each_op_that_is_taken_to_broadcast_does(name):
         "where": lambda x, y: op(x > 0.2, x, y),
     }
     required = op.__wrapped__.__code__.co_argcount - len(op.__wrapped__.__defaults__ or ())
-    check_batched(special.get(name, lambda x, y: op(*(x, y)[:required])), x, y)
+    check_batched(special.get(name, lambda x, y: op(*(x, y, x + 1)[:required])), x, y)
 
 
 @overridable

@@ -1,5 +1,6 @@
 """Slope: PyTorch's tensors and JAX's transforms, compiled by the backend of your choice."""
 
+import math as _math
 import typing as _typing
 
 from slope import _wiring, errors
@@ -29,14 +30,85 @@ from slope._base.tree import TreeDef, register_node, tree_flatten, tree_map, tre
 from slope._base.values import TensorSpec
 from slope._files.checkpoints import load, load_metadata, save
 from slope._files.dlpack import from_dlpack
+from slope._ops.arithmetic import (
+    addcdiv,
+    addcmul,
+    angle,
+    clamp_max,
+    clamp_min,
+    deg2rad,
+    erfinv,
+    float_power,
+    fmax,
+    fmin,
+    frac,
+    heaviside,
+    isneginf,
+    isposinf,
+    isreal,
+    ldexp,
+    lerp,
+    logaddexp2,
+    logit,
+    nextafter,
+    polar,
+    positive,
+    rad2deg,
+    rsub,
+    sgn,
+    sinc,
+    view_as_complex,
+    view_as_real,
+    xlogy,
+)
+from slope._ops.arithmetic import complex as complex
+from slope._ops.arranging import (
+    adjoint,
+    atleast_1d,
+    atleast_2d,
+    atleast_3d,
+    block_diag,
+    broadcast_tensors,
+    cartesian_prod,
+    column_stack,
+    combinations,
+    dsplit,
+    dstack,
+    fliplr,
+    flipud,
+    hsplit,
+    hstack,
+    meshgrid,
+    ravel,
+    rot90,
+    select,
+    split_with_sizes,
+    sum_to_size,
+    swapaxes,
+    t,
+    tensor_split,
+    tile,
+    unfold,
+    view,
+    vsplit,
+    vstack,
+)
 from slope._ops.creation import (
     arange,
+    as_tensor,
+    empty,
+    empty_like,
     eye,
+    from_numpy,
     full,
     full_like,
+    hamming_window,
+    hann_window,
     linspace,
+    logspace,
     ones,
     ones_like,
+    scalar_tensor,
     tensor,
     zeros,
     zeros_like,
@@ -68,6 +140,7 @@ from slope._ops.elementwise import (
     detach,
     div,
     eq,
+    equal,
     erf,
     exp,
     exp2,
@@ -122,6 +195,18 @@ from slope._ops.elementwise import (
     trunc,
     where,
 )
+from slope._ops.inspecting import (
+    broadcast_shapes,
+    finfo,
+    get_default_dtype,
+    iinfo,
+    is_complex,
+    is_floating_point,
+    is_tensor,
+    memory_format,
+    numel,
+    result_type,
+)
 from slope._ops.lookup import (
     gather,
     gather_nd,
@@ -133,11 +218,35 @@ from slope._ops.lookup import (
     scatter_nd,
     take,
 )
+from slope._ops.matrices import (
+    addbmm,
+    addmm,
+    addmv,
+    addr,
+    baddbmm,
+    bmm,
+    cdist,
+    cross,
+    diag,
+    diag_embed,
+    diagflat,
+    dist,
+    inner,
+    kron,
+    mm,
+    mv,
+    renorm,
+    trace,
+    tril_indices,
+    triu_indices,
+    vdot,
+)
 from slope._ops.padding import pad, pad2d, padslice
 from slope._ops.products import dot, einsum, matmul, outer, tensordot
 from slope._ops.random import (
     bernoulli,
     multinomial,
+    normal,
     rand,
     rand_like,
     randint,
@@ -171,7 +280,21 @@ from slope._ops.reductions import (
     topk,
     var,
 )
+from slope._ops.searching import (
+    argwhere,
+    bincount,
+    bucketize,
+    count_nonzero,
+    histc,
+    isin,
+    nonzero_static,
+    searchsorted,
+    take_along_dim,
+    unique_consecutive,
+    unravel_index,
+)
 from slope._ops.selection import masked_select, nonzero, unique
+from slope._ops.sequences import cummax, cummin, cumulative_trapezoid, diff, logcumsumexp, trapezoid
 from slope._ops.shape import (
     cat,
     chunk,
@@ -196,9 +319,52 @@ from slope._ops.shape import (
     unflatten,
     unsqueeze,
 )
+from slope._ops.statistics import (
+    aminmax,
+    corrcoef,
+    cov,
+    kthvalue,
+    median,
+    mode,
+    msort,
+    nanmean,
+    nanmedian,
+    nanquantile,
+    nansum,
+    quantile,
+    std_mean,
+    var_mean,
+)
+from slope._ops.updates import (
+    diagonal_scatter,
+    fill,
+    index_add,
+    index_copy,
+    index_fill,
+    index_put,
+    index_reduce,
+    masked_scatter,
+    put,
+    scatter_reduce,
+    select_scatter,
+    slice_scatter,
+)
 from slope._ops.windows import avg_pool, conv, conv_transpose, max_pool
 from slope._profile.report import KernelStats, Profile, profile
 from slope._program.ir import Program
+from slope._tensor.spellings import (
+    BFloat16Tensor,
+    BoolTensor,
+    ByteTensor,
+    CharTensor,
+    DoubleTensor,
+    FloatTensor,
+    HalfTensor,
+    IntTensor,
+    LongTensor,
+    ShortTensor,
+    device,
+)
 from slope._tensor.tensor import Tensor
 from slope._traces.stream import get_rng_state, manual_seed, set_rng_state
 from slope._transforms.autodiff import grad, jvp, linearize, value_and_grad, vjp
@@ -207,23 +373,31 @@ from slope._transforms.custom import custom_jvp, custom_vjp
 from slope._transforms.debug import debug_nans
 from slope._transforms.jacobians import hessian, jacfwd, jacrev
 from slope._transforms.jit import jit
+from slope._transforms.no_grad import (
+    enable_grad,
+    inference_mode,
+    is_grad_enabled,
+    no_grad,
+    set_grad_enabled,
+)
 from slope._transforms.vmap import vmap
 
 _wiring.connect()
 
 if _typing.TYPE_CHECKING:
-    from slope import nn, optim
+    from slope import autograd, linalg, nn, optim, special, utils
+    from slope.nn.functional import cosine_similarity
 else:
 
     def __getattr__(name):
-        """Import `nn` and `optim` on first use, which makes `import slope` a quarter faster."""
-        if name == "nn":
-            import slope.nn as module
-        elif name == "optim":
-            import slope.optim as module
-        else:
+        """Import the submodules on first use, which makes `import slope` a quarter faster."""
+        import importlib
+
+        if name == "cosine_similarity":
+            return importlib.import_module("slope.nn.functional").cosine_similarity
+        if name not in ("autograd", "linalg", "nn", "optim", "special", "utils"):
             raise AttributeError(f"module 'slope' has no attribute {name!r}")
-        return module
+        return importlib.import_module(f"slope.{name}")
 
 
 __version__ = "0.2.0"
@@ -235,7 +409,6 @@ divide = div
 true_divide = div
 negative = neg
 clip = clamp
-equal = eq
 not_equal = ne
 less = lt
 less_equal = le
@@ -244,7 +417,6 @@ greater_equal = ge
 invert = bitwise_not
 astype = cast
 stop_gradient = detach
-view = reshape
 expand_dims = unsqueeze
 broadcast_to = expand
 arcsin = asin
@@ -258,38 +430,79 @@ concatenate = cat
 iota = arange
 random_uniform = rand
 random_normal = randn
+absolute = abs
+concat = cat
+moveaxis = movedim
+swapdims = transpose
+row_stack = vstack
+
+# PyTorch's other names for types. `float`, `int` and `complex` are not in `__all__`, since
+# `from slope import *` would then hide Python's.
+dtype = DType
+Size: type[tuple[int, ...]] = tuple
+half, float, double = float16, float32, float64
+short, int, long = int16, int32, int64
+cfloat, cdouble = complex64, complex128
+contiguous_format, preserve_format, channels_last, channels_last_3d = memory_format
+
+e, inf, nan, pi, newaxis = _math.e, _math.inf, _math.nan, _math.pi, None
 
 # fmt: off
 __all__ = [
-    "DType", "KernelStats", "Profile", "Program", "Tensor", "TensorSpec", "TreeDef", "abs", "acos",
-    "acosh", "add", "all", "allclose", "amax", "amin", "any", "arange", "arccos", "arccosh",
-    "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "argmax", "argmin", "argsort", "asin",
-    "asinh", "astype", "atan", "atan2", "atanh", "avg_pool", "backends", "bernoulli", "bfloat16",
+    "BFloat16Tensor", "BoolTensor", "ByteTensor", "CharTensor", "DType", "DoubleTensor",
+    "FloatTensor", "HalfTensor", "IntTensor", "KernelStats", "LongTensor", "Profile", "Program",
+    "ShortTensor", "Size", "Tensor", "TensorSpec", "TreeDef", "abs", "absolute", "acos", "acosh",
+    "add", "addbmm", "addcdiv", "addcmul", "addmm", "addmv", "addr", "adjoint", "all", "allclose",
+    "amax", "amin", "aminmax", "angle", "any", "arange", "arccos", "arccosh", "arcsin", "arcsinh",
+    "arctan", "arctan2", "arctanh", "argmax", "argmin", "argsort", "argwhere", "as_tensor", "asin",
+    "asinh", "astype", "atan", "atan2", "atanh", "atleast_1d", "atleast_2d", "atleast_3d",
+    "autograd", "avg_pool", "backends", "baddbmm", "bernoulli", "bfloat16", "bincount",
     "bitwise_and", "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift",
-    "bitwise_xor", "bool", "broadcast_to", "cast", "cat", "ceil", "checkpoint", "chunk", "clamp",
-    "clip", "clone", "complex128", "complex64", "concatenate", "cond", "conj", "conv",
-    "conv_transpose", "copysign", "cos", "cosh", "cumprod", "cumsum", "custom_jvp", "custom_vjp",
-    "debug_nans", "detach", "devices", "diagonal", "div", "divide", "dot", "einsum", "eq", "equal",
-    "erf", "errors", "exp", "exp2", "expand", "expand_dims", "expm1", "eye", "flatten", "flip",
-    "float16", "float32", "float64", "floor", "floor_divide", "fmod", "from_dlpack", "full",
-    "full_like", "gather", "gather_nd", "ge", "get_rng_state", "grad", "greater", "greater_equal",
-    "gt", "hessian", "hypot", "imag", "index_select", "int16", "int32", "int64", "int8", "invert",
-    "iota", "isclose", "isfinite", "isinf", "isnan", "jacfwd", "jacrev", "jit", "jvp", "le", "less",
-    "less_equal", "linearize", "linspace", "load", "load_metadata", "log", "log10", "log1p", "log2",
-    "log_softmax", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor",
-    "logsumexp", "lt", "manual_seed", "masked_fill", "masked_select", "matmul", "max", "max_pool",
-    "maximum", "mean", "min", "minimum", "movedim", "mul", "multinomial", "multiply", "nan_to_num",
-    "narrow", "ne", "neg", "negative", "nn", "nonzero", "norm", "not_equal", "one_hot", "ones",
-    "ones_like", "optim", "outer", "pad", "pad2d", "padslice", "permute", "pow", "prod", "profile",
-    "promote_types", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like",
-    "random_normal", "random_uniform", "randperm", "real", "reciprocal", "register_node", "relu",
-    "remainder", "repeat", "repeat_interleave", "reshape", "roll", "round", "rsqrt", "save", "scan",
-    "scatter", "scatter_add", "scatter_nd", "set_backend", "set_rng_state", "sigmoid", "sign",
-    "signbit", "sin", "sinh", "slice", "softmax", "sort", "split", "sqrt", "square", "squeeze",
-    "stack", "std", "stop_gradient", "sub", "subtract", "sum", "sym_max", "sym_min", "take", "tan",
-    "tanh", "tensor", "tensordot", "to", "topk", "transpose", "tree_flatten", "tree_map",
-    "tree_unflatten", "tril", "triu", "true_divide", "trunc", "uint16", "uint32", "uint64", "uint8",
-    "unbind", "unflatten", "unique", "unsqueeze", "use_backend", "value_and_grad", "var", "view",
-    "vjp", "vmap", "where", "while_loop", "zeros", "zeros_like",
+    "bitwise_xor", "block_diag", "bmm", "bool", "broadcast_shapes", "broadcast_tensors",
+    "broadcast_to", "bucketize", "cartesian_prod", "cast", "cat", "cdist", "cdouble", "ceil",
+    "cfloat", "channels_last", "channels_last_3d", "checkpoint", "chunk", "clamp", "clamp_max",
+    "clamp_min", "clip", "clone", "column_stack", "combinations", "complex128", "complex64",
+    "concat", "concatenate", "cond", "conj", "contiguous_format", "conv", "conv_transpose",
+    "copysign", "corrcoef", "cos", "cosh", "cosine_similarity", "count_nonzero", "cov", "cross",
+    "cummax", "cummin", "cumprod", "cumsum", "cumulative_trapezoid", "custom_jvp", "custom_vjp",
+    "debug_nans", "deg2rad", "detach", "device", "devices", "diag", "diag_embed", "diagflat",
+    "diagonal", "diagonal_scatter", "diff", "dist", "div", "divide", "dot", "double", "dsplit",
+    "dstack", "dtype", "e", "einsum", "empty", "empty_like", "enable_grad", "eq", "equal", "erf",
+    "erfinv", "errors", "exp", "exp2", "expand", "expand_dims", "expm1", "eye", "fill", "finfo",
+    "flatten", "flip", "fliplr", "flipud", "float16", "float32", "float64", "float_power", "floor",
+    "floor_divide", "fmax", "fmin", "fmod", "frac", "from_dlpack", "from_numpy", "full",
+    "full_like", "gather", "gather_nd", "ge", "get_default_dtype", "get_rng_state", "grad",
+    "greater", "greater_equal", "gt", "half", "hamming_window", "hann_window", "heaviside",
+    "hessian", "histc", "hsplit", "hstack", "hypot", "iinfo", "imag", "index_add", "index_copy",
+    "index_fill", "index_put", "index_reduce", "index_select", "inf", "inference_mode", "inner",
+    "int16", "int32", "int64", "int8", "invert", "iota", "is_complex", "is_floating_point",
+    "is_grad_enabled", "is_tensor", "isclose", "isfinite", "isin", "isinf", "isnan", "isneginf",
+    "isposinf", "isreal", "jacfwd", "jacrev", "jit", "jvp", "kron", "kthvalue", "ldexp", "le",
+    "lerp", "less", "less_equal", "linalg", "linearize", "linspace", "load", "load_metadata", "log",
+    "log10", "log1p", "log2", "log_softmax", "logaddexp", "logaddexp2", "logcumsumexp",
+    "logical_and", "logical_not", "logical_or", "logical_xor", "logit", "logspace", "logsumexp",
+    "long", "lt", "manual_seed", "masked_fill", "masked_scatter", "masked_select", "matmul", "max",
+    "max_pool", "maximum", "mean", "median", "memory_format", "meshgrid", "min", "minimum", "mm",
+    "mode", "moveaxis", "movedim", "msort", "mul", "multinomial", "multiply", "mv", "nan",
+    "nan_to_num", "nanmean", "nanmedian", "nanquantile", "nansum", "narrow", "ne", "neg",
+    "negative", "newaxis", "nextafter", "nn", "no_grad", "nonzero", "nonzero_static", "norm",
+    "normal", "not_equal", "numel", "one_hot", "ones", "ones_like", "optim", "outer", "pad",
+    "pad2d", "padslice", "permute", "pi", "polar", "positive", "pow", "preserve_format", "prod",
+    "profile", "promote_types", "put", "quantile", "rad2deg", "rand", "rand_like", "randint",
+    "randint_like", "randn", "randn_like", "random_normal", "random_uniform", "randperm", "ravel",
+    "real", "reciprocal", "register_node", "relu", "remainder", "renorm", "repeat",
+    "repeat_interleave", "reshape", "result_type", "roll", "rot90", "round", "row_stack", "rsqrt",
+    "rsub", "save", "scalar_tensor", "scan", "scatter", "scatter_add", "scatter_nd",
+    "scatter_reduce", "searchsorted", "select", "select_scatter", "set_backend", "set_grad_enabled",
+    "set_rng_state", "sgn", "short", "sigmoid", "sign", "signbit", "sin", "sinc", "sinh", "slice",
+    "slice_scatter", "softmax", "sort", "special", "split", "split_with_sizes", "sqrt", "square",
+    "squeeze", "stack", "std", "std_mean", "stop_gradient", "sub", "subtract", "sum", "sum_to_size",
+    "swapaxes", "swapdims", "sym_max", "sym_min", "t", "take", "take_along_dim", "tan", "tanh",
+    "tensor", "tensor_split", "tensordot", "tile", "to", "topk", "trace", "transpose", "trapezoid",
+    "tree_flatten", "tree_map", "tree_unflatten", "tril", "tril_indices", "triu", "triu_indices",
+    "true_divide", "trunc", "uint16", "uint32", "uint64", "uint8", "unbind", "unflatten", "unfold",
+    "unique", "unique_consecutive", "unravel_index", "unsqueeze", "use_backend", "utils",
+    "value_and_grad", "var", "var_mean", "vdot", "view", "view_as_complex", "view_as_real", "vjp",
+    "vmap", "vsplit", "vstack", "where", "while_loop", "xlogy", "zeros", "zeros_like",
 ]
 # fmt: on

@@ -14,6 +14,7 @@ __all__ = [
     "MutationError",
     "NaNError",
     "PlatformError",
+    "PortingWarning",
     "ProgramError",
     "RetraceWarning",
     "ShapeError",
@@ -95,3 +96,7 @@ class FileFormatError(SlopeError, ValueError):
 
 class RetraceWarning(UserWarning):
     """A jitted function is traced again and again, since something in its arguments changes."""
+
+
+class PortingWarning(UserWarning):
+    """A line that PyTorch would run too, but with another result. The message names the remedy."""

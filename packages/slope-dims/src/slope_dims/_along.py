@@ -34,13 +34,13 @@ from slope_dims._types import (
 )
 
 # The parameters that take dims, in PyTorch's spelling.
-_DIM_PARAMETERS = frozenset(
-    {"axis", "destination", "dim", "dim0", "dim1", "dim2", "dims", "end_dim", "source", "start_dim"}
-)
+_DIM_PARAMETERS = {"axis", "axis0", "axis1", "dim", "dim0", "dim1", "dim2", "dimension", "dims"}
+_DIM_PARAMETERS |= {"destination", "end_dim", "source", "start_dim"}
 # Ops that move or resize the axis. It stays positional even if its size happens not to change.
 _RESIZING = """
-    cat chunk diagonal flatten gather index_select movedim narrow permute repeat_interleave split
-    take topk transpose unflatten unique unsqueeze
+    cat chunk cumulative_trapezoid diagonal diff flatten gather index_select movedim narrow permute
+    repeat_interleave rot90 split split_with_sizes swapaxes take tensor_split topk transpose
+    unflatten unfold unique unique_consecutive unsqueeze
 """.split()  # noqa: SIM905
 
 
@@ -90,7 +90,7 @@ def along(func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for axis in shape:
             size_of(axis)
         return batched(func, call.args, call.kwargs, shape)
-    axes = _axes_in([value for name, value in values.items() if name in _DIM_PARAMETERS])
+    axes = _axes_in([values[name] for name in _dim_parameters(values)])
     if not axes:
         return batched(func, args, kwargs)
     if values.get("keepdim"):
@@ -111,13 +111,20 @@ def along(func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return slope.tree_map(rebound, out, is_leaf=lambda x: isinstance(x, DimTensor))
 
 
+def _dim_parameters(values: dict[str, Any]) -> list[str]:
+    """Without a `destination`, a `source` is a tensor."""
+    moves = "destination" in values
+    return [name for name in values if name in _DIM_PARAMETERS and (moves or name != "source")]
+
+
 def _axes_in(spec: Any) -> Axes:
     return tuple(dict.fromkeys(axis_of(dim) for dim in dims_in(spec) if isinstance(dim, Dim)))
 
 
 def _lift(op: str, values: dict[str, Any], axes: Axes) -> int:
     """Rewrite a call's arguments so that `axes` are positional. Returns the rank after them."""
-    operands = {name: value for name, value in values.items() if name not in _DIM_PARAMETERS}
+    named = _dim_parameters(values)
+    operands = {name: value for name, value in values.items() if name not in named}
     found: list[Any] = []
     mapped(found.append, list(operands.values()))
     every = union([(), *(axes_of(x) for x in found)])
@@ -147,7 +154,7 @@ def _lift(op: str, values: dict[str, Any], axes: Axes) -> int:
         return None if spec is None else len(axes) + positional(op, spec, rank)
 
     values.update({name: lifted(x, name == first) for name, x in operands.items()})
-    for name in _DIM_PARAMETERS.intersection(values):
+    for name in named:
         spec = values[name]
         # The last dim is the last one, whichever kind it is: flatten(i) takes all from i on.
         values[name] = spec if name == "end_dim" and repr(spec) == "-1" else numbered(spec)

@@ -27,6 +27,7 @@ _ELEMENTWISE = """
     log1p log2 logaddexp logical_and logical_not logical_or logical_xor lt masked_fill maximum
     minimum nan_to_num pow real reciprocal relu remainder round rsqrt sigmoid sign signbit sin sinh
     sqrt square tan tanh trunc where
+    addcdiv addcmul clamp_max clamp_min fmax fmin frac lerp logit sgn sinc xlogy
 """
 _ACTIVATIONS = """
     celu elu gelu hardsigmoid hardswish hardtanh leaky_relu logsigmoid mish relu relu6 selu silu
@@ -81,6 +82,7 @@ _HANDLERS: dict[Func, Handler] = {
     slope.sum: _products.total,
     slope.mean: _products.total,
     slope.expand: _arranging.expand,
+    slope.equal: lambda _, args, kwargs: slope.eq(*args, **kwargs),
     slope.allclose: _calling(_allclose),
     slope.split: _calling(_arranging.split),
     slope.stack: _calling(_arranging.stack_either),

@@ -103,6 +103,8 @@ def _deferred(factors: list[Parts], shape: tuple[Any, ...]) -> Any:
     axes = union([own for _, own in factors])
     if len(factors) == 1 or not axes:
         return attach(*functools.reduce(_times, factors))
+    if not slope.is_grad_enabled():
+        factors = [(data.detach(), own) for data, own in factors]
     return attach(None, axes, Product(factors, shape))
 
 

@@ -357,6 +357,16 @@ class DimTensor(HasDims):
             return dim.size
         return super().size(dim)
 
+    @property
+    def values(self) -> Any:
+        """Of a `max` or a `min` over a dim, as `Tensor.values`."""
+        return attach(parts(self)[0].values, self._axes)
+
+    @property
+    def indices(self) -> Any:
+        """Of a `max` or a `min` over a dim, as `Tensor.indices`."""
+        return attach(parts(self)[0].indices, self._axes)
+
     def __setitem__(self, index: Any, value: Any) -> None:
         data = parts(self)[0]
         if self._indexed or data is not self._data:
@@ -404,7 +414,8 @@ def parts(x: Any) -> Parts:
         deferred = x._deferred
         if deferred is None or x._data is not None:
             return x._data, x._axes
-        data = deferred.compute(x._axes)
+        with slope.enable_grad():  # what counts is where it was written, not where it is needed
+            data = deferred.compute(x._axes)
         if deferred.trace is current_trace():  # under a later trace, `data` may be a tracer
             x._data, x._deferred = data, deferred if deferred.retained else None
         return data, x._axes

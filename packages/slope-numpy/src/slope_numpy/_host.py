@@ -27,6 +27,7 @@ _BY_KEYWORD = {primitive: getattr(kernels, name) for primitive, name in KERNELS.
 # its warnings at a fraction of the cost of entering `np.errstate`.
 _QUIET = contextvars.Context()
 _QUIET.run(np.seterr, all="ignore")
+_LARGE = 1 << 12  # elements
 _PYTHON_DEFAULTS = {"f": slope.float32, "c": slope.complex64}
 
 
@@ -53,6 +54,13 @@ def run_lowering(primitive: Primitive, params: Params, *arrays: Any) -> Any:
     return checked_result(primitive, result, specs)
 
 
+def _of_uniform(function: Any, a: Any, b: Any) -> Any:
+    """For arrays that each repeat one element. Zeros, like frozen weights' gradients, stay lazy."""
+    if isinstance(function, np.ufunc) and (one := function(a.flat[0], b.flat[0])) == 0:
+        return np.broadcast_to(one, a.shape)
+    return function(a, b)
+
+
 def _has_array(data: Any) -> bool:
     while isinstance(data, list | tuple) and data:
         data = data[0]
@@ -70,7 +78,11 @@ class NumpyHost(Host):
         quiet, function = _QUIET.copy(), _BY_POSITION.get(primitive)
         try:
             if function and len(args) == 2:  # the commonest cases, without unpacking
-                result = quiet.run(function, as_array(args[0]), as_array(args[1]))
+                a, b = as_array(args[0]), as_array(args[1])
+                is_lazy = a.size > _LARGE and not any(a.strides + b.strides)
+                result = (
+                    quiet.run(_of_uniform, function, a, b) if is_lazy else quiet.run(function, a, b)
+                )
             elif function and not params:
                 result = quiet.run(function, as_array(args[0]))
             elif function:

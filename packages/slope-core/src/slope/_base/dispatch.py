@@ -38,6 +38,7 @@ class _ThreadState(threading.local):
     staging: Capturing | None = None
     source: Source | None = None  # overrides the stack while replaying a Program or a tape
     watch: Watch | None = None  # sees each eager result
+    no_grad = 0  # when the innermost `no_grad` block began, if one is in force
 
 
 state = _ThreadState()
@@ -275,6 +276,11 @@ def peek(value: Value) -> Value | None:
             return None
         value = inner
     return value
+
+
+def is_differentiated(value: Value) -> bool:
+    """Whether the innermost transform that it belongs to is taking a derivative."""
+    return isinstance(value, Tracer) and value.underlying() is not None
 
 
 def concrete(value: Value, need: str, remedy: str) -> Value:

@@ -23,14 +23,23 @@ class Source(NamedTuple):
         return f"{'the backward pass of ' if self.backward else ''}{self.file}:{self.line}"
 
 
+def _is_slopes(frame: FrameType) -> bool:
+    if frame.f_code.co_filename.startswith(_PACKAGE + os.sep):
+        return True
+    package: str = frame.f_globals.get("__package__") or ""
+    return package.startswith(_SIBLING)
+
+
+def boundary() -> tuple[FrameType | None, FrameType]:
+    """The innermost frame on the stack that is not Slope's, and the frame that it called."""
+    called = sys._getframe(1)
+    frame = called.f_back
+    while frame is not None and _is_slopes(frame):
+        called, frame = frame, frame.f_back
+    return frame, called
+
+
 def user_line() -> Source | None:
     """The innermost frame on the stack that is not Slope's."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        file = frame.f_code.co_filename
-        if not file.startswith(_PACKAGE + os.sep) and not (
-            frame.f_globals.get("__package__") or ""
-        ).startswith(_SIBLING):
-            return Source(file, frame.f_lineno)
-        frame = frame.f_back
-    return None
+    frame, _ = boundary()
+    return frame and Source(frame.f_code.co_filename, frame.f_lineno)

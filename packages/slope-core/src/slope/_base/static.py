@@ -6,6 +6,7 @@ import struct
 from collections.abc import Hashable
 from typing import Any
 
+from slope._base.records import is_namespace
 from slope._base.sizes import Size
 
 _PLAIN = frozenset({int, bool, str, bytes, type(None)})
@@ -54,6 +55,8 @@ def static_key(value: Any) -> Hashable:
         return kind, static_key((value.start, value.stop, value.step))
     if hasattr(kind, "__dataclass_fields__"):
         return kind, static_key([getattr(value, name) for name in kind.__dataclass_fields__])
+    if kind.__hash__ is None and is_namespace(kind):
+        return kind, static_key(vars(value))
     if hasattr(kind, "__slope_static__"):  # a tensor-like type that says what identifies it
         return kind, value.__slope_static__()
     if kind.__hash__ is None:

@@ -6,6 +6,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
+from slope._base import records
 from slope._base.static import Static
 from slope.errors import TreeError
 
@@ -23,16 +24,43 @@ class Node(NamedTuple):
     build: Callable[[Any, list[Any]], Any]
     labels: Callable[[Any], Iterable[str]] | None = None
     statics: Callable[[Any], str] = repr  # the metadata, for messages
+    implicit: bool = False  # transforms open it, but to `tree_map` and `tree_flatten` it is a leaf
+
+
+def _implicit_node(kind: Any) -> Node | None:
+    if records.is_mapping(kind):
+        return Node(
+            _split_dict, lambda k, xs: kind(dict(_items(k, xs))), _key_labels, implicit=True
+        )
+    if not records.is_record(kind):
+        return None
+
+    def split(record: Any) -> tuple[Iterable[Any], Hashable]:
+        fields = records.attributes(record)
+        texts = tuple((name, x) for name, x in fields.items() if isinstance(x, str))
+        others = {name: x for name, x in fields.items() if not isinstance(x, str)}
+        return others.values(), (tuple(others), texts)
+
+    def build(static: Any, values: Any) -> Any:
+        return records.with_attributes(kind, [*zip(static[0], values, strict=True), *static[1]])
+
+    return Node(split, build, lambda static: [f".{name}" for name in static[0]], implicit=True)
 
 
 class _Nodes(dict[type, Node | None]):
     def __missing__(self, kind: type) -> Node | None:
-        node = None
+        node = _implicit_node(kind)
         if issubclass(kind, tuple) and hasattr(kind, "_fields"):
             names = [f".{name}" for name in kind._fields]
             node = Node(lambda t: (t, None), lambda _, items: kind(*items), lambda _: names)
         self[kind] = node
         return node
+
+
+class _Declared(dict[type, Node | None]):
+    def __missing__(self, kind: type) -> Node | None:
+        node = NODES[kind]
+        return self.setdefault(kind, None if node and node.implicit else node)
 
 
 class Hiding(NamedTuple):
@@ -53,9 +81,10 @@ class Wrapper:
     _tensor: Any
 
 
-NODES = _Nodes()
+NODES, _DECLARED = _Nodes(), _Declared()
 HIDING: dict[type, Hiding] = {}
-DEPENDENT_CACHES: list[dict[Any, Any]] = []  # emptied when a type that may be in use becomes a node
+# These are emptied when a type that may be in use becomes a node.
+DEPENDENT_CACHES: list[dict[Any, Any]] = [_DECLARED]
 
 
 def _split_dict(mapping: dict[Any, Any]) -> tuple[Iterable[Any], Hashable]:
@@ -88,20 +117,27 @@ NODES[defaultdict] = Node(
 
 def register_node(
     cls: type[T],
-    flatten: Callable[[T], tuple[Iterable[Any], Any]],
-    unflatten: Callable[[Any, list[Any]], T],
-) -> None:
-    """Make instances of `cls` containers that every transform can look into.
+    flatten: Callable[[T], tuple[Iterable[Any], Any]] | None = None,
+    unflatten: Callable[[Any, list[Any]], T] | None = None,
+) -> type[T]:
+    """Make instances of `cls` containers that every transform and `tree_map` can look into.
 
     `flatten(obj)` returns `(children, metadata)` and `unflatten(metadata, children)` undoes it.
-    The metadata is static: a jitted function is traced again when it changes.
+    The metadata is static: a jitted function is traced again when it changes. A dataclass, a
+    namespace or a mapping needs neither function, so this can be its decorator.
     """
+    if flatten is None and unflatten is None and (node := _implicit_node(cls)):
+        declare(cls, node._replace(implicit=False))
+        return cls
+    if flatten is None or unflatten is None:
+        raise TypeError(f"register_node: give both flatten and unflatten for {cls.__name__}.")
 
     def split(obj: T) -> tuple[Iterable[Any], Hashable]:
         children, metadata = flatten(obj)
         return children, Static(metadata)
 
     declare(cls, Node(split, lambda metadata, children: unflatten(metadata.value, children)))
+    return cls
 
 
 def declare(cls: type, node: Node) -> None:
@@ -111,21 +147,28 @@ def declare(cls: type, node: Node) -> None:
         cache.clear()
 
 
-def flatten(tree: Any, leaves: list[Any]) -> Structure:
+def flatten(tree: Any, leaves: list[Any], nodes: dict[type, Node | None] = NODES) -> Structure:
     """Append the leaves of `tree` to `leaves` and return its structure."""
-    node = NODES[type(tree)]
+    node = nodes[type(tree)]
     if node is None:
         leaves.append(tree)
         return None
     children, metadata = node.split(tree)
     parts: list[Structure] = []
     for child in children:
-        if NODES[type(child)] is None:
+        if nodes[type(child)] is None:
             leaves.append(child)
             parts.append(None)
         else:
-            parts.append(flatten(child, leaves))
+            parts.append(flatten(child, leaves, nodes))
     return type(tree), metadata, tuple(parts)
+
+
+def leaves_in(tree: Any) -> list[Any]:
+    """The leaves, as a transform finds them."""
+    leaves: list[Any] = []
+    flatten(tree, leaves)
+    return leaves
 
 
 def build(structure: Structure, leaves: Iterator[Any]) -> Any:
@@ -300,7 +343,7 @@ class TreeDef:
 def tree_flatten(tree: Any) -> tuple[list[Any], TreeDef]:
     """The leaves of a pytree, and its structure. None is a container with no leaves."""
     leaves: list[Any] = []
-    return leaves, TreeDef(flatten(tree, leaves))
+    return leaves, TreeDef(flatten(tree, leaves, _DECLARED))
 
 
 def tree_unflatten(treedef: TreeDef, leaves: Sequence[Any]) -> Any:
@@ -316,7 +359,7 @@ def tree_unflatten(treedef: TreeDef, leaves: Sequence[Any]) -> Any:
 
 
 def _flatten_until(tree: Any, leaves: list[Any], is_leaf: Callable[[Any], bool]) -> Structure:
-    node = NODES[type(tree)]
+    node = _DECLARED[type(tree)]
     if node is None or is_leaf(tree):
         leaves.append(tree)
         return None
@@ -332,6 +375,8 @@ def tree_map(
     A container for which `is_leaf` holds is passed to `fn` whole.
     """
     leaves: list[Any] = []
-    structure = flatten(tree, leaves) if is_leaf is None else _flatten_until(tree, leaves, is_leaf)
+    structure = (
+        _flatten_until(tree, leaves, is_leaf) if is_leaf else flatten(tree, leaves, _DECLARED)
+    )
     others = [leaves_like(structure, other, "tree_map: each tree") for other in rest]
     return build(structure, iter([fn(*group) for group in zip(leaves, *others, strict=True)]))

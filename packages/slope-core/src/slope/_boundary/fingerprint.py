@@ -61,6 +61,8 @@ def _role(kind: type, in_module: bool) -> str:
         return "nodes" if node else "leaves"
     if hasattr(kind, "__len__") and hasattr(kind, "__array__"):
         return "unknown"
+    if node and node.implicit:
+        return "shared_nodes"
     if node:  # with no tensor in it, a dataclass counts by all of its fields
         return "unknown" if hasattr(kind, "__dataclass_fields__") else "nodes"
     return "floats" if kind is float else "methods" if kind is MethodType else "settings"
@@ -172,6 +174,11 @@ class Fingerprint:
             self._next += children
             self.key += metadata, len(self._next) - before
 
+    def _shared_nodes(self, nodes: Sequence[Any]) -> None:
+        """Layers often share one object, such as a configuration."""
+        self.key.append(firsts := _firsts(nodes))
+        self._nodes(list(compress(nodes, map(eq, firsts, count()))))
+
     def _methods(self, methods: Sequence[MethodType]) -> None:
         for method in methods:
             is_module = isinstance(method.__self__, Stateful)
@@ -179,7 +186,6 @@ class Fingerprint:
             self._next += [method.__self__] * is_module
 
     def _settings(self, settings: Sequence[Any]) -> None:
-        """Layers often share one object, such as a configuration."""
         firsts = _firsts(settings)
         self.key += firsts, *map(static_key, compress(settings, map(eq, firsts, count())))
 

@@ -11,6 +11,7 @@ from slope._base.dispatch import Tangents
 from slope._base.values import TensorSpec, Value
 from slope._operands.conversion import is_array, value_of, weak, wrap
 from slope._operands.handles import ARGUMENT
+from slope._operands.origins import Mark
 from slope._primitives.markers import alias
 from slope._primitives.shape import or_zeros
 from slope._tensor.tensor import PythonFloat, Tensor
@@ -140,8 +141,15 @@ def matching(what: str, given: Any, layout: Layout, like: Iterable[Any]) -> list
 
 def densely(tangents: Tangents, like: Iterable[Any], layout: Layout) -> Any:
     """A pytree of tangents, with zeros for those that are symbolic."""
+    unused = (t is None for t in tangents)
+
+    def handle(value: Value) -> Tensor:
+        tensor = wrap(alias(value))
+        tensor._origin = Mark.UNUSED if next(unused) else None
+        return tensor
+
     pairs = zip(tangents, like, strict=False)
-    return layout.results(placement.following(or_zeros(t, x), x) for t, x in pairs)
+    return layout.build((placement.following(or_zeros(t, x), x) for t, x in pairs), handle)
 
 
 def named_like(wrapper: F, fn: Callable[..., Any]) -> F:

@@ -8,15 +8,18 @@ results, and are then assigned to the caller's modules, which the next transform
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import repeat
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
-from slope._base import tree
+from slope._base import porting, tree
 from slope._base.dispatch import Values, state, tick
+from slope._base.static import static_key
 from slope._base.values import Value
 from slope._boundary.layout import Layout, split
+from slope._tensor.parameters import Owners
 from slope._tensor.tensor import Tensor
 from slope.errors import MutationError
 
@@ -29,20 +32,40 @@ class Names(frozenset[str]):
     __slots__ = ()
 
 
+class Notes:
+    """What is known of one module object, only so as to warn. Its pytree does not have this."""
+
+    constructed = False  # as opposed to built from a pytree's leaves
+    plain: frozenset[str] = frozenset()  # fields that got a tensor which was not made a Parameter
+    stepped = 0  # when an optimiser last made its successor
+    unread: str | None = None  # a buffer, assigned since it was last taken apart
+
+
+def notes(module: Stateful) -> Notes:
+    """The notes on a module."""
+    try:
+        return module._slope_notes
+    except AttributeError:
+        object.__setattr__(module, "_slope_notes", new := Notes())
+        return new
+
+
 class Stateful:
     """What the transforms know of `nn.Module`."""
 
-    __slots__ = ("__dict__", "__weakref__", "_born")
+    __slots__ = ("__dict__", "__weakref__", "_born", "_held_by", "_slope_notes")
     _born: int
+    _slope_notes: Notes  # made when it is first needed
+    _held_by: Owners  # the modules that have it in a field
+    _buffers: Names
     _node: ClassVar[tree.Node]  # unless the user has declared another
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = object.__new__(cls)
         object.__setattr__(self, "_born", tick())
+        object.__setattr__(self, "_held_by", None)
+        notes(self).constructed = True
         return self
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__
 
     def __setattr__(self, name: str, value: Any) -> None:
         if state.traces:
@@ -57,6 +80,12 @@ class Stateful:
     def _trained(metadata: Hashable) -> Sequence[bool]:
         """For each child of the pytree node, whether it is neither a buffer nor frozen."""
         raise NotImplementedError
+
+
+def note_step(modules: Iterable[Stateful]) -> None:
+    """Note that an optimiser has made the successors of these modules."""
+    for module in modules:
+        notes(module).stepped = tick()
 
 
 def trained(structure: tree.Structure) -> list[bool]:
@@ -154,6 +183,7 @@ class Assignments:
         self.values: list[Value] = []
         self.replaced: list[Any] = []
         self.writes = _NO_WRITES
+        self.strays: list[tuple[weakref.ref[Stateful], Notes]] = []  # see `_note`
         for module, name in _resolved(also, self._copies):
             self.before[id(module), name] = module, module.__dict__.get(name, _UNSET)
 
@@ -163,17 +193,25 @@ class Assignments:
 
     def __exit__(self, *exception: object) -> None:
         _current.assignments = self._outer
+        for module, known in self.strays if exception[0] is None else ():
+            if known.unread and module() is None:
+                porting.warn(
+                    f"{known.unread} was updated in a copy of its module, such as tree_map makes, "
+                    f"and {self.trace.name} dropped that copy, so the update is lost. Convert the "
+                    "model outside with .to(dtype), or return the copy, or call .eval()."
+                )
+                break
         if not self.before:
             return
         fields, assigned = list[tuple[int | Stateful, str]](), []
-        for (key, name), (module, old) in self.before.items():
-            fields.append((self.positions.get(key, module), name))
-            assigned.append(module.__dict__.get(name))
+        for (key, name), (owner, old) in self.before.items():
+            fields.append((self.positions.get(key, owner), name))
+            assigned.append(owner.__dict__.get(name))
             self.replaced.append(None if old is _UNSET else old)
             if key not in self.positions:
-                module.__dict__[name] = old
+                owner.__dict__[name] = old
                 if old is _UNSET:
-                    del module.__dict__[name]
+                    del owner.__dict__[name]
         self.values, layout = split(tuple(assigned))
         self.writes = Writes(tuple(fields), layout)
 
@@ -193,21 +231,47 @@ def unchanged(what: str, args: Any) -> Iterator[None]:
 
 
 def _has_tensor(field: Any) -> bool:
-    return any(isinstance(leaf, Tensor) for leaf in tree.tree_flatten(field)[0])
+    return any(isinstance(leaf, Tensor) for leaf in tree.leaves_in(field))
+
+
+def _is_same_setting(a: Any, b: Any) -> bool:
+    try:
+        return static_key(a) == static_key(b)
+    except TypeError:
+        return False
+
+
+def taken_apart(modules: Iterable[Stateful]) -> None:
+    """Note that the tensors of these modules have been read, so no update of theirs is lost."""
+    if _current.assignments is not None and _current.assignments.strays:
+        for module in modules:
+            notes(module).unread = None
 
 
 def _note(module: Stateful, name: str, value: Any) -> None:
     trace, noted = state.traces[-1], _current.assignments
     noted = noted if noted is not None and noted.trace is trace else None
     copy = noted is not None and id(module) in noted.positions
-    if not copy and module._born > trace.level:  # the function made it
+    old, label = module.__dict__.get(name, _UNSET), f"{type(module).__name__}.{name}"
+    if value is old:
         return
-    old = module.__dict__.get(name, _UNSET)
-    if value is old or not (_has_tensor(value) or _has_tensor(old)):
+    if not copy and module._born > trace.level:  # the function made it
+        if noted is not None and name in module._buffers and not notes(module).constructed:
+            notes(module).unread = label
+            noted.strays.append((weakref.ref(module), notes(module)))
+        return
+    if not (_has_tensor(value) or _has_tensor(old)):
+        old = getattr(module, name, _UNSET)
+        if (copy or state.staging) and old is not _UNSET and not _is_same_setting(old, value):
+            fate = "only its copy of the module changes" if copy else "this runs only while tracing"
+            porting.warn(
+                f"{label} is a static field, and is changed inside {trace.name}, where {fate}. "
+                "Keep what changes in an nn.Buffer, or set the field outside."
+            )
         return
     if noted is None or not (copy or noted.closures):
         raise MutationError(
-            f"{type(module).__name__}.{name} was assigned inside {trace.name}, which closes over "
+            f"{label} was assigned inside {trace.name}, which closes over "
             "that module and treats its tensors as constants. Pass the module as an argument (in a "
             "loop, as part of the carry), or call .eval() on it to stop its statistics updating."
         )

@@ -19,8 +19,9 @@ from slope._base.dtypes import uint8
 from slope._base.forks import fork_safe_lock, lazy
 from slope._base.sizes import at_sizes, has_operations
 from slope._base.values import CPU, Buffer, Literal, Value
-from slope._compiler.pipeline import prepare
+from slope._compiler.pipeline import is_large, prepare
 from slope._primitives.markers import check
+from slope._primitives.shape import broadcast
 from slope._profile import recording
 from slope._program.ir import Atom, Program
 from slope._program.passes import specialise, symbol_values
@@ -45,7 +46,7 @@ class Compiled:
         self.executable: Executable | None = None
         self._lock = fork_safe_lock()  # held whenever the backend compiles
         with self._lock, progress.shown(backend.name):
-            self.prepared = prepare(program, backend, donated)
+            self.prepared = prepare(program, backend, donated, lazy_zeros=True)
         final = self.prepared.program
         self._computes = bool(final.outputs) or final.effectful
         # A result is an index into [*outputs, *inputs, *literals]. Only an output's first use can
@@ -60,6 +61,15 @@ class Compiled:
             for position, atom in enumerate(atoms)
         ]
         self.picks = None if list(atoms) == list(final.outputs) else picks
+        # A backend would lay out in memory even an operand that it never reads.
+        read = {x for equation in final.equations for x in equation.inputs}
+        donors = self.prepared.donations
+        inputs = list(enumerate(final.inputs))
+        given = [i for i, x in inputs if x in read or i in donors or not is_large(x)]
+        self.given = given if len(given) < len(inputs) else None
+        self.program = Program([final.inputs[i] for i in given], final.equations, final.outputs)
+        places = {position: place for place, position in enumerate(given)}
+        self.donations = {places[position]: output for position, output in donors.items()}
 
     @classmethod
     def of(
@@ -74,7 +84,7 @@ class Compiled:
     def emitted(self) -> Emitted:
         """The backend's code."""
         with self._lock:
-            return self.backend.emit(self.prepared.program, Options(self.prepared.donations))
+            return self.backend.emit(self.program, Options(self.donations))
 
     def load(self) -> Executable:
         """Compile, unless that has been done."""
@@ -92,7 +102,7 @@ class Compiled:
         with self._lock:
             if self._computes and self.emitted.load_timed:
                 return self.emitted.load_timed()
-            return recording.as_one_kernel(self.load(), self.prepared.program)
+            return recording.as_one_kernel(self.load(), self.program)
 
     def serves(self, sizes: Mapping[str, int]) -> bool:
         """Whether its code is valid for these values of its symbols."""
@@ -120,12 +130,13 @@ class Sized:
             for arg in args:
                 if arg.storage is None and isinstance(arg, Buffer):
                     arg.read()
-        reusable = self._reusable(args) if compiled.donated else ()
+        given = args if compiled.given is None else [args[i] for i in compiled.given]
+        reusable = self._reusable(given) if compiled.donated else ()
         if recording.open_logs:
             name = compiled.backend.name
-            storages = recording.timed_call(compiled.timed, args, reusable, name, self._sizes)
+            storages = recording.timed_call(compiled.timed, given, reusable, name, self._sizes)
         else:
-            storages = (compiled.executable or compiled.load())(args, reusable)
+            storages = (compiled.executable or compiled.load())(given, reusable)
         if len(storages) == 1 == len(self._shapes):  # the commonest case
             results: list[Value] = [Buffer(self._shapes[0], self._dtypes[0], storages[0])]
         elif len(storages) == len(self._shapes):
@@ -138,6 +149,8 @@ class Sized:
         if compiled.picks:
             pool = [*results, *args, *compiled.literals]
             results = [pool[i] if take else _passed_on(pool[i]) for i, take in compiled.picks]
+            for i, shape in compiled.prepared.zeros.items():
+                results[i] = broadcast.run([results[i]], {"shape": shape, "axes": ()})
         if self.checks:
             detail, failed = results.pop(), int(hosts.get().to_array(results.pop()))
             if failed:
@@ -147,7 +160,7 @@ class Sized:
         return results
 
     def _reusable(self, args: Any) -> list[int]:
-        donors = self._compiled.prepared.donations
+        donors = self._compiled.donations
         counts = map(sys.getrefcount, map(_storage_of, map(args.__getitem__, donors)))
         found = list(compress(donors, map(_SOLE_HOLDER.__eq__, counts)))
         if len(set(args)) < len(args):  # one buffer passed twice would be read after being written

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from slope._backends.protocol import Backend
 from slope._base import dtypes
 from slope._base.dispatch import Params, Primitive, Values
+from slope._base.sizes import Shape, is_static, numel
 from slope._base.values import Literal, TensorSpec, Value
 from slope._compiler.outlining import Outliner
 from slope._compiler.status import with_status
@@ -16,10 +17,13 @@ from slope._primitives.elementwise import eq, select
 from slope._primitives.indexing import gather, scatter
 from slope._primitives.markers import check
 from slope._primitives.products import Product
+from slope._primitives.shape import broadcast
 from slope._program.checker import check_program
 from slope._program.ir import Atom, Equation, Program
 from slope._program.passes import needed_for, rewrite, simplify, tidy
 from slope._program.staging import specs_of, stage_closed
+
+_LARGE = 1 << 14  # elements
 
 
 class Prepared(NamedTuple):
@@ -30,13 +34,22 @@ class Prepared(NamedTuple):
     status: tuple[Atom, ...]  # likewise, or empty if the backend raises for itself
     checks: list[Params]
     donations: dict[int, int]
+    zeros: dict[int, Shape]  # the results that stand for arrays of this shape
 
 
-def prepare(program: Program, backend: Backend, donated: Collection[int] = ()) -> Prepared:
-    """Inline, simplify, lower to the backend's primitives, and pair donated inputs with outputs."""
+def prepare(
+    program: Program, backend: Backend, donated: Collection[int] = (), lazy_zeros: bool = False
+) -> Prepared:
+    """Inline, simplify, lower to the backend's primitives, and pair donated inputs with outputs.
+
+    With `lazy_zeros`, a large result that is all zeros is left to the caller, who needs no memory
+    for it. The gradient of a frozen weight is one.
+    """
     count = len(program.outputs)
     program = tidy(simplify(program))
-    pairs = _pair(program, donated)
+    pairs, zeros = _pair(program, donated), dict[int, Shape]()
+    if lazy_zeros:
+        program, zeros = _without_zeros(program, pairs.values())
     checks: list[Params] = []
     if program.effectful and (pairs or not backend.supports(check)):
         program, checks = with_status(program)
@@ -72,7 +85,25 @@ def prepare(program: Program, backend: Backend, donated: Collection[int] = ()) -
     final = Program(program.inputs, program.equations, computed)
     check_program(final)
     status = program.outputs[count:] if checks else ()
-    return Prepared(final, program.outputs[:count], status, checks, donations)
+    return Prepared(final, program.outputs[:count], status, checks, donations, zeros)
+
+
+def is_large(x: Atom) -> bool:
+    """Whether it is worth a little time in each call to keep it out of memory."""
+    return is_static(x.shape) and numel(x.shape) >= _LARGE
+
+
+def _without_zeros(program: Program, kept: Collection[int]) -> tuple[Program, dict[int, Shape]]:
+    fills: dict[Atom, Atom] = {
+        eq.outputs[0]: eq.inputs[0]
+        for eq in program.equations
+        if eq.primitive is broadcast and getattr(eq.inputs[0], "number", None) == 0
+    }
+    outputs = list(program.outputs)
+    found = [i for i, x in enumerate(outputs) if x in fills and is_large(x) and i not in kept]
+    zeros = {i: outputs[i].shape for i in found}
+    outputs = [fills[x] if i in zeros else x for i, x in enumerate(outputs)]
+    return tidy(Program(program.inputs, program.equations, outputs)) if zeros else program, zeros
 
 
 def _computed(program: Program) -> dict[int, Atom]:

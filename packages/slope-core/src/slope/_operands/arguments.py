@@ -81,6 +81,8 @@ def conversion(
 ) -> tuple[dtypes.DType | None, Any]:
     """The dtype and the device that the arguments of `to` ask for. Either may be None."""
     for target in targets:
+        if isinstance(target, bool):  # `non_blocking` or `copy`
+            continue
         if isinstance(target, str) and target not in dtypes.DTYPES:
             device = target
         elif isinstance(target, type) or not hasattr(target, "dtype"):

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from slope._base import dtypes, hosts
-from slope._base.dispatch import Values, tick
+from slope._base import dtypes, hosts, porting
+from slope._base.dispatch import Values, state, tick
 from slope._base.dtypes import DEFAULTS, RANK, DType
 from slope._base.sizes import Extent, Shape, Size, has_operations, is_static, taken_as_equal
 from slope._base.tree import Wrapper
 from slope._base.values import Literal, Value
 from slope._operands import handles
 from slope._primitives.elementwise import size_as, to_dtype
-from slope._primitives.markers import refuse_outside
+from slope._primitives.markers import refuse_outside, stop_gradient
 from slope._primitives.shape import broadcast, concatenate, reshaped
 from slope.errors import DTypeError, ShapeError
 
@@ -25,13 +25,38 @@ if TYPE_CHECKING:
 TensorLike: TypeAlias = Any
 
 _new = object.__new__
+_COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge", "isclose", "searchsorted", "isin"})
 
 
 def wrap(value: Value) -> Tensor:
-    """A new handle on a value."""
+    """A new handle on a value. Every op's result passes here, so this is where `no_grad` acts."""
+    if state.no_grad and value.trace is not None and value.dtype.kind == "f" and grad_is_off():
+        value = stop_gradient(value)
     tensor: Tensor = _new(handles.Tensor)
     tensor._value, tensor._born = value, tick()
+    tensor._origin = tensor._view = tensor._held_by = None
     return tensor
+
+
+def grad_is_off() -> bool:
+    """Whether a `no_grad` block is in force, and no transform has begun inside it."""
+    return state.no_grad > (state.traces[-1].level if state.traces else 0)
+
+
+def tensor_of(op: str, x: TensorLike, dtype: DType | None = None) -> Tensor:
+    """`value_of`, as a tensor."""
+    return wrap(value_of(op, x, dtype))
+
+
+def widened(op: str, input: TensorLike) -> tuple[Tensor, DType]:
+    """A floating-point input in at least float32, and the dtype that it had.
+
+    Half-precision ops of several steps compute in float32 and round once, as PyTorch's do.
+    """
+    x = value_of(op, input)
+    if x.dtype.kind != "f":
+        raise DTypeError(f"{op}: the input must be floating point, not {x.dtype}. Use .float().")
+    return wrap(to_dtype(x, dtypes.promote_types(x.dtype, dtypes.float32))), x.dtype
 
 
 def is_array(x: object) -> bool:
@@ -124,6 +149,15 @@ def floating(op: str, x: TensorLike) -> Value:
     return value if value.dtype.kind in "fc" else to_dtype(value, dtypes.float32)
 
 
+def _warn_if_a_scalar_widens(op: str, values: Values, dtype: DType) -> None:
+    theirs = reduce(dtypes.promote_types, [x.dtype for x in values if x.shape])
+    if theirs is not dtype and RANK[theirs.kind] == RANK[dtype.kind] and op not in _COMPARISONS:
+        porting.warn_of_op(
+            f"{op}: a 0-d tensor promotes like any other, so the result is {dtype}, where "
+            f"PyTorch's would be {theirs}. Cast one operand to the dtype that you want."
+        )
+
+
 def promoted(op: str, *xs: TensorLike, at_least: str = "b", wraps: bool = False) -> list[Value]:
     """The operands in their common dtype, which is of the kind `at_least` or a higher one.
 
@@ -153,6 +187,8 @@ def promoted(op: str, *xs: TensorLike, at_least: str = "b", wraps: bool = False)
         if is_weak:
             item = _scalar(op, item, dtype, wraps)
         elif item.dtype is not dtype:
+            if item.shape:
+                _warn_if_a_scalar_widens(op, [v for v, is_weak in items if not is_weak], dtype)
             # A list is read again, so that its floats do not pass through float32.
             item = value_of(op, x, dtype) if isinstance(x, list | tuple) else to_dtype(item, dtype)
         values.append(item)

@@ -1,23 +1,37 @@
-"""Ops that make tensors from nothing or from Python data."""
+"""Ops that make tensors from nothing or from Python data.
+
+`requires_grad` and `memory_format` have no effect: `grad` says what is differentiated, and
+compilers choose layouts.
+"""
 
 from __future__ import annotations
 
 import math
 from typing import TYPE_CHECKING, Any
 
-from slope._base import dtypes
+from slope._base import dtypes, porting
+from slope._base.dispatch import is_differentiated
 from slope._base.dtypes import DType, float32, float64, int64
 from slope._base.sizes import Shape, Size
 from slope._base.tree import Wrapper
 from slope._base.values import Value
 from slope._operands import handles
 from slope._operands.arguments import as_extent, as_shape, listed
-from slope._operands.conversion import TensorLike, broadcast_to, promoted, scalar_of, value_of, wrap
+from slope._operands.conversion import (
+    TensorLike,
+    broadcast_to,
+    is_array,
+    promoted,
+    scalar_of,
+    value_of,
+    wrap,
+)
 from slope._operands.override import overridable
 from slope._primitives.elementwise import eq, maximum, select, size_as, to_dtype
 from slope._primitives.markers import copy
 from slope._primitives.shape import positions
 from slope._primitives.transfer import created
+from slope.errors import DTypeError
 
 if TYPE_CHECKING:
     from slope._tensor.tensor import Tensor
@@ -44,33 +58,106 @@ def _filled_like(
     return _filled(op, like.shape, fill, chosen(dtype, like.dtype), device_like(like, device))
 
 
-def tensor(data: TensorLike, dtype: Any = None, device: str | None = None) -> Tensor:
+def tensor(
+    data: TensorLike, dtype: Any = None, device: str | None = None, requires_grad: bool = False
+) -> Tensor:
     """A tensor with a copy of numbers, nested lists, a NumPy array or other tensors.
 
     Python floats make float32 and ints int64; an array keeps its dtype, a tensor its device too.
     """
     value = value_of("tensor", data, chosen(dtype))
+    if is_differentiated(value):
+        porting.warn_of_op(
+            "tensor: the gradient flows through it here, but PyTorch's detaches its data. Write "
+            ".detach() to stop the gradient, or .clone() or slope.stack to keep it."
+        )
     value = copy(value) if isinstance(data, handles.Tensor | Wrapper) else value
     return wrap(created("tensor", value, device))
 
 
 @overridable
+def as_tensor(data: TensorLike, dtype: Any = None, device: str | None = None) -> Tensor:
+    """`tensor`, but a tensor is only converted, as by `to`."""
+    if isinstance(data, handles.Tensor):
+        return data.to(dtype=dtype, device=device)
+    return wrap(created("as_tensor", value_of("as_tensor", data, chosen(dtype)), device))
+
+
+def from_numpy(ndarray: Any) -> Tensor:
+    """A copy of a NumPy array. Unlike PyTorch's, it does not see later writes to the array."""
+    if not is_array(ndarray):
+        raise DTypeError(f"from_numpy: expected an array, but got {type(ndarray).__name__}.")
+    return tensor(ndarray)
+
+
+def scalar_tensor(
+    s: Any, *, dtype: Any = None, device: str | None = None, requires_grad: bool = False
+) -> Tensor:
+    """A 0-d tensor, by default of float32."""
+    return _filled("scalar_tensor", (), s, chosen(dtype, float32), device)
+
+
+@overridable
+def empty(
+    *sizes: Any,
+    size: Any = None,
+    dtype: Any = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+    memory_format: Any = None,
+) -> Tensor:
+    """A tensor to assign into. It holds zeros, which take no memory."""
+    shape = as_shape("empty", listed("empty", sizes, size))
+    return _filled("empty", shape, 0, chosen(dtype, float32), device)
+
+
+@overridable
+def empty_like(
+    input: TensorLike,
+    *,
+    dtype: Any = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+    memory_format: Any = None,
+) -> Tensor:
+    """`empty` with the shape, dtype and device of `input`."""
+    return _filled_like("empty_like", input, 0, dtype, device)
+
+
+@overridable
 def full(
-    size: Any, fill_value: TensorLike, *, dtype: Any = None, device: str | None = None
+    size: Any,
+    fill_value: TensorLike,
+    *,
+    dtype: Any = None,
+    device: str | None = None,
+    requires_grad: bool = False,
 ) -> Tensor:
     """One value, repeated."""
     return _filled("full", as_shape("full", size), fill_value, chosen(dtype), device)
 
 
 @overridable
-def zeros(*sizes: Any, size: Any = None, dtype: Any = None, device: str | None = None) -> Tensor:
+def zeros(
+    *sizes: Any,
+    size: Any = None,
+    dtype: Any = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
     """Zeros, by default float32."""
     shape = as_shape("zeros", listed("zeros", sizes, size))
     return _filled("zeros", shape, 0, chosen(dtype, float32), device)
 
 
 @overridable
-def ones(*sizes: Any, size: Any = None, dtype: Any = None, device: str | None = None) -> Tensor:
+def ones(
+    *sizes: Any,
+    size: Any = None,
+    dtype: Any = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
     """Ones, by default float32."""
     shape = as_shape("ones", listed("ones", sizes, size))
     return _filled("ones", shape, 1, chosen(dtype, float32), device)
@@ -78,26 +165,53 @@ def ones(*sizes: Any, size: Any = None, dtype: Any = None, device: str | None = 
 
 @overridable
 def full_like(
-    input: TensorLike, fill_value: TensorLike, *, dtype: Any = None, device: str | None = None
+    input: TensorLike,
+    fill_value: TensorLike,
+    *,
+    dtype: Any = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+    memory_format: Any = None,
 ) -> Tensor:
     """One value, with the shape, dtype and device of `input`."""
     return _filled_like("full_like", input, fill_value, dtype, device)
 
 
 @overridable
-def zeros_like(input: TensorLike, *, dtype: Any = None, device: str | None = None) -> Tensor:
+def zeros_like(
+    input: TensorLike,
+    *,
+    dtype: Any = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+    memory_format: Any = None,
+) -> Tensor:
     """Zeros with the shape, dtype and device of `input`."""
     return _filled_like("zeros_like", input, 0, dtype, device)
 
 
 @overridable
-def ones_like(input: TensorLike, *, dtype: Any = None, device: str | None = None) -> Tensor:
+def ones_like(
+    input: TensorLike,
+    *,
+    dtype: Any = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+    memory_format: Any = None,
+) -> Tensor:
     """Ones with the shape, dtype and device of `input`."""
     return _filled_like("ones_like", input, 1, dtype, device)
 
 
 @overridable
-def eye(n: int, m: int | None = None, *, dtype: Any = None, device: str | None = None) -> Tensor:
+def eye(
+    n: int,
+    m: int | None = None,
+    *,
+    dtype: Any = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
     """An `n` by `m` matrix with ones on its diagonal."""
     shape = as_shape("eye", (n, n if m is None else m))
     same = eq(positions(shape, 0), positions(shape, 1))
@@ -112,6 +226,7 @@ def arange(
     *,
     dtype: Any = None,
     device: str | None = None,
+    requires_grad: bool = False,
 ) -> Tensor:
     """From `start`, or 0, up to but not including `end`; int64 if all three are ints."""
     if start is None and end is None:
@@ -140,7 +255,13 @@ def arange(
 
 @overridable
 def linspace(
-    start: TensorLike, end: TensorLike, steps: int, *, dtype: Any = None, device: str | None = None
+    start: TensorLike,
+    end: TensorLike,
+    steps: int,
+    *,
+    dtype: Any = None,
+    device: str | None = None,
+    requires_grad: bool = False,
 ) -> Tensor:
     """`steps` evenly spaced values, with both ends exact."""
     natural = promoted("linspace", start, end, at_least="f")[0].dtype
@@ -150,3 +271,53 @@ def linspace(
     gaps = maximum(size_as(line.shape[0], int64) - 1, 1)
     out = select(eq(line, gaps), b, a + to_dtype(line, exact) * ((b - a) / to_dtype(gaps, exact)))
     return wrap(created("linspace", to_dtype(out, chosen(dtype, natural)), device))
+
+
+@overridable
+def logspace(
+    start: TensorLike,
+    end: TensorLike,
+    steps: int,
+    base: float = 10.0,
+    *,
+    dtype: Any = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`base` to the powers of `linspace`."""
+    natural = promoted("logspace", start, end, at_least="f")[0].dtype
+    powers = linspace(
+        start, end, steps, dtype=dtypes.promote_types(natural, float64), device=device
+    )
+    return (base**powers).to(chosen(dtype, natural))
+
+
+def _cosine_window(
+    op: str, length: int, periodic: bool, weights: list[float], dtype: Any, device: str | None
+) -> Tensor:
+    (length,), dtype = as_shape(op, [length]), chosen(dtype, float32)
+    if length <= 1:
+        return ones(length, dtype=dtype, device=device)
+    angles = arange(length, dtype=float64, device=device) * (2 * math.pi) / (length - 1 + periodic)
+    terms: list[Tensor] = [weight * (angles * k).cos() for k, weight in enumerate(weights)]
+    return sum(terms[1:], terms[0]).to(dtype)
+
+
+def hann_window(
+    window_length: int, periodic: bool = True, *, dtype: Any = None, device: str | None = None
+) -> Tensor:
+    """A raised cosine from 0 to 1 and back. If `periodic`, one longer, less its last point."""
+    return _cosine_window("hann_window", window_length, periodic, [0.5, -0.5], dtype, device)
+
+
+def hamming_window(
+    window_length: int,
+    periodic: bool = True,
+    alpha: float = 0.54,
+    beta: float = 0.46,
+    *,
+    dtype: Any = None,
+    device: str | None = None,
+) -> Tensor:
+    """Like `hann_window`, but `alpha - beta * cos`."""
+    return _cosine_window("hamming_window", window_length, periodic, [alpha, -beta], dtype, device)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any, overload
 
-from slope._base import dtypes
+from slope._base import dtypes, porting
 from slope._base.dispatch import Values
 from slope._base.placement import following
 from slope._base.sizes import Size
@@ -21,6 +21,7 @@ from slope._operands.conversion import (
     weak,
     wrap,
 )
+from slope._operands.origins import viewing
 from slope._operands.override import overridable
 from slope._primitives import elementwise as p
 from slope._primitives import markers
@@ -32,6 +33,8 @@ from slope.errors import DTypeError
 
 if TYPE_CHECKING:
     from slope._tensor.tensor import Tensor
+
+_LEAST_HALF, _GREATEST_HALF = 2.0**-14, 65504.0  # of the normal numbers of float16
 
 
 def _apply(op: str, primitive: Elementwise, values: Values) -> Tensor:
@@ -55,6 +58,28 @@ def _scaled(op: str, x: TensorLike, y: TensorLike, alpha: TensorLike) -> Values:
     """`x` and `alpha * y`, in the dtype that the three have in common."""
     first, second, scale = map(wrap, promoted(op, x, y, alpha, wraps=True))
     return paired(op, first, mul(second, scale))
+
+
+def _half_by_scalar(primitive: Elementwise, x: TensorLike, y: TensorLike) -> Tensor | None:
+    """A float16 tensor times or over a Python number, which float16 may be unable to hold.
+
+    Such a number is taken in float32, so that it becomes neither infinite nor 0.
+    """
+    side = 0 if weak(x) else 1
+    number, other = (x, y) if side == 0 else (y, x)
+    if not weak(number) or weak(other):
+        return None
+    exact = value_of(primitive.name, number, dtypes.float32)
+    if isinstance(exact, Literal):
+        if exact.number == 0 or _LEAST_HALF <= math.fabs(exact.number) <= _GREATEST_HALF:
+            return None
+    else:
+        fits = (p.absolute(exact) >= _LEAST_HALF) & (p.absolute(exact) <= _GREATEST_HALF)
+        rounded = to_dtype(value_of(primitive.name, number, dtypes.float16), dtypes.float32)
+        exact = select(fits, rounded, exact)
+    operands = [value_of(primitive.name, other, dtypes.float32)]
+    operands.insert(side, exact)
+    return wrap(to_dtype(primitive(*operands), dtypes.float16))
 
 
 def _real_function(primitive: Elementwise, x: TensorLike) -> Tensor:
@@ -123,6 +148,11 @@ def sub(input: TensorLike, other: TensorLike, *, alpha: TensorLike = None) -> Te
 def mul(input: TensorLike, other: TensorLike) -> Tensor:
     """`input * other`; for bools, their logical and."""
     values = paired("mul", input, other, "b", True)
+    if (
+        values[0].dtype is dtypes.float16
+        and (out := _half_by_scalar(p.mul, input, other)) is not None
+    ):
+        return out
     return wrap((p.bit_and if values[0].dtype.kind == "b" else p.mul).bind(values, {}))
 
 
@@ -130,7 +160,9 @@ def mul(input: TensorLike, other: TensorLike) -> Tensor:
 def div(input: TensorLike, other: TensorLike, *, rounding_mode: str | None = None) -> Tensor:
     """`input / other`, as a float unless `rounding_mode` is "trunc" or "floor"."""
     if rounding_mode is None:
-        return _binary("div", p.div, input, other, at_least="f")
+        values = paired("div", input, other, "f")
+        half = _half_by_scalar(p.div, input, other) if values[0].dtype is dtypes.float16 else None
+        return wrap(p.div.bind(values, {})) if half is None else half
     one_of("div", "rounding_mode", rounding_mode, (None, "trunc", "floor"))
     if rounding_mode == "floor":
         return floor_divide(input, other)
@@ -338,17 +370,34 @@ def nan_to_num(
     return wrap(result)
 
 
+def _same_or_new(input: TensorLike, converted: Value) -> Tensor:
+    """If there was nothing to convert, PyTorch would return the input itself."""
+    out = wrap(converted)
+    return viewing(input, out, "same") if converted is getattr(input, "_value", None) else out
+
+
 @overridable
 def cast(input: TensorLike, dtype: Any) -> Tensor:
     """Convert to a dtype. Integers wrap; a float made an integer saturates, and NaN gives 0."""
-    return wrap(value_of("cast", input, dtypes.as_dtype(dtype)))
+    return _same_or_new(input, value_of("cast", input, dtypes.as_dtype(dtype)))
 
 
 @overridable
-def to(input: TensorLike, *targets: Any, dtype: Any = None, device: str | None = None) -> Tensor:
-    """Convert to a dtype, a device, or those of another tensor."""
+def to(
+    input: TensorLike,
+    *targets: Any,
+    dtype: Any = None,
+    device: str | None = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+    memory_format: Any = None,
+) -> Tensor:
+    """Convert to a dtype, a device, or those of another tensor. With `copy`, as a `clone`."""
     dtype, device = conversion(*targets, dtype=dtype, device=device)
-    return wrap(moved("to", value_of("to", input, dtype), device))
+    out = moved("to", value_of("to", input, dtype), device)
+    if copy or [x for x in targets if isinstance(x, bool)][1:] == [True]:
+        return wrap(markers.copy(out))
+    return _same_or_new(input, out)
 
 
 @overridable
@@ -396,7 +445,7 @@ def bitwise_not(input: TensorLike) -> Tensor:
 
 
 @overridable
-def clone(input: TensorLike) -> Tensor:
+def clone(input: TensorLike, *, memory_format: Any = None) -> Tensor:
     """An equal tensor that can be assigned into, and that survives the donation of `input`."""
     return wrap(markers.copy(value_of("clone", input)))
 
@@ -404,7 +453,7 @@ def clone(input: TensorLike) -> Tensor:
 @overridable
 def detach(input: TensorLike) -> Tensor:
     """The same values, which every derivative treats as constants."""
-    return wrap(markers.stop_gradient(value_of("detach", input)))
+    return viewing(input, wrap(markers.stop_gradient(value_of("detach", input))), "same")
 
 
 @overridable
@@ -655,6 +704,16 @@ def logical_xor(input: TensorLike, other: TensorLike) -> Tensor:
 def eq(input: TensorLike, other: TensorLike) -> Tensor:
     """`input == other`, element by element."""
     return _comparison("eq", p.eq, input, other)
+
+
+@overridable
+def equal(input: TensorLike, other: TensorLike) -> Tensor:
+    """`eq`, element by element. It warns, since PyTorch's gives one bool."""
+    porting.warn(
+        "equal: it compares element by element, where PyTorch's gives one bool. For that, write "
+        "x.shape == y.shape and bool((x == y).all()); for this, write x == y."
+    )
+    return eq(input, other)
 
 
 @overridable

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from slope._base import dtypes, placement
+from slope._base import dtypes, placement, porting
 from slope._base.sizes import Extent, Shape, Size, numel, surely_at_most, sym_max
 from slope._base.tree import Wrapper
 from slope._base.values import CPU, Literal, Value
@@ -18,6 +18,7 @@ from slope._operands.conversion import (
     value_of,
     wrap,
 )
+from slope._operands.origins import viewing
 from slope._operands.override import overridable
 from slope._ops.lookup import as_index, as_updates, checked, combined, scatter_mode
 from slope._ops.offsets import is_traced, traced_slice
@@ -94,6 +95,11 @@ def _entry(item: Any) -> Any:
             return value
         if isinstance(item, list | tuple) and 0 in value.shape:
             return as_index("indexing", item)
+        if value.dtype is dtypes.uint8 and value.shape and not isinstance(item, Wrapper):
+            porting.warn_of_op(
+                "indexing: uint8 holds indices here, but PyTorch reads it as a mask. Cast it with "
+                ".long() or with .bool()."
+            )
         if value.dtype.kind in "ui":
             return int(item) if is_array(item) and not value.shape else as_index("indexing", value)
         item = value.dtype
@@ -135,6 +141,19 @@ def _entries(index: Any, shape: Shape) -> list[tuple[Any, int]]:
     return result
 
 
+def _warn_if_placed_otherwise(
+    entries: list[tuple[Any, int]], places: list[tuple[int, int]]
+) -> None:
+    """PyTorch applies ints first, so one does not part the arrays. `places` are apart with them."""
+    arrays = [place for place in places if getattr(entries[place[0]][0], "shape", ())]
+    if arrays and arrays[0][1] == arrays[-1][1] != 0:
+        porting.warn_of_op(
+            "indexing: an int counts as an array here, as in NumPy, so the arrays' dims come "
+            "first. PyTorch leaves them in place. For its result, apply the int first, as in "
+            "x[0][:, [0, 1]]; for this one, give the int as a list, as in x[[0], :, [0, 1]]."
+        )
+
+
 class _Plan:
     """An index, resolved against a shape into a run or an index array for each axis."""
 
@@ -161,6 +180,8 @@ class _Plan:
             raise IndexError(str(error)) from None
         # The arrays' axes replace them if they stand together, and otherwise come first.
         together = places and places[-1][0] - places[0][0] == len(places) - 1
+        if not together and self.index_shape:
+            _warn_if_placed_otherwise(entries, [place[:2] for place in places])
         position, self.before = places[0][1:] if together else (0, 0)
         self.shape = (*sizes[:position], *self.index_shape, *sizes[position:])
 
@@ -312,9 +333,15 @@ def _through_mask(
 def indexed(input: TensorLike, index: Any) -> Tensor:
     """`input[index]`."""
     x = value_of("indexing", input)
-    result = wrap(_Plan(_entries(index, x.shape), x.shape).read(x))
+    plan = _Plan(_entries(index, x.shape), x.shape)
+    result = wrap(plan.read(x))
     result._born = handles.INDEXED
-    return result
+    return result if plan.index_shape else viewing(input, result, "part")
+
+
+def at_dim(axis: int, index: Any) -> tuple[Any, ...]:
+    """The index that applies `index` to one axis."""
+    return *(slice(None),) * axis, index
 
 
 @overridable

@@ -106,13 +106,18 @@ def _elementwise_index(op: str, x: Value, dim: int, index: TensorLike) -> tuple[
 @overridable
 def gather(input: TensorLike, dim: int, index: TensorLike) -> Tensor:
     """For `dim` 1, `result[i, j] = input[i, index[i, j]]`, and likewise for other dims."""
-    out = along(*_elementwise_index("gather", value_of("gather", input), dim, index))
-    return wrap(reshaped(out, value_of("gather", index).shape))
+    x, at = value_of("gather", input), value_of("gather", index)
+    shape = at.shape
+    if 0 in shape and x.ndim != at.ndim:  # as in PyTorch, an empty index suits any input
+        as_axis("gather", dim, x.ndim)
+        x, dim, index = reshaped(x, (numel(x.shape),)), 0, wrap(reshaped(at, (0,)))
+    return wrap(reshaped(along(*_elementwise_index("gather", x, dim, index)), shape))
 
 
-def _scatter(
+def scatter_along(
     op: str, input: TensorLike, dim: int, index: TensorLike, src: Any, mode: str
 ) -> Tensor:
+    """`scatter`, in any of the primitive's modes."""
     whole = value_of(op, input)
     x, at, axis = _elementwise_index(op, whole, dim, index)
     updates = as_updates(op, src, x, mode)
@@ -142,13 +147,13 @@ def scatter(
     if (src is None) == (value is None):
         raise TypeError("scatter: give either src or value.")
     mode = {None: "set", "add": "add", "multiply": "mul"}[reduce]
-    return _scatter("scatter", input, dim, index, value if src is None else src, mode)
+    return scatter_along("scatter", input, dim, index, value if src is None else src, mode)
 
 
 @overridable
 def scatter_add(input: TensorLike, dim: int, index: TensorLike, src: TensorLike) -> Tensor:
     """Like `scatter`, but adds."""
-    return _scatter("scatter_add", input, dim, index, src, "add")
+    return scatter_along("scatter_add", input, dim, index, src, "add")
 
 
 def unravelled(flat: Value, shape: Shape) -> list[Value]:
@@ -213,15 +218,16 @@ def take(
 def index_select(input: TensorLike, dim: int, index: TensorLike) -> Tensor:
     """The slices along `dim` at a 1-d index."""
     x, at = value_of("index_select", input), as_index("index_select", index)
-    if at.ndim > 1 or not x.shape:
+    if at.ndim > 1 or (not x.shape and at.shape not in ((), (1,))):
         raise ShapeError(
             f"index_select: needs an input with a dim and a 1-d index, not the shapes {x.shape} "
             f"and {at.shape}. Use take for those."
         )
-    axis = as_axis("index_select", dim, x.ndim)
-    return wrap(
-        rows_at(x, checked("index_select", reshaped(at, at.shape or (1,)), x.shape[axis]), axis)
-    )
+    line = reshaped(x, x.shape or (1,))
+    axis = as_axis("index_select", dim, line.ndim)
+    at = checked("index_select", reshaped(at, at.shape or (1,)), line.shape[axis])
+    out = rows_at(line, at, axis)
+    return wrap(out if x.shape else reshaped(out, ()))
 
 
 @overridable

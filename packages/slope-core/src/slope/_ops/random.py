@@ -10,7 +10,14 @@ from slope._base.dtypes import DType, float32, float64, int64, uint64
 from slope._base.sizes import Extent, Shape, numel
 from slope._base.values import Value
 from slope._operands.arguments import as_extent, as_shape, listed
-from slope._operands.conversion import TensorLike, broadcast_to, value_of, wrap
+from slope._operands.conversion import (
+    TensorLike,
+    broadcast_to,
+    common_shape,
+    promoted,
+    value_of,
+    wrap,
+)
 from slope._operands.override import overridable
 from slope._ops.creation import chosen, device_like
 from slope._ops.lookup import count_not_above
@@ -80,14 +87,26 @@ def _check_range(op: str, low: Extent, high: Extent, dtype: DType) -> None:
 
 
 @overridable
-def rand(*sizes: Any, size: Any = None, dtype: Any = None, device: str | None = None) -> Tensor:
+def rand(
+    *sizes: Any,
+    size: Any = None,
+    dtype: Any = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
     """Uniform numbers in [0, 1)."""
     dtype, shape = _float_dtype("rand", dtype), as_shape("rand", listed("rand", sizes, size))
     return wrap(created("rand", _fraction(_bits(shape), dtype), device))
 
 
 @overridable
-def randn(*sizes: Any, size: Any = None, dtype: Any = None, device: str | None = None) -> Tensor:
+def randn(
+    *sizes: Any,
+    size: Any = None,
+    dtype: Any = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
     """Normal numbers with mean 0 and variance 1, by the Box-Muller method."""
     dtype = _float_dtype("randn", dtype)
     shape = as_shape("randn", listed("randn", sizes, size))
@@ -136,14 +155,28 @@ def randperm(n: int, *, dtype: Any = None, device: str | None = None) -> Tensor:
 
 
 @overridable
-def rand_like(input: TensorLike, *, dtype: Any = None, device: str | None = None) -> Tensor:
+def rand_like(
+    input: TensorLike,
+    *,
+    dtype: Any = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+    memory_format: Any = None,
+) -> Tensor:
     """`rand` with the shape, dtype and device of `input`."""
     like = value_of("rand_like", input)
     return rand(like.shape, dtype=dtype or like.dtype, device=device_like(like, device))
 
 
 @overridable
-def randn_like(input: TensorLike, *, dtype: Any = None, device: str | None = None) -> Tensor:
+def randn_like(
+    input: TensorLike,
+    *,
+    dtype: Any = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+    memory_format: Any = None,
+) -> Tensor:
     """`randn` with the shape, dtype and device of `input`."""
     like = value_of("randn_like", input)
     return randn(like.shape, dtype=dtype or like.dtype, device=device_like(like, device))
@@ -157,6 +190,8 @@ def randint_like(
     *,
     dtype: Any = None,
     device: str | None = None,
+    requires_grad: bool = False,
+    memory_format: Any = None,
 ) -> Tensor:
     """`randint` with the shape, dtype and device of `input`."""
     like = value_of("randint_like", input)
@@ -167,6 +202,24 @@ def randint_like(
 
 def _require(bad: Value, message: str) -> None:
     check.bind([bad, full(bad.shape, 0, int64)], {"error": ValueError, "message": message})
+
+
+@overridable
+def normal(
+    mean: TensorLike = 0.0,
+    std: TensorLike = 1.0,
+    size: Any = None,
+    *,
+    dtype: Any = None,
+    device: str | None = None,
+) -> Tensor:
+    """Normal numbers of shape `size`, or of that of `mean` and `std`, which get no gradient."""
+    centre, spread = (stop_gradient(x) for x in promoted("normal", mean, std, at_least="f"))
+    _require(~(spread >= 0), "normal: std must be 0 or more.")
+    shape = common_shape("normal", [centre.shape, spread.shape]) if size is None else size
+    device = device_like(centre if centre.shape else spread, device)
+    noise = randn(shape, dtype=chosen(dtype, centre.dtype), device=device)
+    return noise * wrap(spread).to(noise.dtype) + wrap(centre).to(noise.dtype)
 
 
 @overridable

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from slope._base import dtypes
@@ -13,10 +14,11 @@ from slope._base.tree import Wrapper
 from slope._base.values import Value
 from slope._operands import handles
 from slope._operands.arguments import Dims, as_axes, as_axis, as_extent
-from slope._operands.conversion import TensorLike, floating, is_array, value_of, wrap
+from slope._operands.conversion import TensorLike, floating, grad_is_off, is_array, value_of, wrap
+from slope._operands.origins import Extreme
 from slope._operands.override import overridable
 from slope._ops import elementwise as ops
-from slope._ops.lookup import along
+from slope._ops.lookup import along, gather
 from slope._primitives import elementwise as p
 from slope._primitives import reductions as r
 from slope._primitives.elementwise import select, size_as, to_dtype
@@ -30,7 +32,7 @@ if TYPE_CHECKING:
 
 
 class Sorted(NamedTuple):
-    """The result of `sort` and `topk`."""
+    """Some elements and where they were, as `sort` and `topk` give them."""
 
     values: Tensor
     indices: Tensor
@@ -151,7 +153,8 @@ def std(
     return _spread("std", input, dim, unbiased, keepdim, correction)
 
 
-def _require_elements(op: str, x: Value, axes: Axes) -> None:
+def require_elements(op: str, x: Value, axes: Axes) -> None:
+    """Raise, at once or when the code runs, if one of the axes is empty."""
     for axis in axes:
         if may_equal(x.shape[axis], 0):
             message = (
@@ -164,7 +167,7 @@ def _require_elements(op: str, x: Value, axes: Axes) -> None:
 def _extreme(op: str, primitive: Primitive, input: TensorLike, dim: Dims, keepdim: bool) -> Tensor:
     x = value_of(op, input)
     check_kind(op, x, "buif")
-    _require_elements(op, x, _axes(op, dim, x))
+    require_elements(op, x, _axes(op, dim, x))
     return _reduce(op, primitive, x, dim, keepdim)
 
 
@@ -184,26 +187,55 @@ def _is_operand(dim: Any) -> bool:
     return isinstance(dim, handles.Tensor | Wrapper | float) or (is_array(dim) and dim.ndim > 0)
 
 
+def _with_indices(op: str, out: Tensor, input: TensorLike, dim: Any, keepdim: bool) -> Tensor:
+    """A `max` or a `min`, which over one dim gets the two parts of PyTorch's result."""
+    if dim is None or isinstance(dim, list | tuple | range):
+        return out
+    x, extremes = value_of(op, input), out._value
+    find = argmax if op == "max" else argmin
+    if extremes.trace is None:  # at once, so that the result does not keep the input's memory
+        found = find(wrap(x), dim, keepdim)._value
+        out._origin = Extreme(op, partial(wrap, extremes), partial(wrap, found))
+        return out
+    x = stop_gradient(x) if grad_is_off() else x
+
+    def values() -> Tensor:  # the first of a tie gets all of the gradient
+        return gather(wrap(x), dim, find(wrap(x), dim, True)).reshape(extremes.shape)
+
+    out._origin = Extreme(op, values, lambda: find(wrap(x), dim, keepdim))
+    return out
+
+
 @overridable
 def max(input: TensorLike, dim: Any = None, keepdim: bool = False) -> Tensor:
-    """`amax`, so values only; with a tensor as the second argument, `maximum`."""
+    """`amax`; or with a tensor as the second argument, `maximum`.
+
+    Over one dim, the result is the values alone. It also has PyTorch's `.values` and `.indices`.
+    """
     if _is_operand(dim):
         return ops.maximum(input, dim)
-    return _extreme("max", r.reduce_max, input, dim, keepdim)
+    return _with_indices(
+        "max", _extreme("max", r.reduce_max, input, dim, keepdim), input, dim, keepdim
+    )
 
 
 @overridable
 def min(input: TensorLike, dim: Any = None, keepdim: bool = False) -> Tensor:
-    """`amin`, so values only; with a tensor as the second argument, `minimum`."""
+    """`amin`; or with a tensor as the second argument, `minimum`.
+
+    Over one dim, the result is the values alone. It also has PyTorch's `.values` and `.indices`.
+    """
     if _is_operand(dim):
         return ops.minimum(input, dim)
-    return _extreme("min", r.reduce_min, input, dim, keepdim)
+    return _with_indices(
+        "min", _extreme("min", r.reduce_min, input, dim, keepdim), input, dim, keepdim
+    )
 
 
 def _position(primitive: Primitive, input: TensorLike, dim: int | None, keepdim: bool) -> Tensor:
     op, x = primitive.name, value_of(primitive.name, input)
     axes = as_axes(op, None if dim is None else [dim], x.ndim)
-    _require_elements(op, x, axes)
+    require_elements(op, x, axes)
     if len(axes) == 1:
         return _kept(op, primitive(x, axis=axes[0]), x, axes, keepdim)
     return _kept(op, primitive(reshaped(x, (numel(x.shape),)), axis=0), x, axes, keepdim)
@@ -283,7 +315,7 @@ def _norm(x: Value, order: float, axes: Axes) -> Value:
         return _root(reduce_sum(_squares(x), axes=axes))
     size = abs(x)
     if math.isinf(order):
-        _require_elements("norm", x, axes)
+        require_elements("norm", x, axes)
         return (r.reduce_max if order > 0 else r.reduce_min)(size, axes=axes)
     if order in (0, 1):
         return reduce_sum(size if order else to_dtype(p.ne(size, 0), size.dtype), axes=axes)

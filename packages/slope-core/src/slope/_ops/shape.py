@@ -26,6 +26,7 @@ from slope._operands.conversion import (
     value_of,
     wrap,
 )
+from slope._operands.origins import viewing
 from slope._operands.override import overridable
 from slope._ops.offsets import is_traced, traced_start
 from slope._primitives import shape as p
@@ -66,7 +67,9 @@ def _needs_dims(op: str, x: Value, count: int) -> Value:
 def reshape(input: TensorLike, *sizes: Any, shape: Any = None) -> Tensor:
     """The same elements in another shape, in which one size may be -1."""
     x, wanted = value_of("reshape", input), listed("reshape", sizes, shape)
-    return wrap(reshaped(x, _resolved("reshape", wanted, numel(x.shape))))
+    return viewing(
+        input, wrap(reshaped(x, _resolved("reshape", wanted, numel(x.shape)))), "reshaped"
+    )
 
 
 @overridable
@@ -76,7 +79,7 @@ def expand(input: TensorLike, *sizes: Any, size: Any = None) -> Tensor:
     wanted = [as_extent("expand", n) for n in listed("expand", sizes, size)]
     for back in range(1, min(x.ndim, len(wanted)) + 1):
         wanted[-back] = x.shape[-back] if wanted[-back] == -1 else wanted[-back]
-    return wrap(broadcast_to("expand", x, as_shape("expand", wanted)))
+    return viewing(input, wrap(broadcast_to("expand", x, as_shape("expand", wanted))), "reordered")
 
 
 @overridable
@@ -86,7 +89,7 @@ def permute(input: TensorLike, *order: Any, dims: Any = None) -> Tensor:
     axes = as_axes("permute", listed("permute", order, dims), x.ndim)
     if len(axes) != x.ndim:
         raise ShapeError(f"permute: {axes} must name every dim of shape {x.shape}.")
-    return wrap(permuted(x, axes))
+    return viewing(input, wrap(permuted(x, axes)), "reordered")
 
 
 @overridable
@@ -94,7 +97,11 @@ def transpose(input: TensorLike, dim0: int, dim1: int) -> Tensor:
     """Swap two dims."""
     x = value_of("transpose", input)
     a, b = as_axis("transpose", dim0, x.ndim), as_axis("transpose", dim1, x.ndim)
-    return wrap(permuted(x, [b if i == a else a if i == b else i for i in range(x.ndim)]))
+    return viewing(
+        input,
+        wrap(permuted(x, [b if i == a else a if i == b else i for i in range(x.ndim)])),
+        "reordered",
+    )
 
 
 @overridable
@@ -107,7 +114,7 @@ def movedim(input: TensorLike, source: Dims, destination: Dims) -> Tensor:
     order = [axis for axis in range(x.ndim) if axis not in sources]
     for target, axis in sorted(zip(targets, sources, strict=True)):
         order.insert(target, axis)
-    return wrap(permuted(x, order))
+    return viewing(input, wrap(permuted(x, order)), "reordered")
 
 
 @overridable
@@ -117,7 +124,9 @@ def flatten(input: TensorLike, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     a, b = as_axis("flatten", start_dim, x.ndim), as_axis("flatten", end_dim, x.ndim) + 1
     if a >= b:
         raise ShapeError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}.")
-    return wrap(reshaped(x, (*x.shape[:a], numel(x.shape[a:b]), *x.shape[b:])))
+    return viewing(
+        input, wrap(reshaped(x, (*x.shape[:a], numel(x.shape[a:b]), *x.shape[b:]))), "reshaped"
+    )
 
 
 @overridable
@@ -128,7 +137,9 @@ def unflatten(input: TensorLike, dim: int, sizes: Sequence[Any]) -> Tensor:
     parts = _resolved("unflatten", sizes, x.shape[axis])
     if not taken_as_equal(numel(parts), x.shape[axis]):
         raise ShapeError(f"unflatten: {sizes} do not multiply to dim {dim} of shape {x.shape}.")
-    return wrap(reshaped(x, (*x.shape[:axis], *parts, *x.shape[axis + 1 :])))
+    return viewing(
+        input, wrap(reshaped(x, (*x.shape[:axis], *parts, *x.shape[axis + 1 :]))), "same"
+    )
 
 
 @overridable
@@ -137,7 +148,11 @@ def squeeze(input: TensorLike, dim: Dims = None) -> Tensor:
     x = value_of("squeeze", input)
     axes = as_axes("squeeze", dim, x.ndim)
     # Two orderings rather than ==, so that a dynamic size, which might be 1, gets a bound.
-    return wrap(reshaped(x, [n for i, n in enumerate(x.shape) if i not in axes or not 1 <= n <= 1]))
+    return viewing(
+        input,
+        wrap(reshaped(x, [n for i, n in enumerate(x.shape) if i not in axes or not 1 <= n <= 1])),
+        "same",
+    )
 
 
 @overridable
@@ -145,15 +160,20 @@ def unsqueeze(input: TensorLike, dim: int) -> Tensor:
     """Insert a dim of size 1."""
     x = value_of("unsqueeze", input)
     axis = as_axis("unsqueeze", dim, x.ndim + 1)
-    return wrap(reshaped(x, (*x.shape[:axis], 1, *x.shape[axis:])))
+    return viewing(input, wrap(reshaped(x, (*x.shape[:axis], 1, *x.shape[axis:]))), "same")
 
 
-def _parts(op: str, tensors: Sequence[TensorLike]) -> list[Value]:
+def require_list(op: str, tensors: Sequence[TensorLike]) -> Sequence[TensorLike]:
+    """The tensors that are to be joined, of which there must be some."""
     if not isinstance(tensors, list | tuple):
         raise TypeError(f"{op}: pass the tensors as a list or a tuple, as in {op}([a, b]).")
     if not tensors:
         raise ShapeError(f"{op}: needs at least one tensor.")
-    return promoted(op, *tensors)
+    return tensors
+
+
+def _parts(op: str, tensors: Sequence[TensorLike]) -> list[Value]:
+    return promoted(op, *require_list(op, tensors))
 
 
 @overridable
@@ -196,14 +216,14 @@ def narrow(input: TensorLike, dim: int, start: TensorLike, length: int) -> Tenso
                 f"narrow: {length} elements do not fit in dim {dim} of shape {x.shape}."
             )
         moved = traced_start("narrow", start, count, size)
-        return wrap(moving_slice(x, moved, axes=(axis,), sizes=(count,)))
+        return viewing(input, wrap(moving_slice(x, moved, axes=(axis,), sizes=(count,))), "part")
     first = as_extent("narrow", start)
     first = first + size if first < 0 else first
     if first < 0 or count < 0 or first + count > size:
         raise ShapeError(
             f"narrow: {length} elements from {start} do not fit in dim {dim} of shape {x.shape}."
         )
-    return wrap(cut(x, axis, first, count))
+    return viewing(input, wrap(cut(x, axis, first, count)), "part")
 
 
 @overridable
@@ -218,7 +238,7 @@ def split(input: TensorLike, split_size_or_sections: Any, dim: int = 0) -> tuple
         raise ShapeError(f"split: the sizes {sizes} must add up to dim {dim} of shape {x.shape}.")
     pieces, start = [], 0
     for size in sizes:
-        pieces.append(wrap(cut(x, axis, start, size)))
+        pieces.append(viewing(input, wrap(cut(x, axis, start, size)), "part"))
         start += size
     return tuple(pieces)
 
@@ -237,7 +257,8 @@ def unbind(input: TensorLike, dim: int = 0) -> tuple[Tensor, ...]:
     """The slices along `dim`, without that dim."""
     x, axis, length = _axis("unbind", input, dim)
     shape = (*x.shape[:axis], *x.shape[axis + 1 :])
-    return tuple(wrap(reshaped(cut(x, axis, i, 1), shape)) for i in range(length))
+    slices = (wrap(reshaped(cut(x, axis, i, 1), shape)) for i in range(length))
+    return tuple(viewing(input, each, "part") for each in slices)
 
 
 @overridable
@@ -313,7 +334,7 @@ def diagonal(input: TensorLike, offset: int = 0, dim1: int = 0, dim2: int = 1) -
     count = max(min(x.shape[a] - starts[a], x.shape[b] - starts[b]), 0)
     line, axes = positions((count,), 0), tuple(sorted(starts))
     out = gather(x, *(line + starts[axis] for axis in axes), axes=axes)
-    return wrap(move_axis(out, 0, out.ndim - 1))
+    return viewing(input, wrap(move_axis(out, 0, out.ndim - 1)), "part")
 
 
 @overridable

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
@@ -101,6 +102,12 @@ copy = Identity("copy", ANY, lambda t, *_: t, linear=True)
 stop_gradient = Identity("stop_gradient", ANY)
 barrier = Barrier("barrier")
 check = Check("check")
+
+
+def with_derivative_of(x: Value, like: Value) -> Value:
+    """Exactly `x`, but with the derivative of `like` wherever that is finite."""
+    finite = select(abs(like) < math.inf, like, 0)
+    return stop_gradient(x) - (stop_gradient(finite) - finite)
 
 
 def _refuse(bad: Value, size: Extent, error: Exception) -> None:

@@ -5,26 +5,34 @@ from __future__ import annotations
 import builtins
 import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from slope._base import dtypes
+from slope._base import dtypes, porting
 from slope._operands.arguments import as_axis
 from slope._operands.conversion import TensorLike, is_operand
 from slope._ops import (
+    arithmetic,
+    arranging,
     creation,
     elementwise,
     indexing,
     lookup,
+    matrices,
     padding,
     products,
     random,
     reductions,
+    searching,
     selection,
+    sequences,
+    statistics,
+    updates,
     windows,
 )
 from slope._ops import shape as shapes
-from slope._tensor import foreign
-from slope.errors import ShapeError
+from slope._tensor import foreign, spellings
+from slope._tensor.in_place import InPlaceMethods
+from slope.errors import ShapeError, TransformError
 
 if TYPE_CHECKING:
     from slope._base.sizes import Shape
@@ -51,7 +59,7 @@ def _operator(op: Callable[..., Tensor], swap: bool = False) -> Callable[[Any, A
     return method
 
 
-class TensorMethods:
+class TensorMethods(InPlaceMethods):
     """Every method of Tensor that is an op.
 
     A type that defines `__slope_function__`, `shape` and `dtype` can inherit them all.
@@ -68,6 +76,9 @@ class TensorMethods:
 
         @property
         def dtype(self) -> dtypes.DType: ...
+
+        @property
+        def device(self) -> str: ...
 
     __add__, __radd__ = _operator(elementwise.add), _operator(elementwise.add, True)
     __sub__, __rsub__ = _operator(elementwise.sub), _operator(elementwise.sub, True)
@@ -124,7 +135,7 @@ class TensorMethods:
     sqrt = elementwise.sqrt
     rsqrt = elementwise.rsqrt
     neg = negative = elementwise.neg
-    abs = elementwise.abs
+    abs = absolute = elementwise.abs
     sign = elementwise.sign
     copysign = elementwise.copysign
     floor = elementwise.floor
@@ -160,7 +171,8 @@ class TensorMethods:
     minimum = elementwise.minimum
     clamp = clip = elementwise.clamp
     masked_fill = elementwise.masked_fill
-    eq = equal = elementwise.eq
+    eq = elementwise.eq
+    equal = elementwise.equal
     ne = not_equal = elementwise.ne
     lt = less = elementwise.lt
     le = less_equal = elementwise.le
@@ -212,11 +224,11 @@ class TensorMethods:
     argsort = reductions.argsort
     topk = reductions.topk
 
-    reshape = view = shapes.reshape
+    reshape = shapes.reshape
     expand = broadcast_to = shapes.expand
     permute = shapes.permute
-    transpose = shapes.transpose
-    movedim = shapes.movedim
+    transpose = swapdims = shapes.transpose
+    movedim = moveaxis = shapes.movedim
     flatten = shapes.flatten
     unflatten = shapes.unflatten
     squeeze = shapes.squeeze
@@ -256,6 +268,121 @@ class TensorMethods:
     outer = products.outer
     tensordot = products.tensordot
 
+    clamp_min = arithmetic.clamp_min
+    clamp_max = arithmetic.clamp_max
+    positive = arithmetic.positive
+    rsub = arithmetic.rsub
+    lerp = arithmetic.lerp
+    addcmul = arithmetic.addcmul
+    addcdiv = arithmetic.addcdiv
+    fmax = arithmetic.fmax
+    fmin = arithmetic.fmin
+    float_power = arithmetic.float_power
+    frac = arithmetic.frac
+    deg2rad = arithmetic.deg2rad
+    rad2deg = arithmetic.rad2deg
+    heaviside = arithmetic.heaviside
+    ldexp = arithmetic.ldexp
+    logaddexp2 = arithmetic.logaddexp2
+    logit = arithmetic.logit
+    xlogy = arithmetic.xlogy
+    sinc = arithmetic.sinc
+    erfinv = arithmetic.erfinv
+    nextafter = arithmetic.nextafter
+    isposinf = arithmetic.isposinf
+    isneginf = arithmetic.isneginf
+    isreal = arithmetic.isreal
+    sgn = arithmetic.sgn
+    angle = arithmetic.angle
+    view_as_complex = arithmetic.view_as_complex
+    view_as_real = arithmetic.view_as_real
+
+    view = arranging.view
+    t = arranging.t
+    swapaxes = arranging.swapaxes
+    adjoint = arranging.adjoint
+    ravel = arranging.ravel
+    select = arranging.select
+    unfold = arranging.unfold
+    tile = arranging.tile
+    fliplr = arranging.fliplr
+    flipud = arranging.flipud
+    rot90 = arranging.rot90
+    sum_to_size = arranging.sum_to_size
+    tensor_split = arranging.tensor_split
+    hsplit = arranging.hsplit
+    vsplit = arranging.vsplit
+    dsplit = arranging.dsplit
+    split_with_sizes = arranging.split_with_sizes
+    combinations = arranging.combinations
+
+    mm = matrices.mm
+    bmm = matrices.bmm
+    mv = matrices.mv
+    addmm = matrices.addmm
+    addmv = matrices.addmv
+    addr = matrices.addr
+    baddbmm = matrices.baddbmm
+    addbmm = matrices.addbmm
+    inner = matrices.inner
+    vdot = matrices.vdot
+    kron = matrices.kron
+    cross = matrices.cross
+    trace = matrices.trace
+    diag_embed = matrices.diag_embed
+    diag = matrices.diag
+    diagflat = matrices.diagflat
+    dist = matrices.dist
+    cdist = matrices.cdist
+    renorm = matrices.renorm
+
+    fill = updates.fill
+    index_add = updates.index_add
+    index_copy = updates.index_copy
+    index_fill = updates.index_fill
+    index_put = updates.index_put
+    put = updates.put
+    scatter_reduce = updates.scatter_reduce
+    index_reduce = updates.index_reduce
+    masked_scatter = updates.masked_scatter
+    select_scatter = updates.select_scatter
+    slice_scatter = updates.slice_scatter
+    diagonal_scatter = updates.diagonal_scatter
+
+    take_along_dim = searching.take_along_dim
+    searchsorted = searching.searchsorted
+    bucketize = searching.bucketize
+    isin = searching.isin
+    bincount = searching.bincount
+    histc = searching.histc
+    count_nonzero = searching.count_nonzero
+    argwhere = searching.argwhere
+    nonzero_static = searching.nonzero_static
+    unravel_index = searching.unravel_index
+    unique_consecutive = searching.unique_consecutive
+
+    aminmax = statistics.aminmax
+    var_mean = statistics.var_mean
+    std_mean = statistics.std_mean
+    nansum = statistics.nansum
+    nanmean = statistics.nanmean
+    kthvalue = statistics.kthvalue
+    median = statistics.median
+    nanmedian = statistics.nanmedian
+    mode = statistics.mode
+    msort = statistics.msort
+    quantile = statistics.quantile
+    nanquantile = statistics.nanquantile
+    cov = statistics.cov
+    corrcoef = statistics.corrcoef
+
+    cummax = sequences.cummax
+    cummin = sequences.cummin
+    logcumsumexp = sequences.logcumsumexp
+    diff = sequences.diff
+    trapezoid = sequences.trapezoid
+    cumulative_trapezoid = sequences.cumulative_trapezoid
+
     conv = windows.conv
     conv_transpose = windows.conv_transpose
     max_pool = windows.max_pool
@@ -264,6 +391,7 @@ class TensorMethods:
     full_like = creation.full_like
     zeros_like = creation.zeros_like
     ones_like = creation.ones_like
+    empty_like = creation.empty_like
 
     rand_like = random.rand_like
     randn_like = random.randn_like
@@ -289,6 +417,21 @@ class TensorMethods:
         return shapes.transpose(self, -2, -1)
 
     @property
+    def H(self) -> Tensor:  # noqa: N802
+        """The conjugate transpose of a matrix."""
+        return arranging.t(self).conj()
+
+    @property
+    def mH(self) -> Tensor:  # noqa: N802
+        """`adjoint`."""
+        return arranging.adjoint(self)
+
+    @property
+    def is_cuda(self) -> builtins.bool:
+        """Whether it is on a CUDA device."""
+        return self.device.startswith("cuda")
+
+    @property
     def real(self) -> Tensor:
         """The real part."""
         return elementwise.real(self)
@@ -312,6 +455,14 @@ class TensorMethods:
         """The number of elements."""
         return math.prod(self.shape)
 
+    def element_size(self) -> builtins.int:
+        """The bytes of one element."""
+        return self.dtype.itemsize
+
+    def is_complex(self) -> builtins.bool:
+        """Whether the dtype is complex."""
+        return self.dtype.is_complex
+
     def is_floating_point(self) -> builtins.bool:
         """Whether the dtype is a real floating-point type."""
         return self.dtype.is_floating_point
@@ -334,42 +485,120 @@ class TensorMethods:
         """`cast` to the dtype of `other`."""
         return elementwise.cast(self, other.dtype)
 
-    def contiguous(self) -> Tensor:
+    def type(self, dtype: Any = None, non_blocking: builtins.bool = False) -> Any:
+        """`cast` to a dtype or a type such as `FloatTensor`; or with neither, that type's name."""
+        if dtype is None:
+            return spellings.type_name(self.dtype)
+        return elementwise.cast(self, spellings.dtype_named(dtype))
+
+    def contiguous(self, memory_format: Any = None) -> Tensor:
         """The same values; a tensor has no layout that users can see."""
-        return elementwise.to(self)
+        return shapes.reshape(self, self.shape)
+
+    def is_contiguous(self, memory_format: Any = None) -> builtins.bool:
+        """True, since `view` works on any tensor."""
+        return True
+
+    def backward(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """It raises: use `slope.grad`."""
+        raise TransformError(porting.no_tape("a tensor has no backward()"))
+
+    def _like(self, dtype: Any, device: str | None) -> dict[str, Any]:
+        return {"dtype": dtype or self.dtype, "device": device or self.device}
+
+    def new_tensor(
+        self,
+        data: TensorLike,
+        *,
+        dtype: Any = None,
+        device: str | None = None,
+        requires_grad: builtins.bool = False,
+    ) -> Tensor:
+        """A detached copy of `data`, by default with the dtype and the device of this tensor."""
+        return creation.as_tensor(data, **self._like(dtype, device)).detach().clone()
+
+    def new_full(
+        self,
+        size: Any,
+        fill_value: TensorLike,
+        *,
+        dtype: Any = None,
+        device: str | None = None,
+        requires_grad: builtins.bool = False,
+    ) -> Tensor:
+        """`full`, by default with the dtype and the device of this tensor."""
+        return creation.full(size, fill_value, **self._like(dtype, device))
+
+    def new_zeros(
+        self, *sizes: Any, dtype: Any = None, device: str | None = None, **options: Any
+    ) -> Tensor:
+        """`zeros`, by default with the dtype and the device of this tensor."""
+        return creation.zeros(*sizes, **self._like(dtype, device), **options)
+
+    def new_ones(
+        self, *sizes: Any, dtype: Any = None, device: str | None = None, **options: Any
+    ) -> Tensor:
+        """`ones`, by default with the dtype and the device of this tensor."""
+        return creation.ones(*sizes, **self._like(dtype, device), **options)
+
+    def new_empty(
+        self, *sizes: Any, dtype: Any = None, device: str | None = None, **options: Any
+    ) -> Tensor:
+        """`empty`, by default with the dtype and the device of this tensor."""
+        return creation.empty(*sizes, **self._like(dtype, device), **options)
 
     def cpu(self) -> Tensor:
         """`to("cpu")`."""
         return elementwise.to(self, "cpu")
 
-    def cuda(self, device: builtins.int = 0) -> Tensor:
+    def cuda(self, device: builtins.int = 0, non_blocking: builtins.bool = False) -> Tensor:
         """`to` the CUDA device of that number."""
         return elementwise.to(self, f"cuda:{device}")
 
-    def half(self) -> Tensor:
+    def half(self, *, memory_format: Any = None) -> Tensor:
         """`cast` to float16."""
         return elementwise.cast(self, dtypes.float16)
 
-    def bfloat16(self) -> Tensor:
+    def bfloat16(self, *, memory_format: Any = None) -> Tensor:
         """`cast` to bfloat16."""
         return elementwise.cast(self, dtypes.bfloat16)
 
-    def float(self) -> Tensor:
+    def float(self, *, memory_format: Any = None) -> Tensor:
         """`cast` to float32."""
         return elementwise.cast(self, dtypes.float32)
 
-    def double(self) -> Tensor:
+    def double(self, *, memory_format: Any = None) -> Tensor:
         """`cast` to float64."""
         return elementwise.cast(self, dtypes.float64)
 
-    def int(self) -> Tensor:
+    def cfloat(self, *, memory_format: Any = None) -> Tensor:
+        """`cast` to complex64."""
+        return elementwise.cast(self, dtypes.complex64)
+
+    def cdouble(self, *, memory_format: Any = None) -> Tensor:
+        """`cast` to complex128."""
+        return elementwise.cast(self, dtypes.complex128)
+
+    def byte(self, *, memory_format: Any = None) -> Tensor:
+        """`cast` to uint8."""
+        return elementwise.cast(self, dtypes.uint8)
+
+    def char(self, *, memory_format: Any = None) -> Tensor:
+        """`cast` to int8."""
+        return elementwise.cast(self, dtypes.int8)
+
+    def short(self, *, memory_format: Any = None) -> Tensor:
+        """`cast` to int16."""
+        return elementwise.cast(self, dtypes.int16)
+
+    def int(self, *, memory_format: Any = None) -> Tensor:
         """`cast` to int32."""
         return elementwise.cast(self, dtypes.int32)
 
-    def long(self) -> Tensor:
+    def long(self, *, memory_format: Any = None) -> Tensor:
         """`cast` to int64."""
         return elementwise.cast(self, dtypes.int64)
 
-    def bool(self) -> Tensor:
+    def bool(self, *, memory_format: Any = None) -> Tensor:
         """`cast` to bool."""
         return elementwise.cast(self, dtypes.bool_)

@@ -3,37 +3,67 @@
 from __future__ import annotations
 
 import builtins
-from typing import Any
+import functools
+import operator
+import weakref
+from typing import Any, NoReturn
 
-from slope._base import hosts
-from slope._base.dispatch import concrete, peek, state, tick
+from slope._base import hosts, porting
+from slope._base.dispatch import concrete, is_differentiated, peek, tick
 from slope._base.dtypes import DType, float64
 from slope._base.sizes import Shape, Size, is_static, numel
 from slope._base.values import CPU, Buffer, Literal, Value
-from slope._operands.conversion import TensorLike, value_of
-from slope._operands.handles import ARGUMENT, INDEXED
-from slope._ops.indexing import assigned
-from slope._primitives.markers import alias
+from slope._operands.arguments import Dims
+from slope._operands.conversion import TensorLike, value_of, wrap
+from slope._operands.handles import ARGUMENT
+from slope._operands.origins import Data, Extreme, Origin
+from slope._ops.creation import empty
+from slope._ops.indexing import assigned, indexed
+from slope._primitives.markers import alias, copy, stop_gradient
 from slope._primitives.transfer import created, device_of
-from slope._tensor import scalars
+from slope._tensor import parameters, scalars, spellings, updating
 from slope._tensor.methods import TensorMethods
-from slope.errors import DTypeError, MutationError, ShapeError, TracedValueError
+from slope._tensor.parameters import Owners
+from slope._tensor.updating import augmented
+from slope.errors import DTypeError, ShapeError, TracedValueError
+
+_named = functools.cache(spellings.device)
+
+
+def _warn_unless_float(data: Any) -> None:
+    if isinstance(data, int) or value_of("Tensor", data).dtype.kind != "f":
+        theirs = f"{data} floats" if isinstance(data, int) else "float32"
+        porting.warn_of_op(
+            f"Tensor: this holds its data as it is, where PyTorch would make {theirs}. Write "
+            "slope.tensor(data), slope.FloatTensor(data) or slope.empty(size)."
+        )
 
 
 class Tensor(TensorMethods):
     """An n-dimensional array with PyTorch's methods. Make one with `slope.tensor`.
 
-    The contents never change. `x[i] = v` points this handle at a new value, and `x += v` means
-    `x = x + v`, so no other tensor is affected.
+    The contents never change. `x[i] = v` and `x.add_(v)` point this handle at a new value, and
+    `x += v` means `x = x + v`, so no other tensor is affected.
     """
 
-    __slots__ = ("__weakref__", "_born", "_value")
+    __slots__ = ("__weakref__", "_born", "_held_by", "_origin", "_value", "_view")
     _value: Value
     _born: builtins.int
+    _origin: Origin
+    _view: weakref.ref[Tensor] | None  # one that in PyTorch would share its memory
+    _held_by: Owners  # the modules that have it in a field
     _exact: Value | None = None  # see PythonFloat
 
-    def __init__(self, data: TensorLike) -> None:
-        self._value, self._born = created("Tensor", value_of("Tensor", data), None), tick()
+    def __init__(self, data: TensorLike = (), *sizes: builtins.int) -> None:
+        if sizes:
+            data = empty(data, *sizes)
+        elif isinstance(data, builtins.int | list | tuple | range):
+            _warn_unless_float(data)
+        self._begin(created("Tensor", value_of("Tensor", data), None), tick())
+
+    def _begin(self, value: Value, born: builtins.int) -> None:
+        self._value, self._born = value, born
+        self._origin = self._view = self._held_by = None
 
     @property
     def shape(self) -> Shape:
@@ -54,9 +84,106 @@ class Tensor(TensorMethods):
         return len(self._value.shape)
 
     @property
-    def device(self) -> str:
+    def device(self) -> spellings.device:
         """The name of its device, one of `slope.devices()`."""
-        return device_of(self._value)
+        return _named(device_of(self._value))
+
+    def _pair(self, part: str) -> Extreme:
+        if type(self._origin) is not Extreme:
+            raise AttributeError(
+                f"this tensor has no `{part}`. The result of `max` or `min` over one dim has, "
+                "until it leaves a transform. Use argmax or argmin for the indices."
+            )
+        return self._origin
+
+    @property
+    def values(self) -> Tensor:
+        """Of a `max` or a `min` over a dim: the values, whose gradient goes to `indices` alone."""
+        return self._pair("values").values()
+
+    @property
+    def indices(self) -> Tensor:
+        """Of a `max` or a `min` over a dim: where the first of each was."""
+        return self._pair("indices").indices()
+
+    def _warn_if_a_pair(self) -> None:
+        if type(origin := self._origin) is Extreme:
+            porting.warn_of_op(
+                f"{origin.op} over a dim gives the values alone, so this takes rows of them, where "
+                "PyTorch would take the values and the indices. Use .values and .indices, or for "
+                f"the rows, a{origin.op}."
+            )
+
+    def __getitem__(self, index: Any) -> Tensor:
+        if self._origin is not None and isinstance(index, builtins.int | builtins.slice):
+            self._warn_if_a_pair()
+        return indexed(self, index)
+
+    @property
+    def data(self) -> Tensor:
+        """`detach`, except that a change to it, or an assignment to `data`, reaches this tensor."""
+        out = wrap(stop_gradient(self._value))
+        out._origin = Data(self, self._value)
+        return out
+
+    @data.setter
+    def data(self, value: TensorLike) -> None:
+        updating.require_own(self)
+        updating.replace(self, copy(value_of("data", value)), unseen=True)
+
+    @property
+    def requires_grad(self) -> builtins.bool:
+        """Whether it is a parameter that is not frozen, or a derivative is being taken through it.
+
+        Setting it freezes or unfreezes a parameter.
+        """
+        return parameters.is_trained(self) or is_differentiated(self._value)
+
+    @requires_grad.setter
+    def requires_grad(self, value: builtins.bool) -> None:
+        parameters.set_trained(self, builtins.bool(value))
+
+    def requires_grad_(self, requires_grad: builtins.bool = True) -> Tensor:
+        """Set `requires_grad`, and return this tensor."""
+        self.requires_grad = requires_grad
+        return self
+
+    @property
+    def grad(self) -> NoReturn:
+        """It raises: `slope.grad` returns the gradients."""
+        raise AttributeError(porting.no_tape("a tensor has no .grad"))
+
+    def _becomes(self, result: Tensor) -> Tensor:
+        updating.require_own(self)
+        self._value = result._value
+        return self
+
+    def detach_(self) -> Tensor:
+        """`detach`, in place."""
+        return self._becomes(self.detach())
+
+    def squeeze_(self, dim: Dims = None) -> Tensor:
+        """`squeeze`, in place."""
+        return self._becomes(self.squeeze(dim))
+
+    def unsqueeze_(self, dim: builtins.int) -> Tensor:
+        """`unsqueeze`, in place."""
+        return self._becomes(self.unsqueeze(dim))
+
+    def transpose_(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
+        """`transpose`, in place."""
+        return self._becomes(self.transpose(dim0, dim1))
+
+    def t_(self) -> Tensor:
+        """`t`, in place."""
+        return self._becomes(self.t())
+
+    __iadd__, __isub__ = augmented(operator.add, "+"), augmented(operator.sub, "-")
+    __imul__, __itruediv__ = augmented(operator.mul, "*"), augmented(operator.truediv, "/")
+    __ifloordiv__, __imod__ = augmented(operator.floordiv, "//"), augmented(operator.mod, "%")
+    __iand__, __ior__ = augmented(operator.and_, "&"), augmented(operator.or_, "|")
+    __ixor__, __ipow__ = augmented(operator.xor, "^"), augmented(operator.pow, "**")
+    __ilshift__, __irshift__ = augmented(operator.lshift, "<<"), augmented(operator.rshift, ">>")
 
     def _contents(self, need: str, remedy: str = "Return it, and read it outside.") -> Any:
         return hosts.get().to_array(concrete(self._exact or self._value, need, remedy))
@@ -128,19 +255,8 @@ class Tensor(TensorMethods):
         return int(self._only_element("Using a tensor as a size or a slice bound", remedy))
 
     def __setitem__(self, index: Any, value: TensorLike) -> None:
-        if self._born == INDEXED:
-            raise MutationError(
-                "cannot assign into the result of indexing: it is not a view, so the tensor it "
-                "came from would not change. Write x[i, j] = v instead of x[i][j] = v, or "
-                "assign into a .clone()."
-            )
-        if self._born == ARGUMENT or (state.traces and self._born < state.traces[-1].level):
-            raise MutationError(
-                "cannot assign into a tensor that a transform received or closed over: its owner "
-                "would not see the change. Use y = x.at[index].set(v) and return y, or assign "
-                "into a .clone()."
-            )
-        self._value = value_of("assignment", assigned(self, index, value, "set"))
+        updating.require_own(self)
+        updating.update(self, value_of("assignment", assigned(self, index, value, "set")))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tensor, (self.numpy(),)
@@ -180,7 +296,8 @@ class PythonFloat(scalars.FloatArithmetic, Tensor):
     __slots__ = ("_exact",)
 
     def __init__(self, exact: Value) -> None:
-        self._exact, self._value, self._born = exact, scalars.as_float32(exact), ARGUMENT
+        self._exact = exact
+        self._begin(scalars.as_float32(exact), ARGUMENT)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return python_float, (float(self),)

@@ -12,16 +12,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from slope._backends import devices, progress, registry
 from slope._backends.protocol import Backend
-from slope._base import placement
-from slope._base.dispatch import Values, state
+from slope._base import placement, porting, tree
+from slope._base.dispatch import Values, state, tick
 from slope._base.forks import fork_safe_lock, lazy
 from slope._base.sizes import Size
 from slope._base.static import Static
 from slope._boundary import signature as signatures
+from slope._boundary.closure import Closure
 from slope._boundary.fingerprint import Fingerprint, Pick, fingerprint, picker
 from slope._boundary.layout import Layout, name_of, named_like
 from slope._boundary.signature import Parameters, Signature
-from slope._boundary.state import Stateful, Writes
+from slope._boundary.state import Stateful, Writes, members, note_step, notes, trained
 from slope._compiler.call import call
 from slope._compiler.compiled import (
     MANY,
@@ -58,6 +59,7 @@ class _Shortcut(NamedTuple):
     results: Layout
     writes: Writes
     owners: Pick  # of the fields that it assigns, from a fingerprint's modules
+    closure: Closure | None
 
 
 class Lowered:
@@ -116,6 +118,7 @@ class Jitted:
         self._traces = Traces(fn, name, self._parameters, donate_argnums)
         self._shortcuts: dict[Hashable, _Shortcut] = {}
         self._latest: _Shortcut | None = None
+        self._made = tick()
         self._sharing: dict[Backend, Sharing] = {}
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -149,7 +152,9 @@ class Jitted:
             if (shortcut := self._shortcuts.get(tuple(key))) is None:
                 return self._call(flat, keywords, key, found)
             self._latest = shortcut
-        _, run, traced, pick, results, writes, owners = shortcut
+        _, run, traced, pick, results, writes, owners, closure = shortcut
+        if closure:
+            closure.check()
         operands = pick(found.values) if found else values
         outs = run([*traced.leading(), *operands] if traced else operands)
         if found and writes.fields:
@@ -166,6 +171,11 @@ class Jitted:
         """A call that takes its arguments apart. With a `key`, it leaves a shortcut if it can."""
         signature, leaves, values = signatures.read(flat, keywords, self._parameters)
         entry = self._entry(signature, values, len(flat) - len(keywords))
+        if entry.closure:
+            entry.closure.check()
+        if entry.stepped:
+            modules = members(flat)
+            note_step(modules[position] for position in entry.stepped)
         program, results, run = entry.traced.program, entry.results, None
         operands = entry.traced.leading() + values
         try:
@@ -230,7 +240,7 @@ class Jitted:
         if len(self._shortcuts) >= MOST_TRACES:
             self._shortcuts.clear()
         self._shortcuts[tuple(key)] = _Shortcut(
-            key, run, leading, picks[0], entry.results, entry.writes, picks[1]
+            key, run, leading, picks[0], entry.results, entry.writes, picks[1], entry.closure
         )
 
     def lower(self, *args: Any, **kwargs: Any) -> Lowered:
@@ -302,12 +312,22 @@ class Jitted:
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[tuple[Any, ...], tuple[str, ...]]:
         """The positional and then the keyword arguments as one tuple, and the keywords."""
-        kwargs = {**kwargs, **self._module} if self._module else kwargs
+        if self._module:
+            self._warn_if_outdated(self._module["self"])
+            kwargs = {**kwargs, **self._module}
         keywords, flat = tuple(kwargs), (*args, *kwargs.values()) if kwargs else args
         if self._static:
             names = self._parameters.names(len(args), keywords)
             flat = tuple(self._pinned(*pair) for pair in zip(names, flat, strict=True))
         return flat, keywords
+
+    def _warn_if_outdated(self, module: Stateful) -> None:
+        if notes(module).stepped > self._made and any(trained(tree.flatten(module, []))):
+            porting.warn(
+                f"jit: this runs the {type(module).__name__} that it was made from. An optimiser "
+                "has since returned a new one, and has left that one's weights as they were. Pass "
+                "the model as an argument, as in jit(lambda model, x: model(x))."
+            )
 
     def _entry(self, signature: Signature, values: Values, positional: int) -> Entry:
         if state.traces or not placement.none_elsewhere(values):
@@ -377,7 +397,8 @@ def jit(  # type: ignore[misc]
     """Compile a function. Without `fn`, return a decorator with these options.
 
     Tensors, arrays and Python floats are traced. Ints, bools, strings, None and the arguments in
-    `static_argnames` are static: a new value means a new trace. What `fn` closes over is constant.
+    `static_argnames` are static: a new value means a new trace. What `fn` closes over is constant,
+    and a call warns if that has been rebound.
 
     The tensors in the arguments at `donate_argnums` lend their memory to the results, and cannot
     be used afterwards. `dynamic_dims={"x": {0: "batch"}}` makes one trace serve every size of

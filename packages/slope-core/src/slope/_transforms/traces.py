@@ -17,10 +17,11 @@ from slope._base.static import Static
 from slope._base.values import Value
 from slope._boundary import signature as signatures
 from slope._boundary.changes import Change, Retraces, changes
+from slope._boundary.closure import Closure
 from slope._boundary.layout import Layout, argument, positions_of, split
 from slope._boundary.roles import Roles, Usage
 from slope._boundary.signature import Parameters, Signature
-from slope._boundary.state import Assignments, Writes
+from slope._boundary.state import Assignments, Stateful, Writes, members, notes
 from slope._operands.conversion import weak
 from slope._primitives.transfer import anchor
 from slope._traces.stream import Traced, trace_function
@@ -38,6 +39,8 @@ class Entry(NamedTuple):
     donated: tuple[int, ...]
     axes: Usage | None
     on_cpu: bool  # whether its arguments, and all that it closes over or creates, are
+    closure: Closure | None
+    stepped: tuple[int, ...]  # among the modules of the arguments, those given to an optimiser
     margins: Sequence[Size] = ()  # none is negative in a call that it serves
 
 
@@ -91,17 +94,21 @@ class Traces:
         return entry
 
     def _trace(self, signature: Signature, positional: int, roles: Roles) -> Entry:
-        found: list[tuple[Layout, Writes]] = []
+        found: list[tuple[Layout, Writes, Closure | None, tuple[int, ...]]] = []
 
         def run(*values: Value) -> Values:
             args = roles.begin(signature.layout).build(values, argument)
             kwargs = dict(zip(signature.keywords, args[positional:], strict=True))
             # A module in a static argument is the caller's own, as if it were closed over.
             copies = [arg for arg, (part, _) in zip(args, signature.parts, strict=True) if part]
+            modules = members(copies)
+            functions = [arg for arg in args if callable(arg) and not isinstance(arg, Stateful)]
+            closure = Closure(self._name, [self._fn, *functions, *set(map(type, modules))])
             with Assignments(copies, closures=False) as made:
                 outs, layout = split(self._fn(*args[:positional], **kwargs))
             _check_results(layout, signature)
-            found.append((layout, made.writes))
+            stepped = tuple(i for i, module in enumerate(modules) if notes(module).stepped)
+            found.append((layout, made.writes, closure.settled(), stepped))
             return outs + made.values
 
         # An anchor is an unused input, which tells the trace and the call where they run.
@@ -119,9 +126,9 @@ class Traces:
             for position, i in enumerate(leaves, len(traced.captured))
             if i in given and type(signature.entries[i]) is tuple
         )
-        results, writes = found[0]
+        results, writes, closure, stepped = found[0]
         axes, on_cpu = roles.end(results, writes.layout), placement.none_elsewhere(traced.captured)
-        return Entry(traced, results, writes, donated, axes, on_cpu)
+        return Entry(traced, results, writes, donated, axes, on_cpu, closure, stepped)
 
     def _changes(self, old: Signature, new: Signature, sizes: Mapping[str, int]) -> list[Change]:
         if old != new or not (entries := self._entries.get(new)):
@@ -161,7 +168,7 @@ def _scoped(signature: Signature) -> Any:
     if state.staging is None:
         return signature
     leaves = (
-        entry[0] if type(entry) is tuple else tree.tree_flatten(getattr(entry, "value", None))[0]
+        entry[0] if type(entry) is tuple else tree.leaves_in(getattr(entry, "value", None))
         for entry in signature.entries
     )
     sizes = (n for some in leaves for n in some if isinstance(n, Size))
@@ -171,7 +178,7 @@ def _scoped(signature: Signature) -> Any:
 
 def _check_results(layout: Layout, signature: Signature) -> None:
     static = [entry.value for entry in signature.entries if isinstance(entry, Static)]
-    given = set(map(id, tree.tree_flatten(static)[0]))
+    given = set(map(id, tree.leaves_in(static)))
     for path, slot in zip(tree.paths(layout.structure, "the result"), layout.slots, strict=True):
         plain = id(slot[0]) in given or isinstance(slot[0], (float, *signatures.STATIC_TYPES))
         plain = plain or weak(slot[0]) is not None

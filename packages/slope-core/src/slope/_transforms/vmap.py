@@ -49,6 +49,13 @@ def _assigned(made: Assignments, trace: Batching, places: Mapping[Any, int]) -> 
     return found
 
 
+def _copy_or_original(copy: Any, original: Any) -> Any:
+    """A dataclass or a mapping with no tensor in it is passed as it is, as any other object is."""
+    node = tree.NODES[type(original)]
+    leaves = tree.leaves_in(copy) if node and node.implicit else None
+    return copy if leaves is None or any(isinstance(x, Tensor) for x in leaves) else original
+
+
 def vmap(
     fn: Callable[..., Any], in_dims: Any = 0, out_dims: Any = 0, randomness: str = "error"
 ) -> Callable[..., Any]:
@@ -94,7 +101,7 @@ def vmap(
         with Batching(size, randomness) as trace:
             tracers = {i: Batched(trace, whole) for i, whole in wholes.items()}
             examples = (argument(tracers[i]) if i in wholes else x for i, x in enumerate(leaves))
-            copies = tree.build(structure, examples)
+            copies = list(map(_copy_or_original, tree.build(structure, examples), args))
             with Assignments(copies) as made:
                 values, layout = tensors("vmap: the result", fn(*copies, **kwargs))
         if made.writes.fields:

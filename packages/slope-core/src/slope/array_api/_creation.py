@@ -10,7 +10,7 @@ from slope._base.dtypes import DType, as_dtype, float32
 from slope._files import dlpack
 from slope._operands.arguments import as_int, as_shape, one_of
 from slope._operands.conversion import is_operand, value_of, wrap
-from slope._ops import creation
+from slope._ops import arranging, creation
 from slope._ops import elementwise as ops
 from slope._ops import shape as shapes
 from slope._tensor.tensor import Tensor
@@ -109,17 +109,9 @@ def eye(
 def meshgrid(*arrays: Array, indexing: Literal["xy", "ij"] = "xy") -> list[Array]:
     """A grid of coordinates for each vector. With "xy", the first two axes are swapped."""
     one_of("meshgrid", "indexing", indexing, ("xy", "ij"))
-    lines = [wrap(value_of("meshgrid", x)) for x in arrays]
-    if any(line.ndim != 1 for line in lines):
-        raise ShapeError(f"meshgrid: takes vectors, not the shapes {[x.shape for x in lines]}.")
-    axes = list(range(len(lines)))
-    if indexing == "xy":
-        axes[:2] = axes[:2][::-1]
-    shape = [lines[axis].shape[0] for axis in axes]
-    return [
-        Array(line.reshape(*line.shape, *[1] * (len(shape) - 1 - axis)).expand(shape))
-        for line, axis in zip(lines, axes, strict=True)
-    ]
+    if any(len(shape := value_of("meshgrid", x).shape) != 1 for x in arrays):
+        raise ShapeError(f"meshgrid: takes vectors, not the shape {shape}.")
+    return list(map(Array, arranging.meshgrid(arrays, indexing=indexing)))
 
 
 def _diagonal(op: str, k: int) -> int:

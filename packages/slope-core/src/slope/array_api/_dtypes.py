@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import functools
-import math
-from typing import Any, NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from slope._base import dtypes
 from slope._base.dtypes import DType, as_dtype, promote_types
 from slope._operands.arguments import one_of
 from slope._operands.conversion import weak
 from slope._ops import elementwise as ops
+from slope._ops import inspecting
+from slope._ops.inspecting import dtype_of
 from slope.array_api._array import Array, Operand
-from slope.errors import DTypeError
 
 Kind: TypeAlias = DType | str | tuple[DType | str, ...]
 
@@ -25,30 +25,6 @@ _KINDS = {
     "complex floating": "c",
     "numeric": "iufc",
 }
-
-
-class FloatInfo(NamedTuple):
-    """The result of `finfo`."""
-
-    bits: int
-    eps: float
-    max: float
-    min: float
-    smallest_normal: float
-    dtype: DType
-
-
-class IntegerInfo(NamedTuple):
-    """The result of `iinfo`."""
-
-    bits: int
-    max: int
-    min: int
-    dtype: DType
-
-
-def _dtype_of(x: Any) -> DType:
-    return as_dtype(x if isinstance(x, type) else getattr(x, "dtype", x))
 
 
 def _rank(dtype: DType) -> int:
@@ -65,31 +41,21 @@ def astype(x: Array, dtype: DType, /, *, copy: bool = True, device: str | None =
 
 def can_cast(from_: DType | Array, to: DType, /) -> bool:
     """Whether the standard's rules, which never make an integer a float, promote one to `to`."""
-    source, target = _dtype_of(from_), as_dtype(to)
+    source, target = dtype_of(from_), as_dtype(to)
     if (source.kind, target.kind) == ("u", "i"):
         return source.bits < target.bits
     related = source.kind == target.kind or (source.kind, target.kind) == ("f", "c")
     return related and promote_types(source, target) is target
 
 
-def finfo(type: DType | Array, /) -> FloatInfo:
+def finfo(type: DType | Array, /) -> inspecting.FloatInfo:
     """The limits of a float dtype, or of each part of a complex one."""
-    dtype = dtypes.real_part(_dtype_of(type))
-    if dtype.kind != "f":
-        raise DTypeError(f"finfo: {dtype} is not a floating-point dtype. For integers, use iinfo.")
-    largest = dtypes.largest_finite(dtype)
-    smallest = 2.0 ** (2 - math.frexp(largest)[1])
-    eps = 2.0 ** -dtypes.fraction_bits(dtype)
-    return FloatInfo(dtype.bits, eps, largest, -largest, smallest, dtype)
+    return inspecting.finfo(type)
 
 
-def iinfo(type: DType | Array, /) -> IntegerInfo:
+def iinfo(type: DType | Array, /) -> inspecting.IntegerInfo:
     """The limits of an integer dtype."""
-    dtype = _dtype_of(type)
-    if dtype.kind not in "iu":
-        raise DTypeError(f"iinfo: {dtype} is not an integer dtype. For floats, use finfo.")
-    least, greatest = dtypes.limits(dtype)
-    return IntegerInfo(dtype.bits, greatest, least, dtype)
+    return inspecting.iinfo(type)
 
 
 def isdtype(dtype: DType, kind: Kind) -> bool:
@@ -107,7 +73,7 @@ def result_type(*arrays_and_dtypes: Operand | DType) -> DType:
     if not arrays_and_dtypes:
         raise ValueError("result_type: give at least one array or dtype.")
     numbers = [scalar[1] for scalar in map(weak, arrays_and_dtypes) if scalar]
-    fixed = [_dtype_of(x) for x in arrays_and_dtypes if not weak(x)]
+    fixed = [dtype_of(x) for x in arrays_and_dtypes if not weak(x)]
     # The highest kind goes first, since integers that meet a float need no common dtype.
     dtype = functools.reduce(promote_types, sorted(fixed, key=_rank, reverse=True), dtypes.bool_)
     alone = max(numbers, key=_rank, default=dtype)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from slope._base.dtypes import RANK
 from slope._operands.conversion import value_of
 from slope._ops import elementwise as ops
+from slope._ops.arithmetic import nextafter as nextafter_of
 from slope.array_api import _arithmetic
 from slope.array_api._array import Array, Operand, bare
 
@@ -324,7 +325,7 @@ def multiply(x1: Operand, x2: Operand, /) -> Array:
 
 def nextafter(x1: Operand, x2: Operand, /) -> Array:
     """The float next to `x1` on the side of `x2`."""
-    return Array(_arithmetic.nextafter(bare(x1), bare(x2)))
+    return Array(nextafter_of(bare(x1), bare(x2)))
 
 
 def not_equal(x1: Operand, x2: Operand, /) -> Array:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from slope._operands import conversion
 from slope._operands.arguments import as_shape, unpacked
 from slope._operands.conversion import common_shape, value_of, wrap
-from slope._ops import lookup
+from slope._ops import arranging, lookup, searching
 from slope._ops import shape as shapes
 from slope.array_api._array import Array
 from slope.array_api._axes import Axes, with_axes, with_axis
@@ -100,8 +100,7 @@ def repeat(x: Array, repeats: int | Array, /, *, axis: int | None = None) -> Arr
 
 def tile(x: Array, repetitions: tuple[int, ...], /) -> Array:
     """The whole array, so many times along each of the last axes."""
-    value, counts = value_of("tile", x), as_shape("tile", repetitions)
-    return Array(shapes.repeat(wrap(value), (1,) * (value.ndim - len(counts)) + counts))
+    return Array(arranging.tile(x, repetitions))
 
 
 def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
@@ -112,15 +111,5 @@ def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
 
 def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
     """For axis 1, `result[i, j] = x[i, indices[i, j]]`. The other axes broadcast."""
-    op = "take_along_axis"
-    tensor, axis = with_axis(op, x, axis)
-    source, at = tensor._value, lookup.as_index(op, indices)
-    if at.ndim != source.ndim:
-        raise ShapeError(f"{op}: the shapes {source.shape} and {at.shape} must have as many axes.")
-    at = lookup.checked(op, at, source.shape[axis], negative=True)
-    rest = common_shape(op, [(*v.shape[:axis], 1, *v.shape[axis + 1 :]) for v in (source, at)])
-    source, at = (
-        conversion.broadcast_to(op, v, (*rest[:axis], v.shape[axis], *rest[axis + 1 :]))
-        for v in (source, at)
-    )
-    return Array(wrap(lookup.along(source, at, axis)))
+    tensor, axis = with_axis("take_along_axis", x, axis)
+    return Array(searching.take_along_dim(tensor, indices, axis))

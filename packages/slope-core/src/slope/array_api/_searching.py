@@ -4,16 +4,12 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from slope._base.sizes import numel
-from slope._base.values import Value
 from slope._operands.arguments import one_of
 from slope._operands.conversion import promoted, value_of, wrap
 from slope._ops import elementwise as ops
-from slope._ops import lookup, reductions, selection
+from slope._ops import reductions, searching, selection
 from slope._ops.shape import stack
-from slope._primitives.elementwise import eq, ne
-from slope._primitives.families import check_kind
-from slope._primitives.shape import positions, reshaped
+from slope._primitives.shape import positions
 from slope.array_api._array import Array, Operand
 from slope.array_api._axes import with_axis
 from slope.errors import ShapeError
@@ -43,14 +39,6 @@ def where(condition: Array, x1: Operand, x2: Operand, /) -> Array:
     return Array(ops.where(condition, *map(wrap, promoted("where", x1, x2))))
 
 
-def _sorts_before(a: Value, b: Value) -> Value:
-    return (a < b) | (ne(b, b) & eq(a, a))
-
-
-def _sorts_no_later(a: Value, b: Value) -> Value:
-    return (a <= b) | ne(b, b)
-
-
 def searchsorted(
     x1: Array,
     x2: Operand,
@@ -63,21 +51,10 @@ def searchsorted(
 
     `side` says on which side of equal elements. NaN is the largest, as in `sort`.
     """
-    op = "searchsorted"
-    one_of(op, "side", side, ("left", "right"))
-    bounds, values = promoted(op, x1, x2)
-    check_kind(op, bounds, "buif")
-    if bounds.ndim != 1:
-        raise ShapeError(f"{op}: x1 must be a vector, but has shape {bounds.shape}.")
-    if sorter is not None:
-        if (shape := value_of(op, sorter).shape) != bounds.shape:
-            raise ShapeError(f"{op}: sorter has shape {shape}, but x1 has shape {bounds.shape}.")
-        bounds = lookup.take(wrap(bounds), sorter)._value
-    flat = reshaped(values, (numel(values.shape),))
-    places = lookup.count_not_above(
-        bounds, flat, _sorts_before if side == "left" else _sorts_no_later
-    )
-    return Array(wrap(reshaped(places, values.shape)))
+    one_of("searchsorted", "side", side, ("left", "right"))
+    if len(shape := value_of("searchsorted", x1).shape) != 1:
+        raise ShapeError(f"searchsorted: x1 must be a vector, but has shape {shape}.")
+    return Array(searching.searchsorted(x1, x2, side=side, sorter=sorter))
 
 
 def argsort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:

@@ -8,10 +8,9 @@ from typing import Any
 
 from slope._base import dtypes
 from slope._base.dtypes import DType
-from slope._operands.arguments import as_int
 from slope._operands.conversion import TensorLike, floating, value_of, wrap
 from slope._ops import elementwise as ops
-from slope._ops import reductions
+from slope._ops import reductions, sequences
 from slope._ops.shape import cat
 from slope._primitives.shape import full
 from slope._tensor.tensor import Tensor
@@ -145,10 +144,5 @@ def diff(
 ) -> Array:
     """Each element less the one before it, `n` times over, once the ends have been joined on."""
     tensor, axis = with_axis("diff", x, axis)
-    if as_int("diff", "n", n) < 0:
-        raise ValueError(f"diff: n must be 0 or more, not {n}.")
-    tensor = cat([part for part in (prepend, tensor, append) if part is not None], axis)
-    before, op = (slice(None),) * axis, ops.ne if tensor.dtype.kind == "b" else ops.sub
-    for _ in range(n):
-        tensor = op(tensor[*before, 1:], tensor[*before, :-1])
-    return Array(tensor)
+    joined = cat([part for part in (prepend, tensor, append) if part is not None], axis)
+    return Array(sequences.diff(joined, n, axis))

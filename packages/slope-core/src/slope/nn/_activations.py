@@ -1,4 +1,4 @@
-"""Activation functions and their layers. `inplace` is accepted and ignored: use the result."""
+"""Activation functions and their layers. `inplace` changes nothing in place: use the result."""
 
 from __future__ import annotations
 
@@ -6,26 +6,28 @@ import math
 from typing import Any
 
 from slope._operands.arguments import one_of
-from slope._operands.conversion import TensorLike, value_of, wrap
+from slope._operands.conversion import TensorLike, promoted, tensor_of, value_of, widened, wrap
 from slope._operands.override import overridable
 from slope._ops import elementwise, reductions
-from slope._ops.creation import full
 from slope._ops.elementwise import logaddexp, where
 from slope._tensor.tensor import Tensor
 from slope.errors import ShapeError
+from slope.nn._in_place import require_use
+from slope.nn._linear import parameter
 from slope.nn._module import Module
-from slope.nn._precision import widened
 
 
 @overridable
 def relu(input: TensorLike, inplace: bool = False) -> Tensor:
     """`max(x, 0)`."""
+    require_use("relu", inplace)
     return elementwise.relu(input)
 
 
 @overridable
 def leaky_relu(input: TensorLike, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`x` where it is positive, and `negative_slope * x` elsewhere."""
+    require_use("leaky_relu", inplace)
     x, dtype = widened("leaky_relu", input)
     return where(x > 0, x, x * negative_slope).to(dtype)
 
@@ -45,6 +47,7 @@ def hardtanh(
     input: TensorLike, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
 ) -> Tensor:
     """`x` limited to a range. At a bound the gradient is 0."""
+    require_use("hardtanh", inplace)
     if isinstance(crossed := min_val > max_val, bool) and crossed:  # unless they are traced
         raise ValueError(f"hardtanh: min_val {min_val} is above max_val {max_val}.")
     x = wrap(value_of("hardtanh", input))
@@ -54,12 +57,14 @@ def hardtanh(
 @overridable
 def relu6(input: TensorLike, inplace: bool = False) -> Tensor:
     """`x` limited to the range from 0 to 6."""
+    require_use("relu6", inplace)
     return hardtanh(input, 0, 6)
 
 
 @overridable
 def hardsigmoid(input: TensorLike, inplace: bool = False) -> Tensor:
     """`relu6(x + 3) / 6`."""
+    require_use("hardsigmoid", inplace)
     x, dtype = widened("hardsigmoid", input)
     return (relu6(x + 3) / 6).to(dtype)
 
@@ -67,6 +72,7 @@ def hardsigmoid(input: TensorLike, inplace: bool = False) -> Tensor:
 @overridable
 def hardswish(input: TensorLike, inplace: bool = False) -> Tensor:
     """`x * hardsigmoid(x)`."""
+    require_use("hardswish", inplace)
     x, dtype = widened("hardswish", input)
     return (x * hardsigmoid(x)).to(dtype)
 
@@ -80,18 +86,21 @@ def _exponential(op: str, input: TensorLike, alpha: float, scale: float, width: 
 @overridable
 def elu(input: TensorLike, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+    require_use("elu", inplace)
     return _exponential("elu", input, alpha, 1, 1)
 
 
 @overridable
 def celu(input: TensorLike, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
+    require_use("celu", inplace)
     return _exponential("celu", input, alpha, 1, alpha)
 
 
 @overridable
 def selu(input: TensorLike, inplace: bool = False) -> Tensor:
     """`elu`, with the constants that keep activations normalised."""
+    require_use("selu", inplace)
     return _exponential("selu", input, 1.6732632423543772, 1.0507009873554805, 1)
 
 
@@ -110,6 +119,7 @@ def gelu(input: TensorLike, approximate: str = "none") -> Tensor:
 @overridable
 def silu(input: TensorLike, inplace: bool = False) -> Tensor:
     """`x * sigmoid(x)`."""
+    require_use("silu", inplace)
     x, dtype = widened("silu", input)
     return (x * x.sigmoid()).to(dtype)
 
@@ -124,6 +134,7 @@ def softplus(input: TensorLike, beta: float = 1.0, threshold: float = 20.0) -> T
 @overridable
 def mish(input: TensorLike, inplace: bool = False) -> Tensor:
     """`x * tanh(softplus(x))`."""
+    require_use("mish", inplace)
     x, dtype = widened("mish", input)
     return (x * logaddexp(0, x).tanh()).to(dtype)
 
@@ -131,7 +142,7 @@ def mish(input: TensorLike, inplace: bool = False) -> Tensor:
 @overridable
 def softsign(input: TensorLike) -> Tensor:
     """`x / (1 + |x|)`."""
-    x, dtype = widened("softsign", input)
+    x, dtype = widened("softsign", wrap(promoted("softsign", input, at_least="f")[0]))
     return (x / (1 + x.abs())).to(dtype)
 
 
@@ -151,60 +162,126 @@ def glu(input: TensorLike, dim: int = -1) -> Tensor:
     return x.narrow(dim, 0, half) * x.narrow(dim, half, half).sigmoid()
 
 
+@overridable
+def threshold(input: TensorLike, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """`x` where it is above the threshold, and `value` elsewhere."""
+    require_use("threshold", inplace)
+    x = tensor_of("threshold", input)
+    return x.masked_fill(x <= x.new_tensor(threshold), value)
+
+
+@overridable
+def hardshrink(input: TensorLike, lambd: float = 0.5) -> Tensor:
+    """`x`, but 0 where its size is at most `lambd`."""
+    x = tensor_of("hardshrink", input)
+    return where(x.abs() <= lambd, 0, x)
+
+
+@overridable
+def softshrink(input: TensorLike, lambd: float = 0.5) -> Tensor:
+    """`x`, moved towards 0 by up to `lambd`."""
+    x, dtype = widened("softshrink", input)
+    return where(x.abs() <= lambd, 0, x - x.sign() * lambd).to(dtype)
+
+
+@overridable
+def tanhshrink(input: TensorLike) -> Tensor:
+    """`x - tanh(x)`."""
+    x = tensor_of("tanhshrink", input)
+    return x - x.tanh()
+
+
+@overridable
+def rrelu(
+    input: TensorLike,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    inplace: bool = False,
+) -> Tensor:
+    """`leaky_relu` with the mean of two slopes, or in training, with random ones between them."""
+    require_use("rrelu", inplace)
+    x, dtype = widened("rrelu", input)
+    slopes = x.rand_like() * (upper - lower) + lower if training else (lower + upper) / 2
+    return where(x > 0, x, x * slopes).to(dtype)
+
+
+@overridable
+def softmin(input: TensorLike, dim: int, dtype: Any = None) -> Tensor:
+    """`softmax(-x)`."""
+    return (-tensor_of("softmin", input).to(dtype=dtype)).softmax(dim)
+
+
+@overridable
+def gumbel_softmax(
+    logits: TensorLike, tau: float = 1, hard: bool = False, *, dim: int = -1
+) -> Tensor:
+    """A smooth draw of one class. With `hard` it is one-hot, and has the smooth one's gradient."""
+    x, dtype = widened("gumbel_softmax", logits)
+    soft = ((x - x.zeros_like().exponential_().log()) / tau).softmax(dim)
+    if hard:
+        chosen = soft.zeros_like().scatter(dim, soft.argmax(dim, keepdim=True), 1.0)
+        soft = chosen + (soft - soft.detach())
+    out: Tensor = soft.to(dtype)
+    return out
+
+
 class _Activation(Module):
-    """A layer whose only argument is `inplace`."""
+    """A layer that takes `inplace`."""
+
+    inplace = False
 
     def __init__(self, inplace: bool = False) -> None:
-        pass
+        self._override("inplace", inplace)
 
 
 class ReLU(_Activation):
     """`functional.relu` as a layer."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return relu(input)
+        return relu(input, self.inplace)
 
 
 class ReLU6(_Activation):
     """`functional.relu6` as a layer."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return relu6(input)
+        return relu6(input, self.inplace)
 
 
 class SELU(_Activation):
     """`functional.selu` as a layer."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return selu(input)
+        return selu(input, self.inplace)
 
 
 class SiLU(_Activation):
     """`functional.silu` as a layer."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return silu(input)
+        return silu(input, self.inplace)
 
 
 class Mish(_Activation):
     """`functional.mish` as a layer."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return mish(input)
+        return mish(input, self.inplace)
 
 
 class Hardsigmoid(_Activation):
     """`functional.hardsigmoid` as a layer."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return hardsigmoid(input)
+        return hardsigmoid(input, self.inplace)
 
 
 class Hardswish(_Activation):
     """`functional.hardswish` as a layer."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return hardswish(input)
+        return hardswish(input, self.inplace)
 
 
 class Sigmoid(Module):
@@ -235,44 +312,48 @@ class Softsign(Module):
         return softsign(input)
 
 
-class LeakyReLU(Module):
+class LeakyReLU(_Activation):
     """`functional.leaky_relu` as a layer."""
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
+        super().__init__(inplace)
         self.negative_slope = negative_slope
 
     def forward(self, input: Tensor) -> Tensor:
-        return leaky_relu(input, self.negative_slope)
+        return leaky_relu(input, self.negative_slope, self.inplace)
 
 
-class ELU(Module):
+class ELU(_Activation):
     """`functional.elu` as a layer."""
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
+        super().__init__(inplace)
         self.alpha = alpha
 
     def forward(self, input: Tensor) -> Tensor:
-        return elu(input, self.alpha)
+        return elu(input, self.alpha, self.inplace)
 
 
-class CELU(Module):
+class CELU(_Activation):
     """`functional.celu` as a layer."""
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
+        super().__init__(inplace)
         self.alpha = alpha
 
     def forward(self, input: Tensor) -> Tensor:
-        return celu(input, self.alpha)
+        return celu(input, self.alpha, self.inplace)
 
 
-class Hardtanh(Module):
+class Hardtanh(_Activation):
     """`functional.hardtanh` as a layer."""
 
     def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
+        super().__init__(inplace)
         self.min_val, self.max_val = min_val, max_val
 
     def forward(self, input: Tensor) -> Tensor:
-        return hardtanh(input, self.min_val, self.max_val)
+        return hardtanh(input, self.min_val, self.max_val, self.inplace)
 
 
 class GELU(Module):
@@ -336,7 +417,66 @@ class PReLU(Module):
         dtype: Any = None,
     ) -> None:
         self.num_parameters = num_parameters
-        self.weight = full((num_parameters,), float(init), dtype=dtype, device=device)
+        self.weight = parameter((num_parameters,), init, device, dtype)
 
     def forward(self, input: Tensor) -> Tensor:
         return prelu(input, self.weight)
+
+
+class Threshold(_Activation):
+    """`functional.threshold` as a layer."""
+
+    def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.threshold, self.value = threshold, value
+
+    def forward(self, input: Tensor) -> Tensor:
+        return threshold(input, self.threshold, self.value, self.inplace)
+
+
+class RReLU(_Activation):
+    """`functional.rrelu` as a layer."""
+
+    def __init__(self, lower: float = 1 / 8, upper: float = 1 / 3, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.lower, self.upper = lower, upper
+
+    def forward(self, input: Tensor) -> Tensor:
+        return rrelu(input, self.lower, self.upper, self.training, self.inplace)
+
+
+class Hardshrink(Module):
+    """`functional.hardshrink` as a layer."""
+
+    def __init__(self, lambd: float = 0.5) -> None:
+        self.lambd = lambd
+
+    def forward(self, input: Tensor) -> Tensor:
+        return hardshrink(input, self.lambd)
+
+
+class Softshrink(Module):
+    """`functional.softshrink` as a layer."""
+
+    def __init__(self, lambd: float = 0.5) -> None:
+        self.lambd = lambd
+
+    def forward(self, input: Tensor) -> Tensor:
+        return softshrink(input, self.lambd)
+
+
+class Tanhshrink(Module):
+    """`functional.tanhshrink` as a layer."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return tanhshrink(input)
+
+
+class Softmin(Module):
+    """`functional.softmin` as a layer."""
+
+    def __init__(self, dim: int) -> None:
+        self.dim = dim
+
+    def forward(self, input: Tensor) -> Tensor:
+        return softmin(input, self.dim)

@@ -6,9 +6,9 @@ import math
 from typing import Any
 
 from slope._base import dtypes
-from slope._operands.conversion import TensorLike, broadcast_to, value_of, wrap
+from slope._operands.conversion import TensorLike, broadcast_to, value_of, widened, wrap
 from slope._operands.override import overridable
-from slope._ops.creation import arange, zeros
+from slope._ops.creation import arange
 from slope._ops.elementwise import where
 from slope._ops.padding import pad
 from slope._ops.shape import cat
@@ -16,9 +16,9 @@ from slope._primitives.reductions import never_empty
 from slope._tensor.tensor import Tensor
 from slope.errors import DTypeError, ShapeError
 from slope.nn import init
-from slope.nn._linear import Linear, dropout, linear, probability
+from slope.nn._dropout import dropout, probability
+from slope.nn._linear import Linear, linear, parameter
 from slope.nn._module import Module
-from slope.nn._precision import widened
 
 _OP = "scaled_dot_product_attention"
 
@@ -134,7 +134,7 @@ class MultiheadAttention(Module):
         self.batch_first, self.add_zero_attn = batch_first, add_zero_attn
 
         def new(*shape: int) -> Tensor:
-            return zeros(shape, dtype=dtype, device=device)
+            return parameter(shape, 0, device, dtype)
 
         self.in_proj_weight = None
         if self.kdim == self.vdim == embed_dim:

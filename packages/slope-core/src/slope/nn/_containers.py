@@ -112,6 +112,8 @@ class ModuleList(_List):
 class ParameterList(_List):
     """A list of tensors."""
 
+    _declares_all = True
+
     def __init__(self, values: Iterable[Any] | None = None) -> None:
         super().__init__(values)
 
@@ -213,6 +215,8 @@ class ModuleDict(_Dict):
 
 class ParameterDict(_Dict):
     """Tensors by name."""
+
+    _declares_all = True
 
     def __init__(self, parameters: Any = None) -> None:
         super().__init__(parameters)

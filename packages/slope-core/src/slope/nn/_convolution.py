@@ -6,39 +6,18 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from slope._operands.arguments import as_int, one_of, per_axis, unpacked
+from slope._operands.arguments import one_of, per_axis, unpacked
 from slope._operands.conversion import TensorLike, value_of, wrap
 from slope._operands.override import overridable
 from slope._ops import windows
 from slope._ops.padding import pad
-from slope._ops.shape import cat
 from slope._tensor.tensor import Tensor
 from slope.errors import ShapeError
+from slope.nn._adaptive import adaptive_avg_pool, adaptive_max_pool, max_unpool
 from slope.nn._linear import uniform
 from slope.nn._module import Module
-from slope.nn._precision import widened
 
 Sizes: TypeAlias = int | Sequence[int]
-
-
-def adaptive_avg_pool(input: TensorLike, output_size: Sequence[int | None]) -> Tensor:
-    """Average the last dims down to these sizes; None keeps a dim. Windows may overlap by one."""
-    x, dtype = widened("adaptive_avg_pool", input)
-    first = x.ndim - len(output_size)
-    if all(size == 1 for size in output_size):
-        return x.mean(tuple(range(first, x.ndim)), keepdim=True).to(dtype)
-    for axis, size in enumerate(output_size, first):
-        if size is None:
-            continue
-        length = x.shape[axis]
-        if as_int("adaptive_avg_pool", "output_size", size) < 1 or length == 0:
-            raise ShapeError(f"adaptive_avg_pool: cannot average {x.shape} to {output_size}.")
-        if length % size == 0:
-            x = x.unflatten(axis, (size, length // size)).mean(axis + 1)
-        else:
-            spans = [(i * length // size, -(-(i + 1) * length // size)) for i in range(size)]
-            x = cat([x.narrow(axis, a, b - a).mean(axis, keepdim=True) for a, b in spans], axis)
-    return x.to(dtype)
 
 
 def _spatial(op: Callable[..., Tensor], count: int, key: str) -> Callable[..., Tensor]:
@@ -84,6 +63,11 @@ avg_pool1d, avg_pool2d, avg_pool3d = _AVG_POOL = _family(windows.avg_pool, "kern
 adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = _ADAPTIVE = _family(
     adaptive_avg_pool, "output_size"
 )
+
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = _ADAPTIVE_MAX = _family(
+    adaptive_max_pool, "output_size"
+)
+max_unpool1d, max_unpool2d, max_unpool3d = _UNPOOL = list(map(max_unpool, (1, 2, 3)))
 
 
 class _Kernel(Module):
@@ -266,6 +250,29 @@ class _AdaptiveAvgPool(Module):
         return _ADAPTIVE[self._count - 1](input, self.output_size)
 
 
+class _AdaptiveMaxPool(Module):
+    _count: int
+
+    def __init__(
+        self, output_size: int | Sequence[int | None], return_indices: bool = False
+    ) -> None:
+        self.output_size, self.return_indices = output_size, return_indices
+
+    def forward(self, input: Tensor) -> Tensor:
+        return _ADAPTIVE_MAX[self._count - 1](input, self.output_size, self.return_indices)
+
+
+class _MaxUnpool(Module):
+    _count: int
+
+    def __init__(self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0) -> None:
+        self.kernel_size, self.stride, self.padding = kernel_size, stride or kernel_size, padding
+
+    def forward(self, input: Tensor, indices: Tensor, output_size: Any = None) -> Tensor:
+        geometry = self.kernel_size, self.stride, self.padding
+        return _UNPOOL[self._count - 1](input, indices, *geometry, output_size)
+
+
 class Conv1d(_Conv):
     """A convolution of `([batch,] channels, length)`."""
 
@@ -352,5 +359,41 @@ class AdaptiveAvgPool2d(_AdaptiveAvgPool):
 
 class AdaptiveAvgPool3d(_AdaptiveAvgPool):
     """Means over a fixed number of windows of `([batch,] channels, depth, height, width)`."""
+
+    _count = 3
+
+
+class AdaptiveMaxPool1d(_AdaptiveMaxPool):
+    """Maxima over a fixed number of windows of `([batch,] channels, length)`."""
+
+    _count = 1
+
+
+class AdaptiveMaxPool2d(_AdaptiveMaxPool):
+    """Maxima over a fixed number of windows of `([batch,] channels, height, width)`."""
+
+    _count = 2
+
+
+class AdaptiveMaxPool3d(_AdaptiveMaxPool):
+    """Maxima over a fixed number of windows of `([batch,] channels, depth, height, width)`."""
+
+    _count = 3
+
+
+class MaxUnpool1d(_MaxUnpool):
+    """Puts back the maxima that were pooled from `([batch,] channels, length)`."""
+
+    _count = 1
+
+
+class MaxUnpool2d(_MaxUnpool):
+    """Puts back the maxima that were pooled from `([batch,] channels, height, width)`."""
+
+    _count = 2
+
+
+class MaxUnpool3d(_MaxUnpool):
+    """Puts back the maxima that were pooled from `([batch,] channels, depth, height, width)`."""
 
     _count = 3

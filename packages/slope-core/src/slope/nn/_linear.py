@@ -1,30 +1,35 @@
-"""Linear maps, embeddings, dropout and the layers that only reshape."""
+"""Linear maps, and the layers that only reshape."""
 
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
-from slope._operands.conversion import TensorLike, promoted, value_of, wrap
+from slope._operands.conversion import TensorLike, promoted, wrap
 from slope._operands.override import overridable
-from slope._ops.creation import zeros
-from slope._ops.elementwise import where
-from slope._ops.lookup import as_index, checked, rows_at
-from slope._ops.random import rand
+from slope._ops.creation import full
+from slope._ops.products import einsum
 from slope._ops.shape import flatten, unflatten
 from slope._primitives.products import dot_general
 from slope._tensor.tensor import Tensor
 from slope.errors import ShapeError
 from slope.nn import init
-from slope.nn._module import Module, Parameter
-from slope.nn._precision import widened
+from slope.nn._module import Module
+from slope.nn._parameter import Parameter
+
+
+def parameter(shape: Any, fill: float, device: str | None, dtype: Any) -> Tensor:
+    """A new parameter that holds one value."""
+    made: Any = Parameter(full(shape, float(fill), dtype=dtype, device=device))
+    return made  # type: ignore[no-any-return]
 
 
 def uniform(shape: Sequence[int], fan: int, device: str | None, dtype: Any) -> Tensor:
     """PyTorch's usual initial weights: uniform within `1 / sqrt(fan)` of 0."""
     bound = 1 / math.sqrt(fan) if fan > 0 else 0.0
-    return init.uniform_(zeros(shape, dtype=dtype, device=device), -bound, bound)
+    return init.uniform_(parameter(shape, 0, device, dtype), -bound, bound)
 
 
 @overridable
@@ -59,109 +64,36 @@ class Linear(Module):
         return linear(input, self.weight, self.bias)
 
 
-def _padding_row(padding_idx: int | None, rows: Any) -> int | None:
-    if padding_idx is not None and not -rows <= padding_idx < rows:
-        raise IndexError(f"embedding: padding_idx {padding_idx} is not among the {rows} rows.")
-    return None if padding_idx is None else int(padding_idx % rows)
-
-
 @overridable
-def embedding(input: TensorLike, weight: TensorLike, padding_idx: int | None = None) -> Tensor:
-    """The rows of `weight` at the indices in `input`. The row `padding_idx` gets no gradient."""
-    table, ids = value_of("embedding", weight), as_index("embedding", input)
-    if table.ndim != 2:
-        raise ShapeError(f"embedding: the weights must be a matrix, but have shape {table.shape}.")
-    out = wrap(rows_at(table, checked("embedding", ids, table.shape[0]), 0))
-    if (row := _padding_row(padding_idx, table.shape[0])) is None:
-        return out
-    return where((wrap(ids) == row).unsqueeze(-1), out.detach(), out)
+def bilinear(
+    input1: TensorLike, input2: TensorLike, weight: TensorLike, bias: TensorLike = None
+) -> Tensor:
+    """For each matrix in `weight`, `input1 @ matrix @ input2` over their last dims, plus `bias`."""
+    out = einsum("...i,oij,...j->...o", input1, weight, input2)
+    return out if bias is None else out + bias
 
 
-class Embedding(Module):
-    """A table of vectors, looked up by index. They start standard normal."""
+class Bilinear(Module):
+    """`functional.bilinear`, with its weight and bias."""
 
     def __init__(
         self,
-        num_embeddings: int,
-        embedding_dim: int,
-        padding_idx: int | None = None,
-        *,
+        in1_features: int,
+        in2_features: int,
+        out_features: int,
+        bias: bool = True,
         device: str | None = None,
         dtype: Any = None,
     ) -> None:
-        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
-        self.padding_idx = _padding_row(padding_idx, num_embeddings)
-        self.weight = init.normal_(zeros(num_embeddings, embedding_dim, dtype=dtype, device=device))
-        if padding_idx is not None:
-            self.weight[padding_idx] = 0
+        self.in1_features, self.in2_features = in1_features, in2_features
+        self.out_features = out_features
+        self.weight = uniform(
+            (out_features, in1_features, in2_features), in1_features, device, dtype
+        )
+        self.bias = uniform((out_features,), in1_features, device, dtype) if bias else None
 
-    @classmethod
-    def from_pretrained(
-        cls, embeddings: Tensor, freeze: bool = True, padding_idx: int | None = None
-    ) -> Self:
-        """A layer with this table, which by default is frozen."""
-        if embeddings.ndim != 2:
-            raise ShapeError(f"from_pretrained: needs a matrix, not shape {embeddings.shape}.")
-        with init.skip():
-            layer = cls(len(embeddings), int(embeddings.shape[1]))
-        layer.padding_idx = _padding_row(padding_idx, len(embeddings))
-        layer.weight = Parameter(embeddings, requires_grad=not freeze)
-        return layer
-
-    def forward(self, input: Tensor) -> Tensor:
-        return embedding(input, self.weight, self.padding_idx)
-
-
-def probability(op: str, p: float) -> float:
-    """`p`, having checked it unless it is traced."""
-    if not isinstance(p, Tensor) and not 0 <= p <= 1:
-        raise ValueError(f"{op}: the probability must lie from 0 to 1, not {p}.")
-    return p
-
-
-def _dropped(op: str, input: TensorLike, p: float, training: bool, shared: int) -> Tensor:
-    """Dropout with one draw for all of the last `shared` dims."""
-    probability(op, p)
-    if not training or (not isinstance(p, Tensor) and p == 0):
-        return wrap(value_of(op, input))
-    x, dtype = widened(op, input)
-    kept = rand(*x.shape[: x.ndim - shared], *[1] * shared, device=x.device) >= p
-    return where(kept, x * (1 / (1 - p + (p == 1))), 0).to(dtype)
-
-
-@overridable
-def dropout(
-    input: TensorLike, p: float = 0.5, training: bool = True, inplace: bool = False
-) -> Tensor:
-    """In training, zero each element with probability `p` and scale the rest by `1 / (1 - p)`."""
-    return _dropped("dropout", input, p, training, 0)
-
-
-@overridable
-def dropout2d(
-    input: TensorLike, p: float = 0.5, training: bool = True, inplace: bool = False
-) -> Tensor:
-    """`dropout` of whole channels of `(batch, channels, height, width)`."""
-    if len(shape := value_of("dropout2d", input).shape) != 4:
-        raise ShapeError(f"dropout2d: needs (batch, channels, height, width), not {shape}.")
-    return _dropped("dropout2d", input, p, training, 2)
-
-
-class Dropout(Module):
-    """`functional.dropout` while the module is training."""
-
-    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
-        self.p = probability(type(self).__name__, p)
-
-    def forward(self, input: Tensor) -> Tensor:
-        return dropout(input, self.p, self.training)
-
-
-class Dropout2d(Dropout):
-    """`functional.dropout2d` while the module is training."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return dropout2d(input, self.p, self.training)
+    def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
+        return bilinear(input1, input2, self.weight, self.bias)
 
 
 class Identity(Module):
@@ -192,3 +124,10 @@ class Unflatten(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         return unflatten(input, self.dim, self.unflattened_size)
+
+
+def __getattr__(name: str) -> Any:
+    """Pickles of Slope 0.1 look here for these layers, and for their functions."""
+    if name.lower() in ("dropout", "dropout2d", "embedding"):
+        return getattr(sys.modules[f"slope.nn._{name.lower().removesuffix('2d')}"], name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

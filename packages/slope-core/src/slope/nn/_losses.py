@@ -8,25 +8,25 @@ from slope._base import dtypes
 from slope._base.sizes import Shape
 from slope._base.values import Value
 from slope._operands.arguments import one_of
-from slope._operands.conversion import TensorLike, common_shape, promoted, value_of, wrap
+from slope._operands.conversion import TensorLike, common_shape, promoted, value_of, widened, wrap
 from slope._operands.override import overridable
+from slope._ops.arithmetic import wide_operands
 from slope._ops.elementwise import logaddexp, where
 from slope._ops.lookup import as_index, checked, rows_at
 from slope._ops.reductions import log_softmax
 from slope._primitives.elementwise import eq, ne, select
-from slope._primitives.markers import check, stop_gradient
+from slope._primitives.markers import check, stop_gradient, with_derivative_of
 from slope._primitives.shape import broadcast, full, positions, restore
 from slope._tensor.tensor import Tensor
 from slope.errors import ShapeError
-from slope.nn._linear import probability
+from slope.nn._dropout import probability
 from slope.nn._module import Module
-from slope.nn._precision import widened
 
 _REDUCTIONS = ("mean", "sum", "none")
 
 
-def _reduced(op: str, losses: Tensor, reduction: str, total: Tensor | None = None) -> Tensor:
-    """`total`, if given, is what the mean divides by."""
+def reduced(op: str, losses: Tensor, reduction: str, total: Tensor | None = None) -> Tensor:
+    """The losses as `reduction` asks. `total`, if given, is what the mean divides by."""
     one_of(op, "reduction", reduction, _REDUCTIONS)
     if reduction != "mean":
         return losses.sum() if reduction == "sum" else losses
@@ -99,7 +99,7 @@ def _against_indices(
     if isinstance(smoothing, Tensor) or smoothing:
         spread = where(wrap(counted), -_weighted(op, weight, scores, axis).mean(axis), 0)
         losses = _times(1 - smoothing, losses) + _times(smoothing, spread)
-    return _reduced(op, losses, reduction, shares.sum())
+    return reduced(op, losses, reduction, shares.sum())
 
 
 @overridable
@@ -145,10 +145,10 @@ def cross_entropy(
         return _against_indices(op, scores, axis, labels, *options).to(dtype)
     given = given.to(x.dtype) * (1 - label_smoothing) + label_smoothing / x.shape[axis]
     shares = _weighted(op, weight, given._value, axis)
-    return _reduced(op, -_times(shares, log_softmax(x, axis)).sum(axis), reduction).to(dtype)
+    return reduced(op, -_times(shares, log_softmax(x, axis)).sum(axis), reduction).to(dtype)
 
 
-def _paired(op: str, input: TensorLike, target: TensorLike) -> tuple[Tensor, Tensor, dtypes.DType]:
+def against(op: str, input: TensorLike, target: TensorLike) -> tuple[Tensor, Tensor, dtypes.DType]:
     """The input and a target that broadcasts to it, in a wide float, and their common dtype."""
     x, y = promoted(op, input, target, at_least="f")
     # Only a warning in PyTorch, but (n, 1) against (n,) is nearly always a mistake.
@@ -164,15 +164,15 @@ def _paired(op: str, input: TensorLike, target: TensorLike) -> tuple[Tensor, Ten
 @overridable
 def mse_loss(input: TensorLike, target: TensorLike, *, reduction: str = "mean") -> Tensor:
     """The squared differences."""
-    x, y, dtype = _paired("mse_loss", input, target)
-    return _reduced("mse_loss", (x - y).square(), reduction).to(dtype)
+    x, y, dtype = against("mse_loss", input, target)
+    return reduced("mse_loss", (x - y).square(), reduction).to(dtype)
 
 
 @overridable
 def l1_loss(input: TensorLike, target: TensorLike, *, reduction: str = "mean") -> Tensor:
     """The absolute differences."""
-    x, y, dtype = _paired("l1_loss", input, target)
-    return _reduced("l1_loss", (x - y).abs(), reduction).to(dtype)
+    x, y, dtype = against("l1_loss", input, target)
+    return reduced("l1_loss", (x - y).abs(), reduction).to(dtype)
 
 
 def _gaps(x: Tensor, y: Tensor, limit: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -193,10 +193,10 @@ def huber_loss(
     """Half the squared differences up to `delta`, and growing in a straight line beyond it."""
     if not isinstance(delta, Tensor) and not delta > 0:
         raise ValueError(f"huber_loss: delta must be positive, not {delta}.")
-    x, y, dtype = _paired("huber_loss", input, target)
+    x, y, dtype = against("huber_loss", input, target)
     size, near, gap = _gaps(x, y, delta)
     losses = where(near, 0.5 * gap * gap, delta * (size - 0.5 * delta))
-    return _reduced("huber_loss", losses, reduction).to(dtype)
+    return reduced("huber_loss", losses, reduction).to(dtype)
 
 
 @overridable
@@ -206,10 +206,10 @@ def smooth_l1_loss(
     """`huber_loss` divided by its `delta`, here called `beta`; at 0 that is `l1_loss`."""
     if not isinstance(beta, Tensor) and not beta >= 0:
         raise ValueError(f"smooth_l1_loss: beta must be 0 or more, not {beta}.")
-    x, y, dtype = _paired("smooth_l1_loss", input, target)
+    x, y, dtype = against("smooth_l1_loss", input, target)
     size, near, gap = _gaps(x, y, beta)
     losses = where(near, 0.5 * gap * gap / (beta + (beta == 0)), size - 0.5 * beta)
-    return _reduced("smooth_l1_loss", losses, reduction).to(dtype)
+    return reduced("smooth_l1_loss", losses, reduction).to(dtype)
 
 
 def _binary_losses(p: Tensor, y: Tensor) -> Tensor:
@@ -229,12 +229,12 @@ def binary_cross_entropy(
 ) -> Tensor:
     """The loss of probabilities against targets from 0 to 1. Logarithms stop at -100."""
     op = "binary_cross_entropy"
-    p, y, dtype = _paired(op, input, target)
+    p, y, dtype = against(op, input, target)
     bad = (~((p >= 0) & (p <= 1)))._value
     message = f"{op}: the input must lie from 0 to 1. For logits, use {op}_with_logits."
     check.bind([bad, full(bad.shape, 0, dtypes.int64)], {"error": ValueError, "message": message})
     losses = _binary_losses(p, y)
-    return _reduced(op, losses if weight is None else losses * weight, reduction).to(dtype)
+    return reduced(op, losses if weight is None else losses * weight, reduction).to(dtype)
 
 
 @overridable
@@ -248,7 +248,7 @@ def binary_cross_entropy_with_logits(
 ) -> Tensor:
     """`binary_cross_entropy` of `sigmoid(input)`, stably. `pos_weight` scales the positive term."""
     op = "binary_cross_entropy_with_logits"
-    x, y, dtype = _paired(op, input, target)
+    x, y, dtype = against(op, input, target)
     # A tail that both classes share, and a straight part for the class that `x` speaks against.
     # Neither is negative, so nothing cancels, in the loss or in its gradient.
     yes, positive = y if pos_weight is None else y * pos_weight, x > 0
@@ -256,7 +256,7 @@ def binary_cross_entropy_with_logits(
     tail = logaddexp(0, -size)
     losses = tail if pos_weight is None else tail * (yes + (1 - y))
     losses = losses + _times(where(positive, 1 - y, yes), size)
-    return _reduced(op, losses if weight is None else losses * weight, reduction).to(dtype)
+    return reduced(op, losses if weight is None else losses * weight, reduction).to(dtype)
 
 
 @overridable
@@ -265,14 +265,83 @@ def kl_div(
 ) -> Tensor:
     """The divergence of log-probabilities from a target. "batchmean" is the mean per example."""
     one_of("kl_div", "reduction", reduction, (*_REDUCTIONS, "batchmean"))
-    x, y, dtype = _paired("kl_div", input, target)
+    x, y, dtype = against("kl_div", input, target)
     if log_target:
         losses = y.exp() * where(y == -math.inf, 0, y - x)
     else:
         losses = _times(y, where(y == 0, 1, y).log() - x)
     if reduction == "batchmean":
         return (losses.sum() / (x.shape[0] if x.shape else 1)).to(dtype)
-    return _reduced("kl_div", losses, reduction).to(dtype)
+    return reduced("kl_div", losses, reduction).to(dtype)
+
+
+@overridable
+def poisson_nll_loss(
+    input: TensorLike,
+    target: TensorLike,
+    log_input: bool = True,
+    full: bool = False,
+    *,
+    eps: float = 1e-8,
+    reduction: str = "mean",
+) -> Tensor:
+    """The loss of rates, or of their logarithms, against counts. `full` adds Stirling's term."""
+    x, y, dtype = against("poisson_nll_loss", input, target)
+    losses = x.exp() - y * x if log_input else x - y * (x + eps).log()
+    if full:
+        n = where(y > 1, y, 1)
+        losses = losses + where(y > 1, n * n.log() - n + 0.5 * (2 * math.pi * n).log(), 0)
+    return reduced("poisson_nll_loss", losses, reduction).to(dtype)
+
+
+@overridable
+def gaussian_nll_loss(
+    input: TensorLike,
+    target: TensorLike,
+    var: TensorLike,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+) -> Tensor:
+    """The loss of normal distributions with these means and variances. `full` adds the constant."""
+    op = "gaussian_nll_loss"
+    (x, y, spread), dtype = wide_operands(op, input, target, var)
+    if spread.shape and spread.shape == x.shape[:-1]:
+        spread = spread.unsqueeze(-1)
+    bad, message = spread < 0, f"{op}: a variance is negative."
+    check.bind([bad._value, bad.long()._value], {"error": ValueError, "message": message})
+    spread = wrap(with_derivative_of(spread.clamp(min=eps)._value, spread._value))
+    losses = 0.5 * (spread.log() + (x - y).square() / spread + full * math.log(2 * math.pi))
+    return reduced(op, losses, reduction).to(dtype)
+
+
+class PoissonNLLLoss(Module):
+    """`functional.poisson_nll_loss` as a module."""
+
+    def __init__(
+        self,
+        log_input: bool = True,
+        full: bool = False,
+        *,
+        eps: float = 1e-8,
+        reduction: str = "mean",
+    ) -> None:
+        self.log_input, self.full, self.eps, self.reduction = log_input, full, eps, reduction
+
+    def forward(self, log_input: Tensor, target: Tensor) -> Tensor:
+        return poisson_nll_loss(
+            log_input, target, self.log_input, self.full, eps=self.eps, reduction=self.reduction
+        )
+
+
+class GaussianNLLLoss(Module):
+    """`functional.gaussian_nll_loss` as a module."""
+
+    def __init__(self, *, full: bool = False, eps: float = 1e-6, reduction: str = "mean") -> None:
+        self.full, self.eps, self.reduction = full, eps, reduction
+
+    def forward(self, input: Tensor, target: Tensor, var: Tensor | float) -> Tensor:
+        return gaussian_nll_loss(input, target, var, self.full, self.eps, self.reduction)
 
 
 class CrossEntropyLoss(Module):

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from slope._base import dtypes, tree
+from slope._base import dtypes, porting, tree
+from slope._base.dispatch import is_differentiated
 from slope._base.names import dotted, joined
-from slope._boundary.state import Names, Stateful
+from slope._boundary.state import Names, Stateful, notes
 from slope._files.saveable import Saveable
 from slope._operands.arguments import conversion
 from slope._operands.conversion import value_of, wrap
-from slope._ops.creation import tensor as new_tensor
+from slope._operands.origins import Mark, View
 from slope._ops.creation import zeros
+from slope._tensor.parameters import is_parameter
 from slope._tensor.tensor import Tensor
-from slope.errors import DTypeError, StateDictError
+from slope.errors import DTypeError, StateDictError, TransformError
 from slope.nn import _plan
+from slope.nn._hooks import Hook, RemovableHandle, call_with_hooks
+from slope.nn._parameter import Buffer, FutureBuffer, Parameter
 from slope.nn._plan import Parts, Place
 from slope.nn._state_dict import (
     IncompatibleKeys,
@@ -26,34 +31,10 @@ from slope.nn._state_dict import (
     require_mapping,
 )
 
+__all__ = ["Buffer", "Module", "Parameter"]  # pickles of Slope 0.1 look here for all three
+
 _PARAMETERS, _BUFFERS = ("parameter", "frozen"), ("buffer", "unsaved")
-
-
-class _Marked(Tensor):
-    """A tensor on its way to a module's field, which it asks to be frozen or a buffer."""
-
-    __slots__ = ("marks",)
-    marks: tuple[str, ...]
-
-
-def _marked(data: Any, *marks: str) -> Tensor:
-    tensor = _Marked(new_tensor(data))
-    tensor.marks = marks
-    return tensor
-
-
-def Parameter(data: Any, requires_grad: bool = True) -> Any:  # noqa: N802
-    """A tensor for a module's field. Any tensor there is a parameter, so this is only needed to
-    freeze it, with `requires_grad=False`.
-    """
-    if not requires_grad:
-        return _marked(data, "_frozen")
-    return data.clone() if hasattr(type(data), "__slope_function__") else new_tensor(data)
-
-
-def Buffer(data: Any, *, persistent: bool = True) -> Tensor:  # noqa: N802
-    """A tensor that becomes a buffer when it is assigned to a field; see `register_buffer`."""
-    return _marked(data, "_buffers", *(() if persistent else ("_unsaved",)))
+_PLAIN = "_plain_fields"  # the key under which a copy or a pickle gets `Notes.plain`
 
 
 class Module(Stateful, Saveable):
@@ -66,6 +47,8 @@ class Module(Stateful, Saveable):
 
     training = True
     _buffers = _unsaved = _frozen = Names()
+    _slope_hooks: tuple[Hook, ...] = ()
+    _declares_all = False  # whether PyTorch too would make a parameter of any tensor in it
     _optional = Names()  # fields that a state dict may lack
     _node = _plan.NODE
     _mapped = None  # see `_plan.build`
@@ -75,9 +58,10 @@ class Module(Stateful, Saveable):
         tree.NODES[cls] = _plan.NODE
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(value, _Marked):
-            for mark in value.marks:
-                self._mark(mark, name, True)
+        if isinstance(value, FutureBuffer):
+            self._mark("_buffers", name, True)
+            if not value.persistent:
+                self._mark("_unsaved", name, True)
             value = wrap(value._value)
         elif (
             name in self._buffers
@@ -91,7 +75,49 @@ class Module(Stateful, Saveable):
                 "tensors would then be neither differentiated nor updated. Store the module itself "
                 "or one of its methods, and wrap or transform it in forward."
             )
+        self._note_parameters(name, value)
         super().__setattr__(name, value)
+        _plan.own_field(self, value)
+
+    def _note_parameters(self, name: str, value: Any) -> None:
+        """Act on the marks of the tensors that are about to be put in a field."""
+        tensors = [x for _, x in _plan.contents(value) if isinstance(x, Tensor)]
+        if name in self._buffers or not tensors:
+            return
+        if any(x._origin is Mark.FROZEN for x in tensors):
+            self._mark("_frozen", name, True)
+        elif name in self._frozen and any(
+            x._origin is Mark.PARAMETER and not x._held_by for x in tensors
+        ):
+            porting.warn(
+                f"{type(self).__name__}.{name} is frozen, and stays so with a new Parameter, which "
+                "PyTorch would train. Unfreeze it first, or pass requires_grad=False."
+            )
+        if self._declares_all or all(map(is_parameter, tensors)):
+            notes(self).plain -= {name}
+        elif not _plan.holds_tensors(vars(self).get(name)):
+            notes(self).plain |= {name}
+        for tensor in tensors:
+            if tensor._origin is Mark.FROZEN:  # from here on, the module knows
+                tensor._origin = Mark.PARAMETER
+
+    def __getstate__(self) -> dict[str, Any]:
+        plain = notes(self).plain
+        return {**self.__dict__, _PLAIN: plain} if plain else self.__dict__
+
+    def __setstate__(self, state: Any) -> None:
+        fields, slots = state if isinstance(state, tuple) else (state, {})
+        self.__dict__.update(fields or {})
+        notes(self).plain = self.__dict__.pop(_PLAIN, frozenset())
+        for name, value in slots.items():
+            object.__setattr__(self, name, value)
+        for field in self.__dict__.values():
+            _plan.own_field(self, field)
+
+    def _places_of(self, item: Any) -> list[tuple[str, str]]:
+        """The fields that hold a tensor or a module, each with its dotted name."""
+        found = ((key, pair) for key, x in vars(self).items() for pair in _plan.contents(x, key))
+        return [(key, name) for key, (name, other) in found if other is item]
 
     if TYPE_CHECKING:
 
@@ -120,8 +146,32 @@ class Module(Stateful, Saveable):
         raise NotImplementedError(f"{type(self).__name__} has no forward method. Define one.")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Call `forward`."""
+        """Call `forward`, and any hooks."""
+        if self._slope_hooks:
+            return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args)` before `forward`. It may return other arguments.
+
+        With `with_kwargs`, it takes `(module, args, kwargs)` and may return the last two.
+        """
+        return RemovableHandle(self, hook, True, prepend, with_kwargs)
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args, result)` after `forward`. It may return another result.
+
+        With `with_kwargs`, it takes `(module, args, kwargs, result)`.
+        """
+        return RemovableHandle(self, hook, False, prepend, with_kwargs)
+
+    def zero_grad(self, set_to_none: bool = True) -> NoReturn:
+        """It raises: `slope.grad` returns new gradients each time."""
+        raise TransformError(porting.no_tape("a module has no zero_grad()"))
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
         """Add a field whose tensors are not optimised. `forward` may assign new ones to it.
@@ -133,12 +183,37 @@ class Module(Stateful, Saveable):
         setattr(self, name, tensor)
 
     def register_parameter(self, name: str, param: Any) -> None:
-        """Set a field to a tensor or to None."""
+        """Set a field to a parameter or to None."""
         setattr(self, name, param)
+        notes(self).plain -= {name}
 
     def add_module(self, name: str, module: Module | None) -> None:
         """Set a field to a module."""
         setattr(self, name, module)
+
+    register_module = add_module
+
+    def get_submodule(self, target: str) -> Any:
+        """The module at a dotted name."""
+        found = self._named(("module",), "", recurse=True, once=False)
+        return _at(self, "module", target, found) if target else self
+
+    def get_parameter(self, target: str) -> Tensor:
+        """The parameter at a dotted name."""
+        found: Tensor = _at(
+            self, "parameter", target, self.named_parameters(remove_duplicate=False)
+        )
+        return found
+
+    def get_buffer(self, target: str) -> Tensor:
+        """The buffer at a dotted name."""
+        found: Tensor = _at(self, "buffer", target, self.named_buffers(remove_duplicate=False))
+        return found
+
+    def set_submodule(self, target: str, module: Module) -> None:
+        """Put a module at a dotted name."""
+        parent, _, name = target.rpartition(".")
+        setattr(self.get_submodule(parent), name, module)
 
     def _find(self, *roles: str, once: bool = True) -> Iterator[tuple[Place, Any]]:
         parts, met = Parts(self), set()
@@ -146,7 +221,11 @@ class Module(Stateful, Saveable):
         for place in _plan.places(parts.plan):
             if place.role in roles and not (once and place.number in met):
                 met.add(place.number)
-                yield place, items[place.number]
+                if not getattr(
+                    item := items[place.number], "_held_by", True
+                ):  # a list got it later
+                    _plan.own_field(parts.modules[place.owner], item)
+                yield place, item
 
     def _named(
         self, roles: Sequence[str], prefix: str, recurse: bool, once: bool
@@ -253,10 +332,27 @@ class Module(Stateful, Saveable):
                     f"{op}: {place.name} is in the same container as a tensor that you named, and "
                     f"a field is frozen as a whole. Name {place.field!r}, or use a ParameterList."
                 )
-        modules = Parts(self).modules
+        parts = Parts(self)
+        tensors = (parts.children[number] for number in chosen)
+        if frozen and any(isinstance(x, Tensor) and is_differentiated(x._value) for x in tensors):
+            porting.warn(
+                f"{op}: a derivative that has begun goes on through these parameters, where "
+                "PyTorch's would stop. Freeze them before it, or use slope.no_grad or .detach()."
+            )
         for owner, field in fields:
-            modules[owner]._mark("_frozen", field, frozen)
+            parts.modules[owner]._mark("_frozen", field, frozen)
         return self
+
+    def _freeze_field(self, field: str, tensor: Tensor, frozen: bool) -> None:
+        """For `tensor.requires_grad = ...`."""
+        if any(
+            x is not tensor for _, x in _plan.contents(vars(self)[field]) if isinstance(x, Tensor)
+        ):
+            raise ValueError(
+                f"requires_grad: {type(self).__name__}.{field} holds other tensors too, and a "
+                f"field is frozen as a whole. Call freeze({field!r}), or use a ParameterList."
+            )
+        self._mark("_frozen", field, frozen)
 
     def _tensors(self, *roles: str) -> dict[str, Tensor]:
         """The handle behind each name. That of a tensor with named dims is the one it wraps."""
@@ -276,7 +372,7 @@ class Module(Stateful, Saveable):
     def state_dict(self) -> dict[str, Tensor]:
         """A snapshot of the parameters and persistent buffers by name. No memory is copied."""
         tensors = self._tensors(*_PARAMETERS, "buffer")
-        clones = {id(tensor): tensor.clone() for tensor in tensors.values()}
+        clones = {id(tensor): _snapshot(tensor) for tensor in tensors.values()}
         return {name: clones[id(tensor)] for name, tensor in tensors.items()}
 
     def load_state_dict(
@@ -317,9 +413,13 @@ class Module(Stateful, Saveable):
         }
         for key, make in makers.items():
             repoint("load_state_dict", wanted[key], ready.pop(key) if key in ready else make())
+        for module in modules:
+            notes(module).stepped = 0
         return passed_over
 
-    def to(self, *targets: Any, **options: Any) -> Self:
+    def to(
+        self, *targets: Any, non_blocking: bool = False, memory_format: Any = None, **options: Any
+    ) -> Self:
         """Move the tensors and convert the floating-point ones, in place, as `Tensor.to` would."""
         dtype, device = conversion(*targets, **options)
         if dtype is not None and dtype.kind not in "fc":
@@ -384,6 +484,22 @@ class Module(Stateful, Saveable):
     def bfloat16(self) -> Self:
         """Convert to bfloat16."""
         return self.to(dtypes.bfloat16)
+
+
+def _at(module: Module, what: str, target: str, found: Iterable[tuple[str, Any]]) -> Any:
+    for name, item in found:
+        if name == target:
+            return item
+    raise AttributeError(
+        f"{type(module).__name__} has no {what} at {target!r}. Use a name from named_{what}s()."
+    )
+
+
+def _snapshot(tensor: Tensor) -> Tensor:
+    """A clone, which warns if it is changed: in PyTorch that would change the module."""
+    clone = tensor.clone()
+    clone._origin = View(weakref.ref(tensor), whole=False, dense=True)
+    return clone
 
 
 def _same(first: Any, second: Any) -> bool:

@@ -9,15 +9,15 @@ from slope._base import dtypes
 from slope._base.sizes import Extent, may_equal, numel
 from slope._boundary.state import Names
 from slope._operands.arguments import as_extent, as_shape
-from slope._operands.conversion import TensorLike, value_of, wrap
+from slope._operands.conversion import TensorLike, value_of, widened, wrap
 from slope._operands.override import overridable
 from slope._ops.creation import ones, zeros
 from slope._ops.elementwise import gt, where
 from slope._primitives.markers import refuse_equal
 from slope._tensor.tensor import Tensor
 from slope.errors import ShapeError
+from slope.nn._linear import parameter
 from slope.nn._module import Module
-from slope.nn._precision import widened
 
 
 def _moments(x: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor]:
@@ -194,8 +194,57 @@ def normalize(input: TensorLike, p: float = 2.0, dim: Any = 1, eps: float = 1e-1
     return (x / x.norm(p, dim, keepdim=True).clamp(min=eps)).to(dtype)
 
 
-class _BatchNorm(Module):
-    _ranks: tuple[int, ...]
+@overridable
+def _instance_norm(
+    op: str, input: TensorLike, weight: TensorLike, bias: TensorLike, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The result, and the batch's mean of each instance's mean and unbiased variance."""
+    x, dtype = _channels(op, input)
+    message = f"{op}: each channel needs more than one value, but the shape is {x.shape}."
+    refuse_equal(numel(x._value.shape[2:]), 1, ShapeError(message))
+    mean, variance = _moments(x, tuple(range(2, x.ndim)))
+    out = (x - mean) * (variance + eps).rsqrt()
+    out = out if weight is None else out * _per_channel(op, "the weight", weight, x)
+    out = out if bias is None else out + _per_channel(op, "the bias", bias, x)
+    count: Any = numel(x.shape[2:])
+    return out.to(dtype), mean.mean(0).flatten(), variance.mean(0).flatten() * (count / (count - 1))
+
+
+@overridable
+def instance_norm(
+    input: TensorLike,
+    running_mean: TensorLike = None,
+    running_var: TensorLike = None,
+    weight: TensorLike = None,
+    bias: TensorLike = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise each channel of each example. Running statistics are as in `batch_norm`."""
+    if not use_input_stats:
+        return batch_norm(input, running_mean, running_var, weight, bias, eps=eps)
+    out, *statistics = _instance_norm("instance_norm", input, weight, bias, eps)
+    for running, new in zip((running_mean, running_var), statistics, strict=True):
+        if running is not None:
+            running[...] = _blended(running, new, momentum, out)
+    return out
+
+
+@overridable
+def local_response_norm(
+    input: TensorLike, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Tensor:
+    """Divide by `(k + alpha * m) ** beta`, where `m` is the mean square of `size` near channels."""
+    x, dtype = _channels("local_response_norm", input)
+    squares = x.square().movedim(1, -1).pad((size // 2, (size - 1) // 2))
+    near = squares.unfold(-1, size, 1).mean(-1).movedim(-1, 1) if x.shape[1] else x
+    return (x / (k + alpha * near) ** beta).to(dtype)
+
+
+class _ChannelNorm(Module):
+    """The weights and the running statistics of a norm of each channel."""
+
     _optional = Names({"num_batches_tracked"})  # older checkpoints lack it
 
     def __init__(
@@ -212,8 +261,8 @@ class _BatchNorm(Module):
     ) -> None:
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
-        self.weight = ones(num_features, dtype=dtype, device=device) if affine else None
-        self.bias = zeros(num_features, dtype=dtype, device=device) if affine and bias else None
+        self.weight = parameter(num_features, 1, device, dtype) if affine else None
+        self.bias = parameter(num_features, 0, device, dtype) if affine and bias else None
         start = {
             "running_mean": zeros(num_features, dtype=dtype, device=device),
             "running_var": ones(num_features, dtype=dtype, device=device),
@@ -221,6 +270,10 @@ class _BatchNorm(Module):
         }
         for name, tensor in start.items():
             self.register_buffer(name, tensor if track_running_stats else None)
+
+
+class _BatchNorm(_ChannelNorm):
+    _ranks: tuple[int, ...]
 
     def forward(self, input: Tensor) -> Tensor:
         if input.ndim not in self._ranks:
@@ -259,6 +312,70 @@ class BatchNorm3d(_BatchNorm):
     _ranks = (5,)
 
 
+class _InstanceNorm(_ChannelNorm):
+    _count: int  # of spatial dims
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = False,
+        track_running_stats: bool = False,
+        device: str | None = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        options = eps, momentum, affine, track_running_stats, device, dtype
+        super().__init__(num_features, *options, bias=bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.ndim == self._count + 1:
+            return self.forward(input.unsqueeze(0)).squeeze(0)
+        if input.ndim != self._count + 2:
+            raise ShapeError(
+                f"{type(self).__name__}: the input must be ([batch,] channels) and {self._count} "
+                f"more dim(s), not {input.shape}."
+            )
+        affine = self.weight, self.bias
+        if self.track_running_stats and not self.training:
+            return batch_norm(input, self.running_mean, self.running_var, *affine, eps=self.eps)
+        out, mean, variance = _instance_norm(type(self).__name__, input, *affine, self.eps)
+        if self.track_running_stats:
+            self.running_mean: Any = _blended(self.running_mean, mean, self.momentum or 0, out)
+            self.running_var: Any = _blended(self.running_var, variance, self.momentum or 0, out)
+        return out
+
+
+class InstanceNorm1d(_InstanceNorm):
+    """Instance norm of `([batch,] channels, length)`."""
+
+    _count = 1
+
+
+class InstanceNorm2d(_InstanceNorm):
+    """Instance norm of `([batch,] channels, height, width)`."""
+
+    _count = 2
+
+
+class InstanceNorm3d(_InstanceNorm):
+    """Instance norm of `([batch,] channels, depth, height, width)`."""
+
+    _count = 3
+
+
+class LocalResponseNorm(Module):
+    """`functional.local_response_norm` as a layer."""
+
+    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
+        self.size, self.alpha, self.beta, self.k = size, alpha, beta, k
+
+    def forward(self, input: Tensor) -> Tensor:
+        return local_response_norm(input, self.size, self.alpha, self.beta, self.k)
+
+
 class LayerNorm(Module):
     """`functional.layer_norm`, with its weight and bias."""
 
@@ -273,10 +390,8 @@ class LayerNorm(Module):
     ) -> None:
         shape: Any = as_shape("LayerNorm", normalized_shape)
         self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
-        self.weight = ones(shape, dtype=dtype, device=device) if elementwise_affine else None
-        self.bias = (
-            zeros(shape, dtype=dtype, device=device) if elementwise_affine and bias else None
-        )
+        self.weight = parameter(shape, 1, device, dtype) if elementwise_affine else None
+        self.bias = parameter(shape, 0, device, dtype) if elementwise_affine and bias else None
 
     def forward(self, input: Tensor) -> Tensor:
         return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
@@ -295,7 +410,7 @@ class RMSNorm(Module):
     ) -> None:
         shape: Any = as_shape("RMSNorm", normalized_shape)
         self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
-        self.weight = ones(shape, dtype=dtype, device=device) if elementwise_affine else None
+        self.weight = parameter(shape, 1, device, dtype) if elementwise_affine else None
 
     def forward(self, input: Tensor) -> Tensor:
         return rms_norm(input, self.normalized_shape, self.weight, self.eps)
@@ -321,8 +436,8 @@ class GroupNorm(Module):
             )
         self.num_groups, self.num_channels = num_groups, num_channels
         self.eps, self.affine = eps, affine
-        self.weight = ones(num_channels, dtype=dtype, device=device) if affine else None
-        self.bias = zeros(num_channels, dtype=dtype, device=device) if affine and bias else None
+        self.weight = parameter(num_channels, 1, device, dtype) if affine else None
+        self.bias = parameter(num_channels, 0, device, dtype) if affine and bias else None
 
     def forward(self, input: Tensor) -> Tensor:
         return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)

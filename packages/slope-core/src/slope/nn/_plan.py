@@ -6,6 +6,7 @@ tied: a parameter or a submodule that stands in two places is met once, and refe
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -17,8 +18,9 @@ from slope._base.dispatch import tick
 from slope._base.names import key_of
 from slope._base.static import Static
 from slope._base.values import TensorSpec
-from slope._boundary.state import Names, Stateful, members
+from slope._boundary.state import Names, Stateful, members, taken_apart
 from slope._operands.conversion import is_array
+from slope._tensor.parameters import adopt
 from slope._tensor.tensor import Tensor
 
 
@@ -64,7 +66,8 @@ _METHOD = tree.Node(
     lambda _: (".__self__",),
 )
 _tuple = tuple.__new__  # makes a named tuple in half the time that its class takes
-_new, _set_born = object.__new__, vars(Stateful)["_born"].__set__
+_new = object.__new__
+_set_born, _set_owners = (vars(Stateful)[name].__set__ for name in ("_born", "_held_by"))
 
 
 @lru_cache(maxsize=4096, typed=True)
@@ -205,6 +208,7 @@ def split(module: Any) -> tuple[list[Any], ModulePlan]:
         _collect(plan, module, found)
         return list(found.values()), plan
     parts = Parts(module)
+    taken_apart(parts.modules)
     return parts.children, parts.plan
 
 
@@ -222,7 +226,7 @@ def _collect(plan: Plan, field: Any, found: dict[int, Any]) -> None:
 def build(plan: ModulePlan, children: Sequence[Any]) -> Any:
     """The module with these children."""
     plan = _current(plan)
-    module = _built_module(plan, children, [])
+    module = _built_module(plan, children, [], None)
     for child in children:
         if type(child) is not Tensor and not is_tensor(child):
             # `tree_map` may put anything in a tensor's place, and it must stay a leaf.
@@ -231,28 +235,52 @@ def build(plan: ModulePlan, children: Sequence[Any]) -> Any:
     return module
 
 
-def _built_module(plan: ModulePlan, children: Sequence[Any], modules: list[Any]) -> Any:
+def _built_module(
+    plan: ModulePlan, children: Sequence[Any], modules: list[Any], owners: Any
+) -> Any:
     module: Any = _new(plan.kind)
     _set_born(module, tick())
+    _set_owners(module, owners)
     modules.append(module)
-    fields = module.__dict__
+    fields, own = module.__dict__, (weakref.ref(module),)
     for name, part in zip(plan.names, plan.parts):  # noqa: B905  # `strict` is slow to pass
-        if type(part) is int:  # the first three cases are shortcuts through `_built`
-            fields[name] = children[part]
+        # The first three cases are shortcuts through the last.
+        if type(part) is int and type(child := children[part]) is Tensor and not child._held_by:
+            fields[name], child._held_by = child, own
         elif type(part) is Setting and part.kind is not Static:
             fields[name] = part.value
         elif type(part) is ModulePlan:
-            fields[name] = _built_module(part, children, modules)
+            fields[name] = _built_module(part, children, modules, own)
         else:
             fields[name] = _built(part, children, modules)
+            if type(part) is not Setting:
+                own_field(module, fields[name])
     return module
+
+
+def contents(field: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """The tensors and the modules that stand in a field, with their dotted names."""
+    if isinstance(field, Tensor | Stateful):
+        yield name, field
+    elif type(field) not in _PLAIN and (node := tree.NODES[type(field)]) is not None:
+        items, metadata = node.split(field)
+        items, labelled = list(items), node.labels and type(field) not in tree.HIDING
+        keys = map(key_of, node.labels(metadata)) if node.labels and labelled else range(len(items))
+        for key, item in zip(keys, items, strict=True):
+            yield from contents(item, name if type(field) in tree.HIDING else f"{name}.{key}")
+
+
+def own_field(module: Stateful, field: Any) -> None:
+    """Let what is in a field know its module."""
+    for _, item in contents(field):
+        adopt(item, (weakref.ref(module),))
 
 
 def _built(plan: Plan, children: Sequence[Any], modules: list[Any]) -> Any:
     if isinstance(plan, int):
         return children[plan]
     if isinstance(plan, ModulePlan):
-        return _built_module(plan, children, modules)
+        return _built_module(plan, children, modules, None)
     if isinstance(plan, Container):
         items = [_built(part, children, modules) for part in plan.parts]
         return _node(plan.kind).build(plan.metadata, items)

@@ -12,8 +12,9 @@ from slope._ops.shape import cat, stack
 from slope._tensor.tensor import Tensor
 from slope._transforms.control import scan
 from slope.errors import ShapeError
-from slope.nn._linear import dropout as dropped
-from slope.nn._linear import linear, probability, uniform
+from slope.nn._dropout import dropout as dropped
+from slope.nn._dropout import probability
+from slope.nn._linear import linear, uniform
 from slope.nn._module import Module
 
 State: TypeAlias = tuple[Tensor, ...]  # the hidden state, and for an LSTM the cell state

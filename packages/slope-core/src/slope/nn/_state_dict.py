@@ -14,6 +14,7 @@ from slope._operands.handles import INDEXED
 from slope._primitives.markers import copy
 from slope._primitives.transfer import moved
 from slope._tensor.tensor import Tensor
+from slope._tensor.updating import update
 from slope.errors import MutationError, StateDictError
 
 _MOST_LISTED = 12
@@ -26,17 +27,26 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-def repoint(op: str, tensor: Tensor, value: Value, device: Any = None) -> None:
-    """Give a handle a new value, for every module that shares it. By default its device stays."""
+def repoint(
+    op: str, tensor: Tensor, value: Value, device: Any = None, in_place: bool = False
+) -> None:
+    """Give a handle a new value, for every module that shares it. By default its device stays.
+
+    `in_place` is for a tensor of the user's choice, which may be what PyTorch makes a view.
+    """
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{op}: needs a Tensor to change, but got {type(tensor).__name__}.")
     if state.traces and tensor._born < state.traces[-1].level and tensor._born != INDEXED:
         raise MutationError(
             f"{op} changes tensors in place, which cannot be done inside {state.traces[-1].name} "
-            "to ones that it received or closed over. Do it outside, or make a changed copy with "
-            "slope.tree_map."
+            "to ones that it received or closed over. Do it outside. A changed copy from "
+            "slope.tree_map works too, but updates of its buffers do not reach the original."
         )
-    tensor._value = moved(op, value, device or tensor._value.device)
+    value = moved(op, value, device or tensor._value.device)
+    if in_place:
+        update(tensor, value)
+    else:
+        tensor._value = value
 
 
 def converted(entry: Any, dtype: DType | None) -> Value:

@@ -8,10 +8,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from slope._base.dtypes import float32, float64
+from slope._base.values import CPU
 from slope._operands.arguments import one_of
 from slope._operands.conversion import value_of
-from slope._ops.creation import full
-from slope._ops.random import rand_like, randn_like
+from slope._ops.creation import eye, full, zeros
+from slope._ops.random import rand_like, randn, randn_like
+from slope._ops.shape import cat
 from slope._tensor.tensor import Tensor
 from slope.errors import ShapeError
 from slope.nn._state_dict import repoint
@@ -19,11 +22,16 @@ from slope.nn._state_dict import repoint
 __all__ = [
     "calculate_gain",
     "constant_",
+    "dirac_",
+    "eye_",
     "kaiming_normal_",
     "kaiming_uniform_",
     "normal_",
     "ones_",
+    "orthogonal_",
     "skip",
+    "sparse_",
+    "trunc_normal_",
     "uniform_",
     "xavier_normal_",
     "xavier_uniform_",
@@ -53,17 +61,24 @@ def skip() -> Iterator[None]:
         _skipping.reset(token)
 
 
-def _drawn(op: str, tensor: Tensor, draw: Callable[[], Tensor]) -> Tensor:
-    if _skipping.get():
-        return constant_(tensor, math.nan)
-    repoint(op, tensor, value_of(op, draw()))
+def _set(op: str, tensor: Tensor, new: Tensor) -> Tensor:
+    repoint(op, tensor, value_of(op, new, tensor.dtype), in_place=True)
     return tensor
+
+
+def _require_dims(op: str, tensor: Tensor, least: int, most: float) -> None:
+    if not least <= tensor.ndim <= most:
+        count = least if least == most else f"at least {least}"
+        raise ShapeError(f"{op}: needs {count} dims, but the shape is {tensor.shape}.")
+
+
+def _drawn(op: str, tensor: Tensor, draw: Callable[[], Tensor]) -> Tensor:
+    return constant_(tensor, math.nan) if _skipping.get() else _set(op, tensor, draw())
 
 
 def constant_(tensor: Tensor, val: Any) -> Tensor:
     """Fill with one value."""
-    repoint("constant_", tensor, value_of("constant_", full(tensor.shape, val, dtype=tensor.dtype)))
-    return tensor
+    return _set("constant_", tensor, full(tensor.shape, val, dtype=tensor.dtype))
 
 
 def zeros_(tensor: Tensor) -> Tensor:
@@ -131,3 +146,70 @@ def xavier_uniform_(tensor: Tensor, gain: float = 1.0) -> Tensor:
 def xavier_normal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
     """Draw normally, with a standard deviation of `gain * sqrt(2 / (fan_in + fan_out))`."""
     return normal_(tensor, 0.0, gain * math.sqrt(2 / sum(_fans(tensor))))
+
+
+def trunc_normal_(
+    tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0
+) -> Tensor:
+    """Draw from the part of a normal distribution that lies from `a` to `b`."""
+    if not (a <= b and std >= 0):
+        raise ValueError(f"trunc_normal_: needs a <= b and std >= 0, not {a}, {b} and {std}.")
+    low, high = (math.erf((x - mean) / (std * math.sqrt(2))) for x in (a, b)) if std else (-1, 1)
+
+    def draw() -> Tensor:
+        if high - low == 2:  # the limits lie beyond any draw
+            return (randn_like(tensor) * std + mean).clamp(a, b)
+        shares = rand_like(tensor, dtype=float64, device=CPU) * (high - low) + low
+        return (shares.erfinv() * (std * math.sqrt(2)) + mean).clamp(a, b)
+
+    return _drawn("trunc_normal_", tensor, draw)
+
+
+def eye_(tensor: Tensor) -> Tensor:
+    """Make a matrix the identity."""
+    _require_dims("eye_", tensor, 2, 2)
+    return _set("eye_", tensor, eye(*tensor.shape))
+
+
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """Make a convolution's weights pass on as many channels of each group as they can."""
+    _require_dims("dirac_", tensor, 3, math.inf)
+    outputs, inputs, *kernel = tensor.shape
+    if groups < 1 or outputs % groups:
+        raise ShapeError(f"dirac_: {outputs} output channels do not divide into {groups} groups.")
+    centre = ..., *(size // 2 for size in kernel)
+    identity = eye(outputs // groups, inputs).repeat(groups, 1)
+    return _set("dirac_", tensor, zeros(tensor.shape).at[centre].set(identity))
+
+
+def _orthonormal(rows: Tensor) -> Tensor:
+    """Gram-Schmidt, by halves so that most of the work is in large products."""
+    if len(rows) <= 1:
+        return rows / rows.norm()
+    first, rest = _orthonormal(rows[: len(rows) // 2]), rows[len(rows) // 2 :]
+    for _ in range(2):  # the second pass removes what rounding left
+        rest = rest - rest @ first.T @ first
+    return cat([first, _orthonormal(rest)])
+
+
+def orthogonal_(tensor: Tensor, gain: float = 1) -> Tensor:
+    """Draw orthonormal rows, or if there are too many, columns. Later dims count as one."""
+    _require_dims("orthogonal_", tensor, 2, math.inf)
+
+    def draw() -> Tensor:
+        shape = tensor.shape[0], math.prod(tensor.shape[1:])
+        rows = _orthonormal(randn(sorted(shape), dtype=float64)) * gain
+        return (rows.T if shape[0] > shape[1] else rows).reshape(tensor.shape)
+
+    return _drawn("orthogonal_", tensor, draw)
+
+
+def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01) -> Tensor:
+    """Draw a matrix normally, but for a random share of each column, which is zero."""
+    _require_dims("sparse_", tensor, 2, 2)
+
+    def draw() -> Tensor:
+        dropped = rand_like(tensor, dtype=float32).argsort(0) < math.ceil(sparsity * len(tensor))
+        return (randn_like(tensor) * std).masked_fill(dropped, 0)
+
+    return _drawn("sparse_", tensor, draw)

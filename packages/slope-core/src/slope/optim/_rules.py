@@ -7,6 +7,7 @@ from typing import Any
 
 from slope._ops.elementwise import maximum, where
 from slope._tensor.tensor import Tensor
+from slope.optim._groups import is_set
 from slope.optim._optimizer import Decay, Optimizer, Schedule
 
 
@@ -32,7 +33,7 @@ class SGD(Optimizer):
         if nesterov and (momentum <= 0 or dampening):
             raise ValueError("SGD: nesterov needs a positive momentum and no dampening.")
         settings = {"momentum": momentum, "dampening": dampening, "nesterov": nesterov}
-        slots = ["momentum_buffer"] if momentum else []
+        slots = ["momentum_buffer"] if is_set(model, "momentum", momentum) else []
         super().__init__(model, lr, slots, weight_decay, maximize=maximize, **settings)
 
     def update(
@@ -65,7 +66,7 @@ class Adam(Optimizer):
             raise ValueError(
                 f"{type(self).__name__}: betas must be two numbers from 0 up to 1, not {betas}."
             )
-        slots = ["exp_avg", "exp_avg_sq", "max_exp_avg_sq"][: 2 + amsgrad]
+        slots = ["exp_avg", "exp_avg_sq", "max_exp_avg_sq"][: 2 + is_set(model, "amsgrad", amsgrad)]
         settings = {"betas": tuple(betas), "eps": eps, "amsgrad": amsgrad, "maximize": maximize}
         super().__init__(model, lr, slots, weight_decay, **settings)
 
@@ -126,7 +127,8 @@ class RMSprop(Optimizer):
         *,
         maximize: bool = False,
     ) -> None:
-        slots = ["square_avg"] + ["momentum_buffer"] * (momentum > 0) + ["grad_avg"] * centered
+        slots = ["square_avg"] + ["momentum_buffer"] * is_set(model, "momentum", momentum)
+        slots += ["grad_avg"] * is_set(model, "centered", centered)
         settings = {"alpha": alpha, "eps": eps, "momentum": momentum, "centered": centered}
         super().__init__(model, lr, slots, weight_decay, maximize=maximize, **settings)
 

@@ -1,0 +1,115 @@
+"""Ops that are made of others: arithmetic, arrangements, matrices, statistics and updates."""
+
+import functools
+import math
+
+from op_table import rows
+from op_table.rows import ANY, NUMBER, REAL, Given, Index, Mask, Named, Positive, T, more, row
+
+moving = functools.partial(rows.row, kinds=ANY)
+flat = functools.partial(rows.row, order=0)
+GAPS = Given([[1.5, math.nan, -2, 0.25, 4], [math.nan, 3, 0.5, math.nan, -1]])
+EDGES = Given([-math.inf, -1, 0, 2, math.inf, math.nan])
+APART = Given([[3, -1, 7, 0, 5], [2, 9, -4, 6, 1]])  # which of equal elements is chosen is open
+RISING = Given([-3, -1, 0, 0, 2])
+
+ROWS = [
+    row("lerp", T(2, 3), T(3), Positive(2, 1)),
+    row("addmm", T(5), T(2, 3), T(3, 5), beta=2, alpha=3),
+    row("cdist", T(2, 3), T(5, 3)),
+    row("logcumsumexp", T(2, 5), 1),
+    row("cummax", APART, 1, kinds="fi"),
+    row("median", APART, 1, kinds="fi"),
+    row("quantile", APART, 0.3, 1),
+    flat("searchsorted", RISING, T(2, 3), right=True, kinds="fi"),
+    flat("view", T(2, 4, dtype="float32"), Named("int32")),
+    moving("unfold", T(2, 7), 1, 3, 2),
+    row("index_add", T(5, 2), 0, Index(5, 7), T(7, 2), alpha=2),
+    row("scatter_reduce", T(3, 2), 0, Index(3, 5, 2), T(5, 2), "amax", include_self=False),
+    row("masked_scatter", T(2, 3), Mask(2, 3), T(7)),
+]
+ROWS += more(
+    *(row(name, T(2, 3)) for name in ("deg2rad", "rad2deg", "frac", "positive", "sinc", "sgn")),
+    *(row(name, T(2, 3), T(3)) for name in ("fmax", "fmin", "logaddexp2", "rsub")),
+    *(row(name, T(2, 3), 0.5) for name in ("clamp_max", "clamp_min")),
+    *(row(name, T(2, 3), T(3), Positive(3), value=2) for name in ("addcdiv", "addcmul")),
+    *(flat(name, EDGES) for name in ("isneginf", "isposinf", "isreal", "angle")),
+    row("erfinv", T(2, 3, low=-0.9, high=0.9)),
+    row("logit", T(2, 3, low=0.1, high=0.9)),
+    row("xlogy", T(2, 3), Positive(3)),
+    row("float_power", Positive(2, 3), T(3)),
+    flat("heaviside", Given([-1, 0, 2]), T(3), kinds="fi"),
+    flat("ldexp", T(2, 3), Index(4, 3)),
+    flat("nextafter", T(5), T(5)),
+    flat("polar", T(3, dtype="float32"), T(3, dtype="float32"), traceable=False),
+    flat("view_as_complex", T(3, 2, dtype="float32"), traceable=False),
+    flat("view_as_real", T(3), kinds="c"),
+    *(moving(name, T(2, 3)) for name in ("fliplr", "flipud", "ravel", "t", "rot90")),
+    *(moving(f"atleast_{n}d", T(3)) for n in (1, 2, 3)),
+    *(moving(f"{way}stack", [T(2, 3), T(2, 3)]) for way in ("column_", "d", "h", "v")),
+    *(moving(f"{way}split", T(4, 2, 6), 2) for way in "dhv"),
+    *(moving(name, T(2), T(3)) for name in ("block_diag", "cartesian_prod")),
+    row("adjoint", T(2, 3, 5)),
+    moving("broadcast_tensors", T(2, 1), T(3)),
+    moving("combinations", T(4), 3),
+    moving("meshgrid", T(2), T(3), indexing="xy"),
+    moving("select", T(2, 3), 1, -1),
+    moving("split_with_sizes", T(2, 7), [3, 4], 1),
+    moving("swapaxes", T(2, 3, 5), 0, 2),
+    moving("tensor_split", T(7, 2), 3),
+    moving("tile", T(2, 3), (2,)),
+    moving("view", T(2, 3), 3, -1),
+    row("sum_to_size", T(2, 3, 5), 3, 1),
+    row("logspace", -1, 2, 4),
+    row("scalar_tensor", 2),
+    *(row(name, 6) for name in ("hamming_window", "hann_window")),
+    *(row(name, 3, 4, 1) for name in ("tril_indices", "triu_indices")),
+    row("addbmm", T(5), T(2, 2, 3), T(2, 3, 5), alpha=2),
+    row("baddbmm", T(5), T(2, 2, 3), T(2, 3, 5), beta=0),
+    row("addmv", T(2), T(2, 3), T(3)),
+    row("addr", T(3), T(2), T(3)),
+    row("bmm", T(2, 2, 3), T(2, 3, 5), kinds=NUMBER),
+    row("mm", T(2, 3), T(3, 5), kinds=NUMBER),
+    row("mv", T(2, 3), T(3)),
+    *(row(name, T(3), T(3)) for name in ("vdot", "dist")),
+    *(row(name, T(2, 3), T(5, 3)) for name in ("inner", "kron")),
+    row("cross", T(2, 3), T(2, 3), 1),
+    *(moving(name, T(2, 3), 1) for name in ("diag", "diag_embed", "diagflat")),
+    moving("diag", T(3), -1),
+    row("renorm", T(3, 5), 2, 0, 1.5, order=1),
+    row("trace", T(3, 4)),
+    flat("argwhere", Mask(2, 3), traceable=False),
+    flat("bincount", Index(4, 9), minlength=6, traceable=False),
+    flat("bucketize", T(2, 3), RISING, kinds="fi"),
+    flat("count_nonzero", T(3, 5), 1, kinds=ANY),
+    flat("histc", T(20, dtype="float32"), 4, -2, 2),
+    flat("isin", Index(5, 2, 3), Index(5, 3)),
+    flat("nonzero_static", Mask(2, 3), size=4),
+    flat("unique_consecutive", Index(2, 9), return_counts=True, traceable=False),
+    flat("unravel_index", Index(6, 4), (2, 3)),
+    moving("take_along_dim", T(2, 5), Index(5, 2, 3), 1),
+    row("cummin", APART, 0, kinds="fi"),
+    row("diff", T(2, 5), 2, prepend=T(2, 1), kinds=REAL),
+    *(row(name, T(2, 5), T(5)) for name in ("trapezoid", "cumulative_trapezoid")),
+    row("aminmax", APART, dim=1),
+    *(row(name, T(3, 7)) for name in ("corrcoef", "cov")),
+    row("kthvalue", APART, 2),
+    flat("mode", Given([[1, 2, 2, 3], [4, 4, 0, 4]]), kinds="fi"),
+    row("msort", APART),
+    *(row(name, GAPS, 1, order=1) for name in ("nanmean", "nanmedian", "nansum")),
+    flat("nanquantile", GAPS, 0.4, 1),
+    *(row(name, T(2, 5), 1) for name in ("std_mean", "var_mean")),
+    moving("diagonal_scatter", T(3, 4), T(3), 1),
+    moving("select_scatter", T(3, 4), T(3), 1, 2),
+    moving("slice_scatter", T(3, 7), T(3, 3), 1, 1, 7, 2),
+    row("fill", T(2, 3), 2),
+    moving("index_copy", T(5, 2), 0, Index(5, 3, distinct=0), T(3, 2)),
+    moving("index_fill", T(2, 5), 1, Index(5, 3), 1),
+    row("index_put", T(3, 4), (Index(3, 5), Index(4, 5)), T(5), accumulate=True),
+    row("index_reduce", T(3, 2), 0, Index(3, 5), T(5, 2), "mean", order=1),
+    row("put", T(2, 3), Index(6, 3, distinct=0), T(3)),
+    *(
+        row("scatter_reduce", T(3, 2), 0, Index(3, 5, 2), T(5, 2), how, order=1)
+        for how in ("sum", "prod", "mean", "amin")
+    ),
+)

@@ -21,7 +21,7 @@ def demo(*args):
 def accuracy(*args):
     done = demo(*args)
     assert done.returncode == 0, done.stderr
-    assert "Step time" in done.stdout
+    assert "Step time" in done.stdout and "PortingWarning" not in done.stderr
     return float(re.search(r"Test accuracy: ([\d.]+)%", done.stdout)[1])
 
 

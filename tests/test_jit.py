@@ -292,3 +292,16 @@ def test_a_deep_copy_of_a_jitted_module_has_its_own_weights():
     slope.nn.init.zeros_(model.weight)
     assert (fn(x).item(), twin(x).item()) == (0, 2)
     assert copy.deepcopy(plain) is plain
+
+
+def test_large_zeros_and_unread_arguments_stay_out_of_a_compiled_call(backend):
+    @slope.jit(donate_argnums=1)
+    def split(unread, x):
+        return slope.zeros_like(unread), -slope.zeros_like(unread), x + 1
+
+    zeros, negative, x = split(slope.ones(200, 100), slope.ones(3))
+    assert (zeros.shape, zeros.numpy().strides, x.tolist()) == ((200, 100), (0, 0), [2, 2, 2])
+    assert np.signbit(negative.numpy()).all() and not np.signbit(zeros.numpy()).any()
+    rows = slope.arange(200.0)[:, None]
+    added = slope.jit(lambda total, rows: total + rows, donate_argnums=0)(zeros, rows)
+    np.testing.assert_array_equal(added.numpy(), rows.expand(200, 100).numpy())

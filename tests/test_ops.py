@@ -7,7 +7,7 @@ import zlib
 import numpy as np
 import pytest
 import torch
-from op_table import ROWS
+from op_table import ROWS, composites
 from op_table.errors import ERRORS, RUN_TIME_ERRORS
 from op_table.references import function_in, reference
 from op_table.rows import numpy_dtype
@@ -294,6 +294,16 @@ def test_a_dynamic_first_size_gives_the_same_answer_or_is_refused():
             case.compare("with a dynamic size", results, case.expected(case.arrays))
             answered += 1
     assert answered > 10 * refused
+
+
+@pytest.mark.parametrize(
+    "row", [x for x in composites.ROWS if x.traceable and x.operands], ids=repr
+)
+def test_composites_are_batched_over_a_named_dim(row):
+    case, b = Case(row, dtypes_of(row)[0]), pytest.importorskip("slope_dims").dims(1)
+    _, args, expected = case.mapped(range(len(case.arrays)))
+    results = case.ours(*(slope.tensor(x)[..., b] for x in args))
+    case.compare("over a dim", [x.order(b) for x in results], expected)
 
 
 def raising(entry, mode):

@@ -73,6 +73,7 @@ OTHER = [
         "out = torch.tensor(m.bias.requires_grad)",
         "is frozen",
     ),
+    ("out = x.to(float)", "twice as wide"),
     ("out = torch.Tensor(4)", r"slope\.empty"),
     ("out = torch.Tensor([1, 2])", "FloatTensor"),
     ("out = x.expand(4, 2, 3).permute(1, 0, 2)[0, :, [0, 1]]", "apply the int first"),

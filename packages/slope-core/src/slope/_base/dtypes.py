@@ -6,6 +6,7 @@ import math
 import struct
 from typing import Any
 
+from slope._base import porting
 from slope.errors import DTypeError
 
 Number = bool | int | float | complex
@@ -66,6 +67,11 @@ def as_dtype(spec: Any) -> DType:
     if type(spec) is DType:
         return spec
     if isinstance(spec, type) and spec in DEFAULTS:
+        if spec in (float, complex):
+            porting.warn_of_op(
+                f"Python's {spec.__name__} stands for {DEFAULTS[spec]} here, but in PyTorch for a "
+                "dtype that is twice as wide. Name the one that you want, such as slope.float64."
+            )
         return DEFAULTS[spec]
     found = DTYPES.get(getattr(spec, "__name__", None) or str(spec))
     if found is None:

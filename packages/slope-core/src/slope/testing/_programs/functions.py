@@ -112,6 +112,17 @@ def nested(rng: random.Random, inner: Sample, room: int) -> Sample:
     )
 
 
+def _beside_idle(inner: Sample) -> Sample:
+    """With a large first argument that is never read, and its gradient as a result."""
+    idle = replace(inner.inputs[0], shape=(130, 130))
+    inner.names.append("beside an idle argument")
+    return inner._replace(
+        fn=lambda unread, *xs: [slope.zeros_like(unread), *inner.fn(*xs)],
+        inputs=[idle, *inner.inputs],
+        exact=[True, *inner.exact],
+    )
+
+
 _TRANSFORMS = [grad, grad, grad, grad, jvp, vmap, vmap, scan, nested]
 _LARGEST_BATCH = 4
 
@@ -154,4 +165,6 @@ def sample_of(recipe: Recipe, prefix: str = "n", wide: bool = False) -> Sample:
         sizes[name := f"{prefix}_batch"] = 1 + extent(rng, max(3, min(40, 40_000 // b.limit)))
         sample = vmap(rng, sample, Size.symbol(name))
         sample.names.append("under vmap over a dynamic dim")
+    if recipe.seed % 8 == 5:
+        sample = _beside_idle(sample)
     return sample

@@ -201,6 +201,38 @@ def test_a_function_with_its_own_backward_pass(apart, mode):
     np.testing.assert_allclose(got.numpy(), torch.autograd.grad(loss(torch, x), x)[0], 1e-5)
 
 
+def test_a_functions_backward_pass_holds_over_dims():
+    class Reversed(slope.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.view_as(x))
+        backward = staticmethod(lambda ctx, grad: -grad)
+
+    b = pytest.importorskip("slope_dims").dims(1)
+    gradient = slope.grad(lambda x: Reversed.apply(x[b]).order(b).sum())
+    assert gradient(slope.ones(1, 2)).tolist() == [[-1, -1]]
+
+
+@pytest.mark.parametrize("offsets", [[1, 1], [0, 2, 1], [0, 3]])
+def test_offsets_of_bags_are_checked(offsets, mode):
+    with pytest.raises(ValueError, match="offsets must rise from 0"):
+        mode(nn.functional.embedding_bag)(slope.arange(2), slope.ones(3, 2), slope.tensor(offsets))
+
+
+def test_an_optimiser_with_groups_is_restored(tmp_path):
+    def made():
+        model = nn.Linear(1, 1)
+        model.load_state_dict({"weight": slope.ones(1, 1), "bias": slope.ones(1)})
+        groups = [{"params": [model.weight]}, {"params": [model.bias], "momentum": 0.5}]
+        return model, optim.SGD(groups, 0.25, momentum=0.25)
+
+    (model, opt), (_, fresh) = made(), made()
+    opt = opt(model, model)[1]
+    slope.save(opt, tmp_path / "opt.safetensors")
+    with pytest.raises(TypeError, match="a module or an optimiser, not a list"):
+        slope.load(tmp_path / "opt.safetensors", into=[fresh])
+    stepped, _ = slope.load(tmp_path / "opt.safetensors", into=fresh)(model, model)
+    assert [p.item() for p in stepped.parameters()] == [1 - 0.25 * 1.25, 1 - 0.25 * 1.5]
+
+
 def test_hooks_run_under_transforms(mode):
     layer, x = nn.Linear(2, 1, bias=False), slope.ones(2)
     gradient = mode(slope.grad(lambda m: m(x).sum()))

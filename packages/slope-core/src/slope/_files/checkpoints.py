@@ -63,6 +63,11 @@ def load(path: Path, *, dtype: Any = None, into: Module | Optimizer | None = Non
             f"load: dtype is {target}, but must be floating point, and does not go with `into`, "
             "which keeps its own dtypes."
         )
+    if into is not None and not hasattr(into, "load_state_dict"):
+        raise TypeError(
+            f"load: `into` must be a module or an optimiser, not a {type(into).__name__}. Load "
+            "without it, and pass each part to its load_state_dict."
+        )
     if into is not None and state.traces:
         raise TransformError(f"load: `into` cannot be used inside {state.traces[-1].name}.")
     with ExitStack() as files:

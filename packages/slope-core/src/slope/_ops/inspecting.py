@@ -89,8 +89,9 @@ def result_type(tensor: TensorLike, other: TensorLike) -> DType:
 
 
 def is_tensor(obj: object) -> bool:
-    """Whether it is a tensor."""
-    return isinstance(obj, handles.Tensor)
+    """Whether it is a tensor, or stands in for one, as a tensor with dims does."""
+    overrides = hasattr(type(obj), "__slope_function__")
+    return isinstance(obj, handles.Tensor) or (overrides and hasattr(obj, "dtype"))
 
 
 def is_floating_point(input: Any) -> bool:

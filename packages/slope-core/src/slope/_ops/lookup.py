@@ -92,6 +92,11 @@ def along(x: Value, index: Value, axis: int) -> Value:
     return p.gather(x, *_every_axis(index, axis), axes=tuple(range(x.ndim)))
 
 
+def refuse(bad: Value, message: str) -> None:
+    """Raise a ValueError if any is true, in compiled code too."""
+    check.bind([bad, to_dtype(bad, int64)], {"error": ValueError, "message": message})
+
+
 def _elementwise_index(op: str, x: Value, dim: int, index: TensorLike) -> tuple[Value, Value, int]:
     at, axis = as_index(op, index), as_axis(op, dim, x.ndim)
     x, at = (reshaped(v, v.shape or (1,)) for v in (x, at))

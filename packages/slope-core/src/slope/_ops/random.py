@@ -20,14 +20,14 @@ from slope._operands.conversion import (
 )
 from slope._operands.override import overridable
 from slope._ops.creation import chosen, device_like
-from slope._ops.lookup import count_not_above
+from slope._ops.lookup import count_not_above, refuse
 from slope._primitives import elementwise as p
 from slope._primitives.elementwise import select, to_dtype
 from slope._primitives.families import check_kind
-from slope._primitives.markers import check, refuse_outside, stop_gradient
+from slope._primitives.markers import refuse_outside, stop_gradient
 from slope._primitives.random import random_bits
 from slope._primitives.reductions import argsort, cumsum
-from slope._primitives.shape import full, narrow, reduce_sum, reshaped
+from slope._primitives.shape import narrow, reduce_sum, reshaped
 from slope._primitives.transfer import created
 from slope._traces.stream import next_seed
 from slope.errors import DTypeError, ShapeError
@@ -200,10 +200,6 @@ def randint_like(
     )
 
 
-def _require(bad: Value, message: str) -> None:
-    check.bind([bad, full(bad.shape, 0, int64)], {"error": ValueError, "message": message})
-
-
 @overridable
 def normal(
     mean: TensorLike = 0.0,
@@ -215,7 +211,7 @@ def normal(
 ) -> Tensor:
     """Normal numbers of shape `size`, or of that of `mean` and `std`, which get no gradient."""
     centre, spread = (stop_gradient(x) for x in promoted("normal", mean, std, at_least="f"))
-    _require(~(spread >= 0), "normal: std must be 0 or more.")
+    refuse(~(spread >= 0), "normal: std must be 0 or more.")
     shape = common_shape("normal", [centre.shape, spread.shape]) if size is None else size
     device = device_like(centre if centre.shape else spread, device)
     noise = randn(shape, dtype=chosen(dtype, centre.dtype), device=device)
@@ -229,7 +225,7 @@ def bernoulli(input: TensorLike, p: TensorLike = None) -> Tensor:
     chance = x if p is None else value_of("bernoulli", p, dtypes.promote_types(x.dtype, float32))
     check_kind("bernoulli", chance, "f")
     chance = to_dtype(chance, dtypes.promote_types(chance.dtype, float32))
-    _require(~((chance >= 0) & (chance <= 1)), "bernoulli: probabilities must lie from 0 to 1.")
+    refuse(~((chance >= 0) & (chance <= 1)), "bernoulli: probabilities must lie from 0 to 1.")
     hits = _fraction(_bits(x.shape), chance.dtype) < broadcast_to("bernoulli", chance, x.shape)
     return wrap(to_dtype(hits, x.dtype))
 
@@ -245,13 +241,13 @@ def multinomial(input: TensorLike, num_samples: int, replacement: bool = False) 
             "pass replacement=True."
         )
     weights, last = to_dtype(stop_gradient(x), float64), x.ndim - 1
-    _require(
+    refuse(
         ~((weights >= 0) & (weights < math.inf)),
         "multinomial: weights must be finite and not negative.",
     )
     positive = reduce_sum(to_dtype(weights > 0, int64), axes=(last,))
     needed = value_of("multinomial", 1 if replacement else count)
-    _require(positive < needed, "multinomial: a row has too few positive weights to draw from.")
+    refuse(positive < needed, "multinomial: a row has too few positive weights to draw from.")
     if replacement:
         ends, shape = cumsum(weights, axis=last), (*x.shape[:-1], count)
         total = broadcast_to("multinomial", narrow(ends, last, x.shape[-1] - 1, 1), shape)

@@ -23,13 +23,12 @@ from slope._operands.conversion import (
 from slope._operands.override import overridable
 from slope._ops.creation import arange
 from slope._ops.elementwise import where
-from slope._ops.lookup import along, as_index, checked, count_not_above, take, unravelled
+from slope._ops.lookup import along, as_index, checked, count_not_above, refuse, take, unravelled
 from slope._ops.padding import pad
 from slope._ops.selection import nonzero
 from slope._ops.shape import cat, stack
 from slope._primitives.elementwise import eq, ne
 from slope._primitives.families import check_kind
-from slope._primitives.markers import check
 from slope._primitives.shape import replaced, reshaped
 from slope.errors import ShapeError
 
@@ -159,7 +158,7 @@ def histc(input: TensorLike, bins: int = 100, min: float = 0, max: float = 0) ->
     low, high = where(low == high, low - 1, low), where(low == high, high + 1, high)
     bad = ~((low < high) & (high - low < math.inf))
     message = "histc: the range must be finite, with min below max."
-    check.bind([bad._value, bad.long()._value], {"error": ValueError, "message": message})
+    refuse(bad._value, message)
     places = ((x - low) * bins / (high - low)).long().clamp(0, bins - 1)
     inside = ((x >= low) & (x <= high)).long()
     return inside.new_zeros(bins).index_add(0, places, inside).to(given.dtype)

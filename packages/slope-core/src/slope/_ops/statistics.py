@@ -13,9 +13,10 @@ from slope._ops import reductions
 from slope._ops.arithmetic import lerp
 from slope._ops.creation import arange
 from slope._ops.elementwise import where
+from slope._ops.lookup import refuse
 from slope._ops.reductions import Sorted, require_elements
 from slope._ops.searching import searchsorted
-from slope._primitives.markers import check, with_derivative_of
+from slope._primitives.markers import with_derivative_of
 from slope.errors import ShapeError
 
 if TYPE_CHECKING:
@@ -160,7 +161,7 @@ def _quantile(
     if shares.ndim > 1:
         raise ShapeError(f"{op}: q must be a number or a vector, but has shape {shares.shape}.")
     bad, message = ~((shares >= 0) & (shares <= 1)), f"{op}: q must lie from 0 to 1."
-    check.bind([bad._value, bad.long()._value], {"error": ValueError, "message": message})
+    refuse(bad._value, message)
 
     rows = _rows(op, x.flatten() if dim is None else x, dim or 0).sort().values
     numbers = (~rows.isnan()).sum(-1, keepdim=True)  # the sort puts NaN after those

@@ -9,7 +9,7 @@ from slope._operands.conversion import TensorLike, tensor_of, value_of, widened,
 from slope._operands.override import overridable
 from slope._ops.creation import arange
 from slope._ops.elementwise import where
-from slope._ops.lookup import as_index, checked, rows_at
+from slope._ops.lookup import as_index, checked, refuse, rows_at
 from slope._ops.searching import searchsorted
 from slope._tensor.tensor import Tensor
 from slope.errors import ShapeError
@@ -135,6 +135,9 @@ def embedding_bag(
         bags = arange(count, device=ids.device).repeat_interleave(ids.shape[1])
     else:
         starts = wrap(as_index(op, offsets))
+        bad = (starts[:1] != 0).any() | (starts[1:] < starts[:-1]).any()
+        bad = bad | (starts > ids.shape[0]).any()
+        refuse(bad._value, f"{op}: offsets must rise from 0 to at most the number of indices.")
         count = starts.shape[0] - include_last_offset
         bags = searchsorted(starts, arange(ids.shape[0], device=ids.device), right=True) - 1
     if (row := _padding_row(padding_idx, value_of(op, weight).shape[0])) is not None:

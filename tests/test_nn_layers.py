@@ -666,6 +666,7 @@ def emptied(case):
         kwargs
         or case.kwargs.get("batch_first")
         or case.kwargs.get("track_running_stats")  # torch's instance norm makes them NaN
+        or case.name == "PixelUnshuffle"  # torch's leaves an empty tensor's shape as it is
         or not all(np.ndim(x) > batch for x in leaves(args))
     ):
         return None

@@ -372,7 +372,7 @@ from slope._transforms.control import checkpoint, cond, scan, while_loop
 from slope._transforms.custom import custom_jvp, custom_vjp
 from slope._transforms.debug import debug_nans
 from slope._transforms.jacobians import hessian, jacfwd, jacrev
-from slope._transforms.jit import jit
+from slope._transforms.jit import jit, lasting
 from slope._transforms.no_grad import (
     enable_grad,
     inference_mode,
@@ -477,9 +477,9 @@ __all__ = [
     "index_fill", "index_put", "index_reduce", "index_select", "inf", "inference_mode", "inner",
     "int16", "int32", "int64", "int8", "invert", "iota", "is_complex", "is_floating_point",
     "is_grad_enabled", "is_tensor", "isclose", "isfinite", "isin", "isinf", "isnan", "isneginf",
-    "isposinf", "isreal", "jacfwd", "jacrev", "jit", "jvp", "kron", "kthvalue", "ldexp", "le",
-    "lerp", "less", "less_equal", "linalg", "linearize", "linspace", "load", "load_metadata", "log",
-    "log10", "log1p", "log2", "log_softmax", "logaddexp", "logaddexp2", "logcumsumexp",
+    "isposinf", "isreal", "jacfwd", "jacrev", "jit", "jvp", "kron", "kthvalue", "lasting", "ldexp",
+    "le", "lerp", "less", "less_equal", "linalg", "linearize", "linspace", "load", "load_metadata",
+    "log", "log10", "log1p", "log2", "log_softmax", "logaddexp", "logaddexp2", "logcumsumexp",
     "logical_and", "logical_not", "logical_or", "logical_xor", "logit", "logspace", "logsumexp",
     "long", "lt", "manual_seed", "masked_fill", "masked_scatter", "masked_select", "matmul", "max",
     "max_pool", "maximum", "mean", "median", "memory_format", "meshgrid", "min", "minimum", "mm",

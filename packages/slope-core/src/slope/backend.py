@@ -51,7 +51,7 @@ from slope._program.passes import (
     simplify,
     specialise,
 )
-from slope._program.staging import made_by
+from slope._program.staging import is_lasting, made_by
 
 # fmt: off
 __all__ = [
@@ -60,8 +60,8 @@ __all__ = [
     "PROTOCOL_VERSION", "Params", "Primitive", "Program", "Record", "Routine", "Shape", "Size",
     "Strides", "TimedExecutable", "Traits", "Value", "Values", "Var", "as_dtype", "at_sizes",
     "cached", "channels_at", "channels_last", "check_program", "exact_quotient", "fork_safe_lock",
-    "get_backend", "halves_in_float32", "in_phases", "inline", "interruptibly", "is_static",
-    "keep_channels_last", "least_of", "limits", "made_by", "merge_duplicates", "numel",
+    "get_backend", "halves_in_float32", "in_phases", "inline", "interruptibly", "is_lasting",
+    "is_static", "keep_channels_last", "least_of", "limits", "made_by", "merge_duplicates", "numel",
     "remove_dead_code", "report_progress", "rewrite", "simplify", "specialise", "sums_in_stages",
     "surely_at_most", "sym_max", "sym_min", "typical_of", "without_empty_arrays",
 ]

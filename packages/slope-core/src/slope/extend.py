@@ -1,11 +1,13 @@
 """What it takes to add a primitive, or a type that takes part in Slope's ops."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from slope._base.axes import Axis, use_axes
 from slope._base.dispatch import Primitive, state
 from slope._base.traits import Routine, Traits
 from slope._base.values import Literal, Value
+from slope._files.lending import borrow, surrender
 from slope._operands.conversion import TensorLike, value_of, wrap
 from slope._operands.override import overridable
 from slope._ops.indexing import assigned, indexed
@@ -15,6 +17,7 @@ from slope._primitives.families import Bilinear, Linear
 from slope._primitives.transfer import unplaced
 from slope._tensor.methods import TensorMethods
 from slope._tensor.tensor import PythonFloat, Tensor
+from slope._traces import stream
 from slope._transforms.hidden import map_axes, register_axes_node
 
 __all__ = [
@@ -33,11 +36,14 @@ __all__ = [
     "anywhere",
     "apply",
     "assigned",
+    "borrow",
     "current_trace",
     "indexed",
     "map_axes",
     "overridable",
     "register_axes_node",
+    "seeded",
+    "surrender",
     "to_tensor",
     "to_value",
     "use_axes",
@@ -71,6 +77,14 @@ def current_trace() -> object:
     under. Otherwise the tensor may be traced, and would outlive its transform.
     """
     return state.traces[-1] if state.traces else None
+
+
+def seeded(seed: Tensor | None) -> AbstractContextManager[None]:
+    """In a `with` block under `jit`, draws follow from a uint64 tensor, which may be traced.
+
+    The global stream is neither read nor moved. None changes nothing.
+    """
+    return nullcontext() if seed is None else stream.seeded(seed._value)
 
 
 @overridable

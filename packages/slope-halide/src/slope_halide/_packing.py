@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from slope import primitives as p
 from slope.backend import Atom, Buffer, Program, Value, Values, is_static, remove_dead_code
-from slope_loops.rewrites.convolutions import packed
+from slope_loops.rewrites.packing import packed
 
 
 class Split(NamedTuple):

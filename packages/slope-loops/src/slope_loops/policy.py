@@ -83,5 +83,6 @@ class Policy:
     longest_jump: int = 4  # between the elements of such a row; farther wastes cache lines
     fewest_channels: int = 4  # with fewer, core's decomposition does better along rows of pixels
     fewest_pixels: int = 48  # of a product, for a partial tile and a pass over the weights
+    keeps_packed: bool = False  # whether packed weights last from one call to the next
     # From a product's columns and their size in bytes, the width of the panels that it reads.
     panel_width: Callable[[int, int], int] = lambda columns, itemsize: columns

@@ -14,6 +14,7 @@ import slope
 from slope.backend import Buffer, Host, Params, Primitive, Value, Values, as_dtype
 from slope.errors import DTypeError, ShapeError, SlopeError
 from slope_numpy import _dlpack, kernels
+from slope_numpy._foreign import array_at
 from slope_numpy._memory import aligned_empty, as_array, numpy_dtype
 from slope_numpy._pool import host_pool
 from slope_numpy._table import FUNCTIONS, KERNELS
@@ -173,6 +174,21 @@ class NumpyHost(Host):
         """An aligned copy."""
         copy = self.from_data(_dlpack.view(source), None)
         return Buffer(copy.shape, copy.dtype, copy.storage)
+
+    def borrow(self, address: int, spec: slope.TensorSpec) -> Buffer:
+        """A view of that memory."""
+        shape, dtype = spec[0], numpy_dtype(spec[1])
+        array = aligned_empty(shape, dtype) if 0 in shape else array_at(address, shape, dtype)
+        return Buffer(shape, spec[1], array)
+
+    def writable(self, value: Value, is_sole: bool) -> Any:
+        """The storage's own memory, if it owns that. Otherwise a copy."""
+        array, storage = as_array(value), value.storage
+        if type(storage) is np.ndarray:
+            owned = array.flags.owndata and array.flags.carray
+        else:
+            owned = getattr(storage, "owned", False)
+        return array if is_sole and owned else np.array(array, order="C")
 
     def to_dlpack(self, array: Any, **options: Any) -> Any:
         """A capsule of a copy, or with `copy=False`, of the array itself."""

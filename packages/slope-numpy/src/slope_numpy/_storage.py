@@ -38,6 +38,7 @@ class PooledArray:
 
     __slots__ = ("_layout", "_memory", "address")
     pooled_address: ClassVar[Any]
+    owned = True  # no other storage has its memory
 
     def __init__(self, layout: Layout) -> None:
         size = layout.size

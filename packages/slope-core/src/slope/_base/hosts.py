@@ -61,6 +61,17 @@ class Host(ABC):
     def to_dlpack(self, array: Any, **options: Any) -> Any:
         """A DLPack capsule of a result of `to_array`. The options are those of `__dlpack__`."""
 
+    def borrow(self, address: int, spec: TensorSpec) -> Buffer:
+        """A buffer on row-major memory that is someone else's. A host need not have this."""
+        raise BackendError(f"the {self.name} host cannot borrow memory. Upgrade slope-{self.name}.")
+
+    def writable(self, value: Value, is_sole: bool) -> Any:
+        """A row-major NumPy array of a concrete value, whose memory nothing else uses.
+
+        With `is_sole`, nothing else holds the value's storage, which a host may then hand over.
+        """
+        return self.to_array(value).copy()
+
 
 def get() -> Host:
     """The installed host, loaded on first use."""

@@ -13,7 +13,7 @@ from slope._base.values import Buffer, Literal, Value
 from slope._primitives.elementwise import ANY, Elementwise, eq, lt, select
 from slope._primitives.reductions import reduce_max
 from slope._primitives.shape import all_batched, size_of
-from slope._program.staging import made_by
+from slope._program.staging import Staged, made_by
 from slope.errors import ShapeError
 
 
@@ -30,6 +30,19 @@ class Identity(Elementwise):
 
     def simplify(self, args: Values, params: Params) -> Any:
         return args[0]
+
+
+class Lasting(Identity):
+    """Says that later calls will pass the same value. Lowering leaves that as a hint."""
+
+    def simplify(self, args: Values, params: Params) -> Any:
+        return None
+
+
+def _noted(x: Value) -> Value:
+    if isinstance(x, Staged):
+        x.var.lasting = True
+    return x
 
 
 class Barrier(Primitive):
@@ -100,6 +113,7 @@ class Check(Primitive):
 
 copy = Identity("copy", ANY, lambda t, *_: t, linear=True)
 stop_gradient = Identity("stop_gradient", ANY)
+lasting = Lasting("slope.lasting", ANY, lambda t, *_: t, linear=True, decompose=_noted)
 barrier = Barrier("barrier")
 check = Check("check")
 

@@ -19,12 +19,13 @@ T = TypeVar("T")
 class Var:
     """A name for a value, defined once. Compared by identity."""
 
-    __slots__ = ("channels", "dtype", "shape")
+    __slots__ = ("channels", "dtype", "lasting", "shape")
 
     def __init__(self, shape: Shape, dtype: DType, channels: int | None = None) -> None:
         self.shape, self.dtype = shape, dtype
         # For a result of `channels_at`, the axis that it moved. It is a hint, and changes no value.
         self.channels = channels
+        self.lasting = False  # likewise a hint, for `is_lasting`
 
     @property
     def ndim(self) -> int:

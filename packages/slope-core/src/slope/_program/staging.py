@@ -32,6 +32,13 @@ def made_by(value: Value, primitive: Primitive) -> tuple[Values, Params] | None:
     return None
 
 
+def is_lasting(value: Value) -> bool:
+    """During a rewrite, whether a value is a view of an input that `slope.lasting` has marked."""
+    while isinstance(value, Staged) and value.origin and value.origin[0].traits.view:
+        value = value.origin[1][0]
+    return isinstance(value, Staged) and value.origin is None and value.var.lasting
+
+
 def note_channels(value: Value, primitive: Primitive, args: Values, channels: int) -> None:
     """During a rewrite, set `Var.channels` for an application's result, unless it was replaced."""
     made = made_by(value, primitive)

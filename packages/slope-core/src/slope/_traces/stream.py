@@ -10,7 +10,8 @@ the function did.
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, NoReturn
 
 from slope._base.dispatch import Values, state
@@ -87,6 +88,7 @@ class _Drawing(Staging):
     count = 0
     draws = 0  # how far it has gone in the caller's stream
     seeded = False  # whether it has ever left that
+    own: tuple[Value, int] | None = None  # the seed and the count inside `seeded`
 
 
 def _drawing(action: str) -> _Drawing | None:
@@ -128,6 +130,9 @@ def reserve(draws: int) -> tuple[Value, Value]:
         with _lock:
             seed, count = Literal(_seed, uint64), Literal(_count, uint64)
             _count += draws
+    elif staging.own:
+        seed, count = staging.own[0], Literal(staging.own[1], uint64)
+        staging.own = seed, staging.own[1] + draws
     elif staging.seed is None:
         seed, count = SEED + 0, COUNT + staging.count
         staging.count += draws
@@ -146,6 +151,22 @@ def reserve(draws: int) -> tuple[Value, Value]:
                 # Inverting the seed keeps the examples' seeds apart from the draws of its stream.
                 seed = Batched(trace, random_bits(~seed, count=trace.size))
     return seed, count
+
+
+@contextmanager
+def seeded(seed: Value) -> Iterator[None]:
+    """Have the function that is being traced draw from a seed that is one of its values."""
+    drawing = _drawing("set a seed")
+    if drawing is None or seed.spec != ((), uint64):
+        raise TransformError(
+            f"seeded: needs a 0-d uint64 tensor, inside jit, but got {seed.spec}. For an int, or "
+            "outside jit, use slope.manual_seed."
+        )
+    before, drawing.own = drawing.own, (seed, 0)
+    try:
+        yield
+    finally:
+        drawing.own = before
 
 
 def next_seed() -> Value:

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from operator import attrgetter
 from types import MethodType
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 
 from slope._backends import devices, progress, registry
 from slope._backends.protocol import Backend
@@ -35,7 +35,9 @@ from slope._compiler.compiled import (
 )
 from slope._compiler.sharing import Run, Sharing
 from slope._control.custom import custom_jvp, custom_vjp
+from slope._operands.conversion import wrap
 from slope._primitives.markers import alias
+from slope._primitives.markers import lasting as mark_lasting
 from slope._program.ir import Program
 from slope._program.passes import simplify, symbol_values, tidy
 from slope._tensor.tensor import Tensor
@@ -46,6 +48,7 @@ from slope.errors import TracedValueError, TransformError
 if TYPE_CHECKING:
     from pathlib import Path
 
+T = TypeVar("T")
 _trace_of = attrgetter("trace")
 
 
@@ -375,6 +378,23 @@ def _with_sizes(layout: Layout, sizes: Mapping[str, int]) -> Layout:
         (slot[0].substitute(sizes),) if isinstance(slot[0], Size) else slot for slot in layout.slots
     )
     return layout._replace(slots=tuple(slots))
+
+
+def lasting(tensors: T) -> T:
+    """Inside `jit`, say that calls will keep passing these same tensors, such as a model's weights.
+
+    It returns them, and changes no result. A backend may then keep a second copy of each matrix,
+    laid out for its products, which it makes again whenever a call passes another.
+    """
+
+    def marked(x: Any) -> Any:
+        is_matrix = isinstance(x, Tensor) and x._value.ndim > 1 and state.staging is not None
+        return wrap(mark_lasting(x._value)) if is_matrix else x
+
+    leaves: list[Any] = []
+    structure = tree.flatten(tensors, leaves)
+    result: T = tree.build(structure, map(marked, leaves))
+    return result
 
 
 @overload

@@ -41,7 +41,7 @@ def _has_own_kernel(equation: Equation) -> bool:
 def policy_for(machine: Machine, verified: bool = False) -> Policy:
     """What the middle end must know of the kernels for a processor."""
     width = partial(panel_width, machine=machine)
-    return Policy(_has_own_kernel, machine.threads, verified, panel_width=width)
+    return Policy(_has_own_kernel, machine.threads, verified, keeps_packed=True, panel_width=width)
 
 
 def make_plan(program: Program, donations: Mapping[int, int], scheduler: Scheduler) -> Plan:

@@ -17,13 +17,17 @@ from slope.backend import (
     without_empty_arrays,
 )
 from slope_loops.policy import Policy
-from slope_loops.rewrites.convolutions import convolutions, packed
+from slope_loops.rewrites.convolutions import convolutions
+from slope_loops.rewrites.packing import lasting_weights, packed
 from slope_loops.rewrites.products import rows_first, split_depth, thin_products
 from slope_loops.rewrites.reductions import in_stages, wide_running_sums
 from slope_loops.rewrites.slices import as_view
 
 BARRIERS = frozenset({p.barrier, packed})
-_RULES = as_view, convolutions, thin_products, split_depth, rows_first, in_stages, wide_running_sums
+_RULES = (
+    *(as_view, convolutions, thin_products, lasting_weights, split_depth, rows_first),
+    *(in_stages, wide_running_sums),
+)
 
 
 def for_nests(primitive: Primitive, args: Values, params: Params, policy: Policy) -> Any:

@@ -23,21 +23,15 @@ from slope.backend import (
 )
 from slope_loops.extents import is_dynamic, typical
 from slope_loops.policy import Policy
+from slope_loops.rewrites.packing import in_panels, packed, stored
 
 Ints = tuple[int, ...]
 
 WINDOWED = frozenset({p.conv, p.conv_weight, p.conv_input, p.fold})
-# A barrier behind which weights are stored in the layout that a product reads.
-packed = type(p.barrier)("slope.packed")
 
 
 def _span(start: int, count: int) -> Ints:
     return tuple(range(start, start + count))
-
-
-def _stored(x: Value, barrier: Primitive = p.barrier) -> Value:
-    stored: Value = barrier.bind([x], {})[0]
-    return stored
 
 
 def _unfolded(x: Value, first: int, kernel: Sequence[int], geometry: Params) -> Value:
@@ -66,14 +60,8 @@ def _in_panels(w: Value, policy: Policy) -> Value:
     """The same (groups, taps, inputs, outputs), as a view of the layout that a product reads."""
     groups, taps, inputs, outputs = w.shape
     if outputs == 1:  # the product is a sum, in vectors of groups
-        return p.permuted(_stored(p.permuted(w, (1, 2, 3, 0)), packed), (3, 0, 1, 2))
-    width = policy.panel_width(outputs, w.dtype.itemsize)
-    count = -(-outputs // width)
-    w = p.reshaped(
-        p.padded(w, [(0, count * width - outputs)]), (groups, taps * inputs, count, width)
-    )
-    w = p.permuted(_stored(p.permuted(w, (0, 2, 1, 3)), packed), (0, 2, 1, 3))
-    return p.narrow(p.reshaped(w, (groups, taps, inputs, count * width)), 3, 0, outputs)
+        return p.permuted(stored(p.permuted(w, (1, 2, 3, 0)), packed), (3, 0, 1, 2))
+    return p.reshaped(in_panels(p.reshaped(w, (groups, taps * inputs, outputs)), policy), w.shape)
 
 
 def _conv(x: Value, w: Value, geometry: Params, policy: Policy) -> Value:
@@ -103,7 +91,7 @@ def _conv_weight(x: Value, y: Value, shape: Ints, geometry: Params) -> Value:
         out = p.dot_general(y, windows, contract=((0, 1), (0, 1)), batch=((2,), (3,)))
         return p.reshaped(p.permuted(out, (0, 1, 3, 2)), shape)
     # The depth runs over the pixels, so here it is they that must be adjacent.
-    x = _stored(p.permuted(_padded(x, geometry), (0, n + 1, *_span(1, n))))
+    x = stored(p.permuted(_padded(x, geometry), (0, n + 1, *_span(1, n))))
     windows = _unfolded(x, 2, shape[2:], geometry)
     windows = p.permuted(windows, (n, n + 1, *range(n), *_span(n + 2, n)))
     windows = p.reshaped(windows, (images, groups, math.prod(shape[1:]), pixels))

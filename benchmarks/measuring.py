@@ -40,7 +40,9 @@ class MeasurementError(Exception):
 class Worker:
     """A running `worker.py`, for a peer or for one of Slope's backends."""
 
-    def __init__(self, label: str, caches: Path, tuned_malloc: bool = False) -> None:
+    def __init__(
+        self, label: str, caches: Path, tuned_malloc: bool = False, library: str = "slope"
+    ) -> None:
         self.label = label
         env = {k: v for k, v in os.environ.items() if not k.startswith(("MALLOC_", "OPENBLAS_"))}
         env |= TUNED_MALLOC if tuned_malloc else {}
@@ -51,7 +53,7 @@ class Worker:
             "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         }
         script, pipe = Path(__file__).with_name("worker.py"), subprocess.PIPE
-        command = [sys.executable, script, *PEERS.get(label, ("slope", label))]
+        command = [sys.executable, script, *PEERS.get(label, (library, label))]
         self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=env, text=True)
 
     def ask(self, *request: Any) -> Any:

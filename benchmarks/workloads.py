@@ -86,6 +86,8 @@ def inputs(workload: Workload) -> list[Any]:
     def normal(*shape: int) -> Any:
         return rng.standard_normal(shape, np.float32)
 
+    if workload.group == "transformers":  # those models make their own
+        return list(sizes)
     if kind in models.INPUTS:
         return models.INPUTS[kind](*sizes)
     if kind == "mlp":

@@ -49,7 +49,8 @@ def _onnx_files(name: str, sizes: list[int]) -> Iterator[Path]:
     family = transformers_models.RECIPES[name].family
     if not folder.exists():
         (unfinished := folder.with_suffix(".part")).mkdir(parents=True, exist_ok=True)
-        for attention in ["eager", "sdpa"] if family not in ("", "t5") else [None]:
+        # PyTorch's exporter fails on T5 with fused attention.
+        for attention in {"": [None], "t5": ["eager"]}.get(family, ["eager", "sdpa"]):
             model, inputs = transformers_models.build(name, sizes, attention)
             plain = unfinished / f"{attention}.onnx"
             torch.onnx.export(model, tuple(inputs), plain, external_data=False, verbose=False)

@@ -102,6 +102,7 @@ class _Estimate(NamedTuple):
     cost: int
     loads: frozenset[Var]
     follows_heavy: bool  # it can be had for nothing at the end of a reduction or a product
+    may_follow: bool  # likewise, if what it is made from is needed for nothing else
 
     def is_cheap(self, policy: Policy) -> bool:
         light = self.cost <= policy.cheap and len(self.loads) <= policy.most_reread
@@ -119,17 +120,19 @@ def _estimates(program: Program, policy: Policy) -> dict[Atom, _Estimate]:
         if primitive is p.apply_each:
             continue
         cost, loads, follows = primitive.traits.cost, set[Var](), is_heavy(primitive)
+        in_order, may = primitive is p.reshape or isinstance(primitive, Elementwise), follows
         for x in set(inputs):
             if not isinstance(x, Var) or _count(x) < _count(out):
                 continue
+            may |= in_order and x in found and found[x].may_follow
             if x in found and (users[x] == 1 or found[x].is_cheap(policy)):
                 cost += found[x].cost
                 loads |= found[x].loads
-                in_order = primitive is p.reshape or isinstance(primitive, Elementwise)
                 follows |= in_order and found[x].follows_heavy
             else:
                 loads.add(x)
-        found[out] = _Estimate(cost, frozenset(list(loads)[: policy.most_reread + 1]), follows)
+        few = frozenset(list(loads)[: policy.most_reread + 1])
+        found[out] = _Estimate(cost, few, follows, may)
     return found
 
 
@@ -192,6 +195,9 @@ def _fuses(
     count = sum(read.count for read in reads)
     if count <= size and len(reads) <= policy.most_parts:
         return True
+    # Such as an activation, which each tap of a window would compute again.
+    if estimate.may_follow and any(read.within and read.count > size for read in reads):
+        return False
     if count > size * policy.most_reads and estimate.loads and primitive is not p.cast:
         return False
     return estimate.is_cheap(policy) and len(reads) <= policy.most_reads

@@ -13,6 +13,7 @@ from slope._base.sizes import Shape, is_static, numel
 from slope._base.values import Literal, TensorSpec, Value
 from slope._compiler.outlining import Outliner
 from slope._compiler.status import with_status
+from slope._decompositions.layout import note_images
 from slope._primitives.elementwise import eq, select
 from slope._primitives.indexing import gather, scatter
 from slope._primitives.markers import check
@@ -74,6 +75,7 @@ def prepare(
         kept = outline(primitive, args, params) if whole else None
         return kept or primitive.decompose(*args, **params)
 
+    note_images(program)
     outline = Outliner(program, lower)
     program = tidy(rewrite(program, partial(lower, whole=backend.keeps_functions)))
     computed = list(dict.fromkeys(_computed(program).values()))

@@ -266,10 +266,16 @@ def clamp(input: TensorLike, min: TensorLike = None, max: TensorLike = None) -> 
     x, *limits = aligned("clamp", promoted("clamp", input, *bounds))
     check_kind("clamp", x, "buif")
     if min is not None:
-        x = select((x < limits[0]) | p.ne(limits[0], limits[0]), limits[0], x)
+        x = _limited(x, x < limits[0], limits[0])
     if max is not None:
-        x = select((x > limits[-1]) | p.ne(limits[-1], limits[-1]), limits[-1], x)
+        x = _limited(x, x > limits[-1], limits[-1])
     return wrap(x)
+
+
+def _limited(x: Value, beyond: Value, limit: Value) -> Value:
+    """A limit that is NaN replaces every element."""
+    is_number = isinstance(limit, Literal) and limit.number == limit.number
+    return select(beyond if is_number else beyond | p.ne(limit, limit), limit, x)
 
 
 def as_mask(op: str, mask: TensorLike) -> Value:

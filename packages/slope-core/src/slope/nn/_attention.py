@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from slope._base import dtypes
+from slope._base.sizes import is_static
 from slope._operands.conversion import TensorLike, broadcast_to, value_of, widened, wrap
 from slope._operands.override import overridable
 from slope._ops.creation import arange
@@ -21,26 +22,34 @@ from slope.nn._linear import Linear, linear, parameter
 from slope.nn._module import Module
 
 _OP = "scaled_dot_product_attention"
+_SHORTEST_BLOCK = 256  # queries
+_MOST_BLOCKS = 4  # each of which has kernels of its own
 
 
-def _causal(queries: Any, keys: Any, device: str) -> Tensor:
-    return arange(queries, device=device).unsqueeze(1) >= arange(keys, device=device)
+def _causal(shape: Any, device: str, first: int = 0) -> Tensor:
+    *_, queries, keys = shape
+    rows = arange(first, first + queries, device=device)
+    return rows.unsqueeze(1) >= arange(keys, device=device)
 
 
-def _weights(scores: Tensor, mask: TensorLike) -> Tensor:
-    """The softmax of masked scores. A row that may see no key is zero, and so is its gradient."""
-    if mask is None:
-        return scores.softmax(-1)
-    mask = wrap(broadcast_to(f"{_OP}: attn_mask", value_of(_OP, mask), scores._value.shape))
-    if mask.dtype.kind not in "bf":
-        raise DTypeError(f"{_OP}: attn_mask must be bool or float, not {mask.dtype}. Use .bool().")
-    added = mask.dtype.kind == "f"
-    scores = scores + mask.to(scores.dtype) if added else where(mask, scores, -math.inf)
+def _softmax(scores: Tensor, mask: TensorLike) -> tuple[Tensor, Tensor]:
+    """The softmax of masked scores, as weights and a factor for each row of them.
+
+    A row that may see no key is zero, and so is its gradient.
+    """
+    if mask is not None:
+        mask = wrap(broadcast_to(f"{_OP}: attn_mask", value_of(_OP, mask), scores._value.shape))
+        if mask.dtype.kind not in "bf":
+            raise DTypeError(
+                f"{_OP}: attn_mask must be bool or float, not {mask.dtype}. Use .bool()."
+            )
+        added = mask.dtype.kind == "f"
+        scores = scores + mask.to(scores.dtype) if added else where(mask, scores, -math.inf)
     seen = never_empty(scores.detach()._value, (scores.ndim - 1,), greatest=True)
     peak = wrap(seen).amax(-1, keepdim=True)
     blind = peak == -math.inf
     weights = (scores - where(blind, 0, peak)).exp()
-    return weights * (1 / where(blind, 1, weights.sum(-1, keepdim=True)))
+    return weights, 1 / where(blind, 1, weights.sum(-1, keepdim=True))
 
 
 def _grouped(a: Tensor, b: Tensor, enable_gqa: bool) -> Tensor:
@@ -57,31 +66,40 @@ def _grouped(a: Tensor, b: Tensor, enable_gqa: bool) -> Tensor:
     return out.reshape(*out.shape[:-3], heads, rows, b.shape[-1])
 
 
-@overridable
-def attend(
-    query: TensorLike,
-    key: TensorLike,
-    value: TensorLike,
-    attn_mask: TensorLike = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-) -> tuple[Tensor, Tensor]:
-    """`scaled_dot_product_attention`, and its weights."""
+def _operands(
+    query: TensorLike, key: TensorLike, value: TensorLike, scale: float | None
+) -> tuple[Tensor, Tensor, Tensor, dtypes.DType]:
+    """The scaled queries, the keys and the values in float32 or wider, and the result's dtype."""
     (q, dtype), (k, _), (v, _) = (widened(_OP, x) for x in (query, key, value))
     if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
         raise ShapeError(
             f"{_OP}: got the shapes {q.shape}, {k.shape} and {v.shape}, but needs (..., queries, "
             "width), (..., keys, width) and (..., keys, any)."
         )
-    scores = _grouped(q * (q.shape[-1] ** -0.5 if scale is None else scale), k.mT, enable_gqa)
-    if is_causal:
-        scores = where(
-            _causal(scores.shape[-2], scores.shape[-1], scores.device), scores, -math.inf
-        )
-    weights = dropout(_weights(scores, attn_mask), dropout_p)
-    return _grouped(weights, v, enable_gqa).to(dtype), weights.to(dtype)
+    return q * (q.shape[-1] ** -0.5 if scale is None else scale), k, v, dtype
+
+
+def _causal_in_blocks(q: Tensor, k: Tensor, v: Tensor, count: int, enable_gqa: bool) -> Tensor:
+    """Each block of queries leaves out the keys that come after its last."""
+    parts, first = [], 0
+    for block in q.chunk(count, -2):
+        end = first + block.shape[-2]
+        scores = _grouped(block, k[..., :end, :].mT, enable_gqa)
+        weights, factors = _softmax(scores, _causal(scores.shape, q.device, first))
+        parts.append(_grouped(weights, v[..., :end, :], enable_gqa) * factors)
+        first = end
+    return cat(parts, -2)
+
+
+@overridable
+def attend(
+    query: TensorLike, key: TensorLike, value: TensorLike, attn_mask: TensorLike, dropout_p: float
+) -> tuple[Tensor, Tensor]:
+    """`scaled_dot_product_attention`, and its weights."""
+    q, k, v, dtype = _operands(query, key, value, None)
+    weights, factors = _softmax(q @ k.mT, attn_mask)
+    weights = dropout(weights, dropout_p)
+    return (weights @ v * factors).to(dtype), (weights * factors).to(dtype)
 
 
 @overridable
@@ -101,7 +119,17 @@ def scaled_dot_product_attention(
     A bool mask says which keys may be seen; a float mask is added to the scores. With `is_causal`,
     query i sees keys 0 to i. With `enable_gqa`, keys and values may have fewer heads, in dim -3.
     """
-    return attend(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)[0]
+    q, k, v, dtype = _operands(query, key, value, scale)
+    if is_causal and attn_mask is None and dropout_p == 0 and is_static(q.shape[-2:] + k.shape[-2:]):
+        count = min(q.shape[-2] // _SHORTEST_BLOCK, _MOST_BLOCKS)
+        if count > 1:
+            return _causal_in_blocks(q, k, v, count, enable_gqa).to(dtype)
+    scores = _grouped(q, k.mT, enable_gqa)
+    if is_causal:
+        scores = where(_causal(scores.shape, scores.device), scores, -math.inf)
+    weights, factors = _softmax(scores, attn_mask)
+    # The factors are applied last, since there are usually fewer results than weights.
+    return (_grouped(dropout(weights, dropout_p), v, enable_gqa) * factors).to(dtype)
 
 
 class MultiheadAttention(Module):
@@ -209,7 +237,7 @@ class MultiheadAttention(Module):
             shapes = {(rows, keys): (rows, keys), each: (*batch, heads, rows, keys)}
             terms.append(self._bias("attn_mask", attn_mask, shapes, q.dtype))
         elif is_causal:  # with a mask, it is only a hint that the mask is causal
-            terms.append(where(_causal(rows, keys, q.device), 0.0, -math.inf).to(q.dtype))
+            terms.append(where(_causal((rows, keys), q.device), 0.0, -math.inf).to(q.dtype))
         if key_padding_mask is not None:
             shapes = {(*batch, keys): (*batch, 1, 1, keys)}
             terms.append(self._bias("key_padding_mask", key_padding_mask, shapes, q.dtype))

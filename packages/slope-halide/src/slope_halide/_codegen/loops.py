@@ -206,7 +206,9 @@ class Reductions:
         self._add(self._kept, self._r)
         return self._read(self._total, self._kept)
 
-    def schedule_across(self, out: Func, strip: int, width: int, unroll: int, masked: bool) -> None:
+    def schedule_across(
+        self, out: Func, strip: int, width: int, unroll: int, masked: bool, rows: int
+    ) -> None:
         total, x, r = self._total, self._kept[0], self._r
         column, lane, step = hl.Var("column"), hl.Var("lane"), hl.RVar("step")
         tail = GUARD if masked else SHIFT
@@ -218,7 +220,13 @@ class Reductions:
         (total.bound_storage if masked else total.bound_extent)(x, strip)
         total.split(x, x, lane, width, tail)
         update = total.update().split(x, x, lane, width, GUARD).split(r[0], r[0], step, unroll)
-        update.reorder(lane, step, x, *r).unroll(step)
+        if rows > 1:
+            y, row = self._kept[1], hl.Var("row")
+            out.split(y, y, row, rows, SHIFT).reorder(row, x, y).unroll(row)
+            total.bound_extent(y, rows).unroll(y)
+            update.reorder(lane, step, x, y, *r).unroll(step).unroll(y)
+        else:
+            update.reorder(lane, step, x, *r).unroll(step)
         if width > 1:
             for stage in (out, total, update):
                 stage.vectorize(lane)

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from slope import primitives as p
-from slope.backend import Extent
+from slope.backend import Extent, is_static
 from slope_halide._machine import Machine
 from slope_loops.extents import divides, is_dynamic, least_positive, may_exceed, typical
 from slope_loops.indices import Clamp, Loop
@@ -50,6 +50,7 @@ class Across(NamedTuple):
     width: int
     unroll: int
     masked: bool = False  # a symbolic extent may be shorter than a strip
+    rows: int = 1  # strips of the next dimension, which are done together
 
 
 class Update(NamedTuple):
@@ -139,8 +140,24 @@ def _along(nest: Nest, extent: Extent, most: int, machine: Machine, policy: Poli
     return Along(width, min(width, lanes), rows, masks)
 
 
+def _window_rows(nest: Nest, lanes: int) -> int:
+    """How many neighbouring windows to take at once, if they have the same weights."""
+    if len(nest.loops) < 3 or len(nest.reductions) > 1 or len(nest.terms) > 2 * _FEW_NODES:
+        return 1
+    *_, outer, inner = nest.loops
+    if not is_static([outer.extent, inner.extent, nest.steps[-1].extent]) or inner.extent < lanes:
+        return 1
+    moves = [(stride(n.index, outer), stride(n.index, inner)) for n in loads_in(nest.terms)]
+    if (0, 1) not in moves or any(step != 1 for _, step in moves) or nest.steps[-1].extent > _SHORT:
+        return 1
+    counts = range(_ACCUMULATORS, min(2 * _ACCUMULATORS, outer.extent) + 1)
+    return min(counts, key=lambda rows: -(-outer.extent // rows) * (rows + 1), default=1)
+
+
 def _across(nest: Nest, extent: Extent, most: int, is_dense: bool, lanes: int) -> Across:
     term, length, size = nest.terms, nest.steps[-1].extent, typical(extent)
+    if (rows := _window_rows(nest, lanes)) > 1:
+        return Across(lanes, lanes, length, rows=rows)
     steps = points(nest.steps)
     is_short = not may_exceed(steps, _SHORT)
     if is_short or size <= most or not is_dense:

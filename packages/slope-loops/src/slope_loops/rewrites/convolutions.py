@@ -20,6 +20,7 @@ from slope.backend import (
     channels_last,
     in_phases,
     is_static,
+    made_by,
 )
 from slope_loops.extents import is_dynamic, typical
 from slope_loops.policy import Policy
@@ -46,10 +47,31 @@ def _padded(x: Value, geometry: Params) -> Value:
     return p.padded(x, [*geometry["padding"], (0, 0)])
 
 
+def _is_planar(x: Value) -> bool:
+    """Whether an image with its channels last is a view of one that has them elsewhere."""
+    made = made_by(x, p.transpose)
+    return made is not None and made[1]["order"][-1] != x.ndim - 1
+
+
+def _without_pad(x: Value, geometry: Params) -> tuple[Value, Params]:
+    """Take the zeros that were put round an image's pixels into the convolution's own padding."""
+    if (made := made_by(x, p.pad)) is None:
+        return x, geometry
+    (inner,), params = made
+    if params["fill"] != 0 or set(params["steps"]) != {1} or inner.shape[:2] != x.shape[:2]:
+        return x, geometry
+    sides = zip(geometry["padding"], params["starts"][2:], inner.shape[2:], x.shape[2:], strict=True)
+    padding = tuple((a + start, b + whole - size - start) for (a, b), start, size, whole in sides)
+    return _without_pad(inner, {**geometry, "padding": padding})
+
+
 def _windows(x: Value, kernel: Sequence[int], geometry: Params) -> tuple[Value, Ints]:
     """The windows of an image as (images, pixels, taps, groups, inputs), and the pixels' shape."""
     n, groups = len(kernel), geometry["groups"]
-    x = _unfolded(_padded(x, geometry), 1, kernel, geometry)
+    # One pass over such an image costs less than a scattered read for each tap.
+    is_copied = _is_planar(x) and (math.prod(kernel) > 1 or groups > 1)
+    x = _padded(x, geometry)
+    x = _unfolded(stored(x) if is_copied else x, 1, kernel, geometry)
     images, *positions, channels = x.shape[n:]
     x = p.permuted(x, (*_span(n, n + 1), *range(n), 2 * n + 1))
     shape = images, math.prod(positions), math.prod(kernel), groups, channels // groups
@@ -65,6 +87,7 @@ def _in_panels(w: Value, policy: Policy) -> Value:
 
 
 def _conv(x: Value, w: Value, geometry: Params, policy: Policy) -> Value:
+    x, geometry = _without_pad(x, geometry)
     groups, (channels, inputs, *kernel) = geometry["groups"], w.shape
     windows, positions = _windows(channels_last(x, 1), kernel, geometry)
     images, pixels, taps = windows.shape[:3]
@@ -83,6 +106,7 @@ def _conv(x: Value, w: Value, geometry: Params, policy: Policy) -> Value:
 
 
 def _conv_weight(x: Value, y: Value, shape: Ints, geometry: Params) -> Value:
+    x, geometry = _without_pad(x, geometry)
     n, groups, x = x.ndim - 2, geometry["groups"], channels_last(x, 1)
     images, pixels, outputs = x.shape[0], math.prod(y.shape[2:]), shape[0] // groups
     y = p.reshaped(channels_last(y, 1), (images, pixels, groups, outputs))

@@ -13,6 +13,7 @@ from slope._backends.protocol import (
     TimedExecutable,
 )
 from slope._backends.registry import get_backend
+from slope._backends.teams import lent_team
 from slope._base.dispatch import Params, Primitive, Values
 from slope._base.dtypes import as_dtype, limits
 from slope._base.forks import fork_safe_lock
@@ -61,8 +62,9 @@ __all__ = [
     "Strides", "TimedExecutable", "Traits", "Value", "Values", "Var", "as_dtype", "at_sizes",
     "cached", "channels_at", "channels_last", "check_program", "exact_quotient", "fork_safe_lock",
     "get_backend", "halves_in_float32", "in_phases", "inline", "interruptibly", "is_lasting",
-    "is_static", "keep_channels_last", "least_of", "limits", "made_by", "merge_duplicates", "numel",
-    "remove_dead_code", "report_progress", "rewrite", "simplify", "specialise", "sums_in_stages",
-    "surely_at_most", "sym_max", "sym_min", "typical_of", "without_empty_arrays",
+    "is_static", "keep_channels_last", "least_of", "lent_team", "limits", "made_by",
+    "merge_duplicates", "numel", "remove_dead_code", "report_progress", "rewrite", "simplify",
+    "specialise", "sums_in_stages", "surely_at_most", "sym_max", "sym_min", "typical_of",
+    "without_empty_arrays",
 ]
 # fmt: on

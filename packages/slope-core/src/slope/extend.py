@@ -3,6 +3,7 @@
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from slope._backends.teams import Team, lend_team
 from slope._base.axes import Axis, use_axes
 from slope._base.dispatch import Primitive, state
 from slope._base.traits import Routine, Traits
@@ -29,6 +30,7 @@ __all__ = [
     "Primitive",
     "PythonFloat",
     "Routine",
+    "Team",
     "TensorMethods",
     "Traits",
     "Value",
@@ -39,6 +41,7 @@ __all__ = [
     "borrow",
     "current_trace",
     "indexed",
+    "lend_team",
     "map_axes",
     "overridable",
     "register_axes_node",

@@ -14,11 +14,13 @@ from torch._guards import TracingContext
 from torch.fx import GraphModule, Node
 
 from slope.backend import get_backend
+from slope.extend import lend_team
 from slope_torch._decompositions import decompositions
 from slope_torch._freezing import Freezer
 from slope_torch._layouts import repeated_dims
 from slope_torch._nodes import example
 from slope_torch._splitting import Splitter
+from slope_torch._threads import team
 
 
 class _Options(NamedTuple):
@@ -91,10 +93,11 @@ class _Graph:
                 self._run = self._run or self._compiled(args)
         given = args[:]
         args.clear()
-        if self._freezer is None:
-            return self._run(None, *given)
-        frozen = self._freezer.frozen(given)
-        return self._run(frozen, *given, *frozen.tensors[len(self._freezer.positions) :])
+        with lend_team(team()):
+            if self._freezer is None:
+                return self._run(None, *given)
+            frozen = self._freezer.frozen(given)
+            return self._run(frozen, *given, *frozen.tensors[len(self._freezer.positions) :])
 
 
 def _metadata() -> Any:

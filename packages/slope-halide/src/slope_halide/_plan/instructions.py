@@ -11,6 +11,7 @@ from slope_halide._machine import Machine
 from slope_halide._plan.formulas import Formulas
 from slope_halide._plan.memory import FIRST_ARGUMENT, Arena, Block
 from slope_halide._schedule import Schedule
+from slope_halide._schedule.products import Tiles
 from slope_loops.stages import Blocks
 
 CONSTANT_BYTES = 8
@@ -120,6 +121,14 @@ class Plan:
         """How many there are."""
         arrays = len(self.program.inputs) + len(self.program.outputs) - len(self.donations)
         return FIRST_ARGUMENT + arrays + self.scan_slots
+
+    @property
+    def is_parallel(self) -> bool:
+        """Whether threads share any launch, or the tiles of any product."""
+        launches = [x for x in self.instructions if isinstance(x, Launch)]
+        loops = (call.schedule.loops for x in launches for call in x.calls if call.schedule)
+        shares_tiles = any(isinstance(x, Tiles) and x.parallel for x in loops)
+        return shares_tiles or any(x.blocks.parallel for x in launches)
 
     def formulas(self) -> Formulas:
         """For the sizes in its instructions."""

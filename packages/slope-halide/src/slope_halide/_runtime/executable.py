@@ -6,12 +6,13 @@ import itertools
 from array import array
 from collections.abc import Callable, Collection, Sequence
 from ctypes import c_int32
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import slope
-from slope.backend import Buffer, Values, at_sizes
+from slope.backend import Buffer, Values, at_sizes, lent_team
 from slope.errors import BackendError
 from slope_halide._plan.encoding import Encoded
 from slope_halide._plan.instructions import CONSTANT_BYTES, Call, External, Plan
@@ -42,6 +43,7 @@ class Executable(Encoded):
         self._kernels = native.kernels(plan.kernels)
         self._runtime, self._plan = native.runtime(), plan
         super().__init__(plan)
+        self._is_parallel = plan.is_parallel
         self._end = self.starts[-1]
         steps = zip(self.starts, plan.instructions, strict=False)
         self._externals = {at: step for at, step in steps if isinstance(step, External)}
@@ -122,11 +124,13 @@ class Executable(Encoded):
         if begin:
             begin(addresses)
         slots = array("Q", addresses)
+        team = self._is_parallel and lent_team()
+        run = partial(runtime.run_with, *team) if team else runtime.run
         try:
-            at = runtime.run(numbers.plan, slots.buffer_info()[0], 0)
+            at = run(numbers.plan, slots.buffer_info()[0], 0)
             while at != self._end:
                 at = self._attend(at, slots, numbers.sizes)
-                at = runtime.run(numbers.plan, slots.buffer_info()[0], at)
+                at = run(numbers.plan, slots.buffer_info()[0], at)
         except BaseException:
             for arg in args:  # what is half overwritten must not pass for the old value
                 if type(arg) is Buffer and any(arg.storage is result for result in results):

@@ -22,6 +22,7 @@ from slope_numpy import MOST_THREADS
 
 _EXPORTS = (
     *("slope_run", "slope_copy", "slope_work", "slope_add_worker", "slope_reset"),
+    "slope_run_with",
     *("slope_lap", "slope_timed"),  # for profiles
 )
 
@@ -39,9 +40,8 @@ class Runtime:
     def __init__(self) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        code = assembled(
-            [*INTERPRETER, "for_kernels.ll", "stopwatch.ll"], architecture(), MOST_THREADS
-        )
+        files = *INTERPRETER, "for_kernels.ll", "stopwatch.ll", "team.ll"
+        code = assembled(files, architecture(), MOST_THREADS)
 
         # The older linker aborts if memory for a kernel lies 2 GiB from what that refers to.
         self._linker = llvm.create_lljit_compiler(use_jit_link=True)
@@ -57,6 +57,8 @@ class Runtime:
 
         pointer, word = ctypes.c_void_p, ctypes.c_int64
         self.run = self._function("slope_run", word, pointer, pointer, word)
+        team = pointer, pointer, ctypes.c_int32
+        self.run_with = self._function("slope_run_with", word, *team, pointer, pointer, word)
         self._numbers = itertools.count()
         self.threads = 1  # the workers, and whichever thread calls
         os.register_at_fork(after_in_child=self._forget_workers)

@@ -9,8 +9,9 @@ declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 
 ; The next task of a thread's share and the end of that share; whether it sleeps, and on what.
 %Thread = type { i32, i32, [56 x i8], i32, ptr, [48 x i8] }
-; The task function, its closure, the first task's number, the first error, and how many may help.
-%Job = type { ptr, ptr, i32, i32, i32 }
+; The task function, its closure, the first task's number, the first error, how many may help, and
+; whether those are guests.
+%Job = type { ptr, ptr, i32, i32, i32, i32 }
 
 @threads = internal global [MOST_THREADS x %Thread] zeroinitializer, align 128
 @thread_count = internal global i32 1, align 128
@@ -18,6 +19,7 @@ declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 @taken = internal global i32 0, align 128 ; a job is running; another caller works alone
 @epoch = internal global i32 0, align 128 ; odd while a job may be joined
 @joined = internal global i32 0, align 128 ; workers that may be looking at the job
+@guests = internal global i32 0, align 128 ; another library's threads stand in for the workers
 @job = internal global %Job zeroinitializer, align 128
 
 define void @slope_reset() {
@@ -27,6 +29,7 @@ define void @slope_reset() {
   store i32 0, ptr @taken
   store i32 0, ptr @epoch
   store i32 0, ptr @joined
+  store i32 0, ptr @guests
   ret void
 }
 
@@ -94,6 +97,30 @@ done:
   ret void
 }
 
+; Helps with the job of the epoch `now`, if that is still open and is for this kind of thread.
+define internal void @join(i32 %id, i32 %now, i32 %guest) {
+entry:
+  %open = trunc i32 %now to i1
+  br i1 %open, label %enter, label %done
+enter:
+  atomicrmw add ptr @joined, i32 1 seq_cst
+  %again = load atomic i32, ptr @epoch seq_cst, align 4
+  %still = icmp eq i32 %again, %now
+  br i1 %still, label %look, label %leave
+look:
+  %kind = load i32, ptr getelementptr (%Job, ptr @job, i32 0, i32 5)
+  %invited = icmp eq i32 %kind, %guest
+  br i1 %invited, label %help, label %leave
+help:
+  call void @take_tasks(i32 %id)
+  br label %leave
+leave:
+  atomicrmw sub ptr @joined, i32 1 seq_cst
+  br label %done
+done:
+  ret void
+}
+
 ; A worker's whole life. It polls for a while after each job, since the next tends to follow at
 ; once and waking a thread takes longer than many kernels do.
 define void @slope_work(i32 %id) {
@@ -102,24 +129,17 @@ entry:
   %lock.at = getelementptr %Thread, ptr @threads, i32 %id, i32 4
   br label %poll
 poll:
-  %seen = phi i32 [ 0, %entry ], [ %seen, %wait ], [ %now, %leave ], [ %now, %changed ], [ %seen, %sleep ], [ %seen, %withdraw ]
-  %turn = phi i32 [ 0, %entry ], [ %turn.next, %wait ], [ 0, %leave ], [ 0, %changed ], [ 0, %sleep ], [ 0, %withdraw ]
+  %seen = phi i32 [ 0, %entry ], [ %seen, %wait ], [ %now, %help ], [ %seen, %sleep ], [ %seen, %withdraw ]
+  %turn = phi i32 [ 0, %entry ], [ %turn.next, %wait ], [ 0, %help ], [ 0, %sleep ], [ 0, %withdraw ]
   %now = load atomic i32, ptr @epoch seq_cst, align 4
   %same = icmp eq i32 %now, %seen
   br i1 %same, label %wait, label %changed
 changed:
-  %open = trunc i32 %now to i1
-  br i1 %open, label %join, label %poll
-join:
-  atomicrmw add ptr @joined, i32 1 seq_cst
-  %again = load atomic i32, ptr @epoch seq_cst, align 4
-  %still = icmp eq i32 %again, %now
-  br i1 %still, label %help, label %leave
+  %guests = load atomic i32, ptr @guests seq_cst, align 4
+  %needed = icmp eq i32 %guests, 0
+  br i1 %needed, label %help, label %announce
 help:
-  call void @take_tasks(i32 %id)
-  br label %leave
-leave:
-  atomicrmw sub ptr @joined, i32 1 seq_cst
+  call void @join(i32 %id, i32 %now, i32 0)
   br label %poll
 wait:
   call void @relax(i32 %turn)
@@ -129,7 +149,7 @@ wait:
 announce:
   store atomic i32 1, ptr %asleep seq_cst, align 4
   %latest = load atomic i32, ptr @epoch seq_cst, align 4
-  %quiet = icmp eq i32 %latest, %seen
+  %quiet = icmp eq i32 %latest, %now
   br i1 %quiet, label %sleep, label %withdraw
 withdraw: ; whoever clears the flag first decides whether there is a wake-up to consume
   %flag = atomicrmw xchg ptr %asleep, i32 0 seq_cst
@@ -191,10 +211,13 @@ post:
   %job.0 = insertvalue %Job zeroinitializer, ptr %function, 0
   %job.1 = insertvalue %Job %job.0, ptr %closure, 1
   %job.2 = insertvalue %Job %job.1, i32 %first, 2
-  %job = insertvalue %Job %job.2, i32 %count, 4
+  %job.3 = insertvalue %Job %job.2, i32 %count, 4
+  %guests = load atomic i32, ptr @guests seq_cst, align 4
+  %job = insertvalue %Job %job.3, i32 %guests, 5
   store %Job %job, ptr @job
   atomicrmw add ptr @epoch, i32 1 seq_cst
-  br label %rouse
+  %own = icmp eq i32 %guests, 0
+  br i1 %own, label %rouse, label %work
 rouse:
   %last = phi i32 [ 0, %post ], [ %worker, %look ], [ %worker, %clear ], [ %worker, %wake ]
   %worker = add i32 %last, 1

@@ -12,6 +12,7 @@ nav:
   - Home: index.md
   - Start:
       - quickstart.md
+      - pytorch.md
       - porting.md
       - examples.md
   - Write:
@@ -47,6 +48,7 @@ nav:
       - reference/array_api.md
       - reference/dims.md
       - reference/mpi.md
+      - reference/torch.md
       - reference/extend.md
       - reference/backend.md
       - reference/backends.md
@@ -78,6 +80,7 @@ plugins:
             - packages/slope-halide/src
             - packages/slope-dims/src
             - packages/slope-mpi/src
+            - packages/slope-torch/src
           options:
             extensions: [docs/reference/unpacked.py, docs/reference/grouped.py]
             preload_modules: [math]

@@ -51,6 +51,7 @@ PACKAGES: dict[str, tuple[list[str], list[str]]] = {
     "halide": (["core", "numpy", "loops"], []),
     "dims": (["core", "loops", *BACKENDS], [TORCH]),
     "mpi": (["core", "loops", *BACKENDS], []),
+    "torch": (["core", "loops", *BACKENDS], [TORCH]),
 }
 
 
@@ -78,7 +79,9 @@ def requirements(name: str) -> list[Requirement]:
 
 
 def runs_here(session: nox.Session, name: str) -> bool:
-    """False for a backend whose compiler has no wheels for this machine and Python."""
+    """False for a backend whose compiler has no wheels here, and slope-torch without torch."""
+    if name == "torch":
+        return session.python == ORACLE_PYTHON
     markers = [needed.marker for needed in requirements(name) if needed.marker]
     return name not in BACKENDS or not markers or any(applies(session, m) for m in markers)
 
@@ -156,6 +159,7 @@ def matrix(session: nox.Session) -> None:
 def lint(session: nox.Session) -> None:
     """Run ruff on all code, and import-linter and mypy on the packages' source."""
     install(session, PACKAGES, "ruff==0.17.*", "mypy==2.5.*", "import-linter==2.18.*")
+    session.install("--no-build-isolation", "--no-deps", "-e", str(folder("torch")))
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("lint-imports", "--no-cache")
@@ -192,7 +196,7 @@ def floors(session: nox.Session) -> list[str]:
     pins = set()
     for name in PACKAGES:
         for needed in requirements(name):
-            if applies(session, needed.marker):
+            if applies(session, needed.marker) and needed.name != "torch":  # that is TORCH
                 (floor,) = (part.version for part in needed.specifier if part.operator == ">=")
                 pins.add(f"{needed.name}=={floor}")
     return sorted(pins)
@@ -216,16 +220,16 @@ def sweep(session: nox.Session) -> None:
 
 @nox.session(python=ORACLE_PYTHON)
 def pretrained(session: nox.Session) -> None:
-    """Download three published models and compare them with their reference implementations."""
+    """Download published models and compare them with their reference implementations."""
     install(session, PACKAGES, *PYTEST, *INTEGRATION, "transformers")
-    pytest(session, "-m", "pretrained", "-n", "0", "tests")
+    pytest_everywhere(session, "-m", "pretrained", "-n", "0")
 
 
 @nox.session(python=ORACLE_PYTHON)
 def porting(session: nox.Session) -> None:
-    """Run PyTorch's own operator tests, and count the `transformers` models that would port."""
+    """Run PyTorch's own operator tests, and `transformers`, on Slope and on slope-torch."""
     install(session, PACKAGES, *PYTEST, *INTEGRATION, "expecttest", "transformers==5.27.1")
-    pytest(session, "-m", "porting", "tests/porting")
+    pytest_everywhere(session, "-m", "porting")
 
 
 @nox.session
@@ -332,7 +336,9 @@ def cuda_kit(session: nox.Session) -> None:
 
 @nox.session(python=ORACLE_PYTHON)
 def bench(session: nox.Session) -> None:
-    """Time Slope against JAX and PyTorch, or run `sizes`, `overheads`, `dims`, `mpi`, `report`."""
-    install(session, PACKAGES, TORCH, "jax", "transformers>=5.27", *EXAMPLES)
-    other = session.posargs[:1] in (["sizes"], ["overheads"], ["dims"], ["mpi"], ["report"])
+    """Time Slope against JAX and PyTorch, or run another script of benchmarks/ by its name."""
+    peers = TORCH, "jax", "transformers>=5.27", "onnx", "onnxruntime", "onnxscript"
+    install(session, PACKAGES, *peers, *EXAMPLES)
+    scripts = "sizes", "overheads", "pytorch", "dims", "mpi", "report"
+    other = bool(session.posargs) and session.posargs[0] in scripts
     run_script(session, f"benchmarks/{session.posargs.pop(0) if other else 'run'}.py")

@@ -24,7 +24,10 @@ def name(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=name)
 def test_examples(page, tmp_path):
-    (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")), encoding="utf-8")
+    code = "\n".join(blocks(page, "python"))
+    if 'backend="slope"' in code:
+        pytest.importorskip("slope_torch")
+    (tmp_path / "page.py").write_text(code, encoding="utf-8")
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and "PortingWarning" not in done.stderr, done.stderr
 

@@ -161,3 +161,23 @@ def test_a_git_url_gives_a_backend_that_trains(new):
     new.install(*map(from_git, names))
     assert new.ours() == {f"slope-{name}": ROOT.as_uri() for name in names}
     assert new.script(TRAIN) == "iree"
+
+
+COMPILE = """
+import torch
+model, x = torch.nn.Linear(4, 4), torch.ones(2, 4)
+torch.testing.assert_close(torch.compile(model, backend="slope")(x), model(x))
+"""
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the tests get torch on 3.11 alone")
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_slope_torch_beside_torch(new, source):
+    new.install("torch==2.13.0")
+    names = "core", "numpy", "loops", "halide", "torch"
+    if source == "wheel":
+        new.install_wheels("slope-torch", "slope-halide")
+        assert new.ours() == wheels(*names)
+    else:
+        new.install(*map(from_git, names))
+    assert new.script(f"{COMPILE}print(torch.__version__)").startswith("2.13.0")

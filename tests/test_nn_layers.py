@@ -423,6 +423,22 @@ def test_scaled_dot_product_attention(heads, options):
     )
 
 
+@pytest.mark.parametrize(("queries", "keys"), [(515, 515), (1030, 300), (770, 900)])
+def test_long_causal_attention_leaves_out_blocks(queries, keys):
+    rng = np.random.default_rng(1)
+    qkv = [rng.standard_normal(s) for s in [(1, 2, queries, 4), (1, 1, keys, 4), (1, 1, keys, 3)]]
+    theirs, options = [torch.tensor(x, requires_grad=True) for x in qkv], {"enable_gqa": True}
+    expected = torch.nn.functional.scaled_dot_product_attention(*theirs, is_causal=True, **options)
+    run = lambda qkv: F.scaled_dot_product_attention(*qkv, is_causal=True, **options)
+    close(run(qkv), expected)
+    close(
+        slope.grad(lambda qkv: score(run(qkv)))(qkv), torch.autograd.grad(score(expected), theirs)
+    )
+    equations = slope.jit(run).lower(qkv).program.equations
+    scores = [eq.outputs[0] for eq in equations if eq.primitive.name == "exp"]
+    assert sum(math.prod(x.shape) for x in scores) < 2 * queries * keys
+
+
 def test_a_query_that_sees_no_key_gives_zeros_and_finite_gradients(mode):
     seen = slope.tensor([[True, True], [False, False]])
 
@@ -667,6 +683,7 @@ def emptied(case):
         or case.kwargs.get("batch_first")
         or case.kwargs.get("track_running_stats")  # torch's instance norm makes them NaN
         or case.name == "PixelUnshuffle"  # torch's leaves an empty tensor's shape as it is
+        or case.name in ("MultiMarginLoss", "MultiLabelMarginLoss")  # torch's give stray memory
         or not all(np.ndim(x) > batch for x in leaves(args))
     ):
         return None

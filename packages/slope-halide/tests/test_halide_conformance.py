@@ -1,5 +1,7 @@
 """The conformance kit and the random programs."""
 
+import re
+
 import pytest
 
 from slope import primitives as p
@@ -36,6 +38,7 @@ def mechanisms(plan):
             for number, step in enumerate(plan.instructions)
         ),
         "packed weights": any(x.name == "slope.packed" for x in plan.program.primitives),
+        "several windows at once": bool(re.search(r"schedule_across\(.*rows=[4-8]", source)),
         "a donation in place": "schedule_overwrite" in source,
         "a carry in place": any(p.scatter in body.primitives for body in loops),
         "nested loops": any(body.primitives & {p.while_loop, p.scan} for body in loops),
@@ -60,7 +63,7 @@ def test_random_programs_reach_each_mechanism(monkeypatch):
 
     monkeypatch.setattr(_backend, "make_plan", planned)
     monkeypatch.setattr(partition, "with_recomputation", recomputed)
-    testing.check_random_programs("halide", [*range(24), 27, 52], together=1)
+    testing.check_random_programs("halide", [*range(24), 27, 33, 52], together=1)
     assert [name for name, found in reached.items() if not found] == []
 
 

@@ -31,6 +31,8 @@ def check(fn, *args):
         ((3, 6, 13, 11), (10, 3, 3, 2), {"padding": (2, 0), "dilation": 2, "groups": 2}),
         ((4, 5, 15, 14), (49, 5, 3, 3), {"padding": 1, "stride": 2}),
         ((2, 8, 9, 9), (8, 1, 3, 3), {"padding": 1, "groups": 8, "stride": (1, 2)}),
+        ((2, 19, 6, 13), (19, 1, 3, 5), {"padding": (1, 2), "groups": 19}),
+        ((1, 3, 16, 24), (20, 3, 8, 8), {"stride": 8}),
         ((2, 4, 5, 6, 7), (6, 4, 2, 3, 2), {"padding": 1}),
         ((8, 9, 4), (33, 9, 1), {"stride": 3}),
         ((2, 2, 9, 20), (3, 2, 2, 3), {"stride": (2, 1)}),
@@ -39,6 +41,37 @@ def check(fn, *args):
 def test_convolutions_and_their_gradients(shape, weights, settings):
     conv = (F.conv1d, F.conv2d, F.conv3d)[len(shape) - 3]
     check(lambda x, w: conv(x, w, **settings), whole(*shape), whole(*weights))
+
+
+@pytest.mark.parametrize(("margins", "fill"), [((0, 1, 2, 0), 0), ((1, -1, 0, 1), 0), ((1, 1), 2)])
+def test_a_pad_before_a_convolution(margins, fill):
+    def padded(x, w):
+        return F.conv2d(F.pad(x, margins, value=fill), w, stride=2, padding=(1, 0))
+
+    check(padded, whole(2, 3, 9, 12), whole(8, 3, 3, 3))
+
+
+def test_a_permuted_residual_is_never_stored_in_planes():
+    def block(x, y, w):
+        image = F.pad(x.permute(0, 3, 1, 2) + y.permute(0, 3, 1, 2), (3, 3, 3, 3))
+        return F.conv2d(image, w, groups=32).permute(0, 2, 3, 1)
+
+    args = whole(1, 12, 14, 32), whole(1, 12, 14, 32) + 1, whole(32, 1, 7, 7)
+    check(block, *args)
+    plan = slope.jit(block, "halide").lower(*args).code.partition("packs them")[0]
+    assert "transposed" not in plan and "float32[1, 32," not in plan and "rows=7" in plan
+
+
+def test_lasting_weights_of_a_product_are_packed_once():
+    x, weights = whole(24, 40), [whole(50, 40), whole(50, 40) + 1]
+    run = slope.jit(lambda x, w: F.linear(x, slope.lasting(w)), "halide")
+
+    def packs(w):
+        with slope.profile(show=False) as profile:
+            assert_close(run(x, w), x @ w.T, 0, 0)
+        return any(kernel.name.startswith("packing") for kernel in profile.kernels)
+
+    assert [packs(weights[i]) for i in (0, 0, 1, 1)] == [True, False, True, False]
 
 
 AFTER = [

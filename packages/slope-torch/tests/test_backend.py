@@ -354,6 +354,16 @@ def test_attention_with_grouped_heads_and_rows_that_see_nothing(causal):
         check(fn, q, k, v)
 
 
+def test_long_causal_attention_and_its_gradients():
+    qkv = [torch.randn(1, heads, 530, 8, requires_grad=True) for heads in (2, 1, 1)]
+
+    def attend(*qkv):
+        return F.scaled_dot_product_attention(*qkv, is_causal=True, enable_gqa=True)
+
+    outs = compiled(attend)(*qkv), attend(*qkv)
+    assert_close(*((out, torch.autograd.grad(out.sin().sum(), qkv)) for out in outs))
+
+
 def test_checkpointing_and_a_second_backward_pass():
     layer, x = nn.Sequential(nn.Linear(6, 6), nn.Tanh()), torch.randn(3, 6, requires_grad=True)
     fn = lambda x: torch.utils.checkpoint.checkpoint(layer, x, use_reentrant=False).square().sum()
@@ -369,6 +379,36 @@ def test_threads_call_at_once():
     ours(inputs[0])
     with ThreadPoolExecutor(4) as pool:
         assert_close(torch.stack(list(pool.map(ours, inputs))), model(inputs))
+
+
+SHARING_THREADS = """
+import os, threading, time, torch
+torch.set_num_threads(2)
+model, x = torch.nn.Linear(512, 512).requires_grad_(False), torch.randn(512, 512)
+ours = torch.compile(model, backend="slope", options={"backend": "halide"})
+wanted = model(x)
+right = lambda: abs(ours(x).numpy() - wanted.numpy()).max() < 1e-4
+
+def workers_time():
+    workers = [t.ident for t in threading.enumerate() if t.name == "slope-halide"]
+    assert workers
+    return sum(time.clock_gettime(time.pthread_getcpuclockid(t)) for t in workers)
+
+assert right()
+time.sleep(0.2)
+before = workers_time()
+assert all(right() for _ in range(20))
+assert workers_time() == before
+if not os.fork():
+    os._exit(not right())
+print(os.wait()[1])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the clocks of threads")
+def test_halide_takes_pytorchs_threads_but_not_after_a_fork():
+    done = run_script(SHARING_THREADS, SLOPE_NUM_THREADS="2")
+    assert done.stdout == "0\n", done.stderr
 
 
 def test_every_op_of_core_aten_has_a_rule_or_a_decomposition():

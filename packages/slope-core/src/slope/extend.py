@@ -20,6 +20,7 @@ from slope._tensor.methods import TensorMethods
 from slope._tensor.tensor import PythonFloat, Tensor
 from slope._traces import stream
 from slope._transforms.hidden import map_axes, register_axes_node
+from slope.nn._attention import causal_blocks
 
 __all__ = [
     "Axis",
@@ -39,6 +40,7 @@ __all__ = [
     "apply",
     "assigned",
     "borrow",
+    "causal_blocks",
     "current_trace",
     "indexed",
     "lend_team",

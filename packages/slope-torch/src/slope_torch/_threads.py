@@ -12,7 +12,7 @@ from slope.extend import Team
 _process = os.getpid()
 _library = ctypes.CDLL(torch._C.__file__)  # a search of it covers what it is linked to
 _addresses = [
-    ctypes.cast(getattr(_library, name, None), ctypes.c_void_p).value or 0
+    ctypes.cast(getattr(_library, name, 0), ctypes.c_void_p).value or 0
     for name in ("GOMP_parallel", "omp_get_thread_num")
 ]
 

@@ -11,9 +11,9 @@ from slope._base import dtypes
 from slope._base.dispatch import Params, Primitive, Values
 from slope._base.sizes import Shape, is_static, numel
 from slope._base.values import Literal, TensorSpec, Value
+from slope._compiler.images import note_images
 from slope._compiler.outlining import Outliner
 from slope._compiler.status import with_status
-from slope._decompositions.layout import note_images
 from slope._primitives.elementwise import eq, select
 from slope._primitives.indexing import gather, scatter
 from slope._primitives.markers import check

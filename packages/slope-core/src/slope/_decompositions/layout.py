@@ -3,7 +3,8 @@
 A backend's convolution computes that way, and hands on a transpose of its result, whose variable
 notes which axis has the channels. Each op that takes such a value works on what is under the
 transpose, and does likewise. So the transposes cancel, but for those where an image enters or
-leaves the Program. A transpose of the user's that leads to a convolution is noted likewise.
+leaves the Program. A transpose of the user's that leads to a convolution is noted likewise,
+by `_compiler.images`.
 """
 
 from __future__ import annotations
@@ -16,15 +17,12 @@ from slope._base.dispatch import Params, Primitive, Values
 from slope._base.values import Value
 from slope._primitives import shape as p
 from slope._primitives.elementwise import Elementwise
-from slope._primitives.windows import conv, conv_input, conv_weight, fold, unfold
-from slope._program.ir import Atom, Program
+from slope._primitives.windows import fold, unfold
 from slope._program.staging import Staged, note_channels
 
 T = TypeVar("T")
 
 _PER_AXIS = "starts", "shape", "steps"  # the parameters that have an entry for each axis
-_IMAGES = {conv: slice(1), conv_input: slice(1, 2), conv_weight: slice(2)}  # among the operands
-_PLACING = p.pad, p.strided_slice, p.concatenate, p.flip
 
 
 def _last(items: Sequence[T], channels: int) -> tuple[T, ...]:
@@ -44,23 +42,6 @@ def channels_at(x: Value, channels: int) -> Value:
     out = p.transpose(x, order=(*range(channels), last, *range(channels, last)))
     note_channels(out, p.transpose, [x], channels)
     return out
-
-
-def note_images(program: Program) -> None:
-    """Mark the transposes that take channels from the last axis to where a convolution has them."""
-    images: set[Atom] = set()
-    for primitive, inputs, params, outputs, _ in reversed(program.equations):
-        if primitive in _IMAGES:
-            images.update(inputs[_IMAGES[primitive]])
-        elif images.isdisjoint(outputs):
-            continue
-        elif primitive is p.transpose:
-            if params["order"][1] == len(params["order"]) - 1:
-                outputs[0].channels = 1
-        elif isinstance(primitive, Elementwise) or primitive in _PLACING:
-            images.update(x for x in inputs if x.shape)
-        elif primitive is p.reshape and inputs[0].shape[:2] == outputs[0].shape[:2]:
-            images.update(x for x in inputs if x.ndim > 2)
 
 
 def _channels_of(args: Values) -> int | None:

@@ -79,16 +79,12 @@ def _operands(
     return q * (q.shape[-1] ** -0.5 if scale is None else scale), k, v, dtype
 
 
-def _causal_in_blocks(q: Tensor, k: Tensor, v: Tensor, count: int, enable_gqa: bool) -> Tensor:
-    """Each block of queries leaves out the keys that come after its last."""
-    parts, first = [], 0
-    for block in q.chunk(count, -2):
-        end = first + block.shape[-2]
-        scores = _grouped(block, k[..., :end, :].mT, enable_gqa)
-        weights, factors = _softmax(scores, _causal(scores.shape, q.device, first))
-        parts.append(_grouped(weights, v[..., :end, :], enable_gqa) * factors)
-        first = end
-    return cat(parts, -2)
+def causal_blocks(queries: Any, keys: Any) -> list[slice]:
+    """The runs of queries that causal attention takes in turn, each with the keys up to its end."""
+    count = min(queries // _SHORTEST_BLOCK, _MOST_BLOCKS) if is_static((queries, keys)) else 1
+    if count < 2:
+        return [slice(0, None)]
+    return [slice(queries * i // count, queries * (i + 1) // count) for i in range(count)]
 
 
 @overridable
@@ -120,16 +116,20 @@ def scaled_dot_product_attention(
     query i sees keys 0 to i. With `enable_gqa`, keys and values may have fewer heads, in dim -3.
     """
     q, k, v, dtype = _operands(query, key, value, scale)
-    if is_causal and attn_mask is None and dropout_p == 0 and is_static(q.shape[-2:] + k.shape[-2:]):
-        count = min(q.shape[-2] // _SHORTEST_BLOCK, _MOST_BLOCKS)
-        if count > 1:
-            return _causal_in_blocks(q, k, v, count, enable_gqa).to(dtype)
-    scores = _grouped(q, k.mT, enable_gqa)
-    if is_causal:
-        scores = where(_causal(scores.shape, scores.device), scores, -math.inf)
-    weights, factors = _softmax(scores, attn_mask)
-    # The factors are applied last, since there are usually fewer results than weights.
-    return (_grouped(dropout(weights, dropout_p), v, enable_gqa) * factors).to(dtype)
+
+    def attended(q: Tensor, k: Tensor, v: Tensor, first: int) -> Tensor:
+        scores = _grouped(q, k.mT, enable_gqa)
+        if is_causal:
+            scores = where(_causal(scores.shape, scores.device, first), scores, -math.inf)
+        weights, factors = _softmax(scores, attn_mask)
+        # The factors are applied last, since there are usually fewer results than weights.
+        return (_grouped(dropout(weights, dropout_p), v, enable_gqa) * factors).to(dtype)
+
+    is_plain = is_causal and attn_mask is None and dropout_p == 0
+    if not is_plain or len(blocks := causal_blocks(q.shape[-2], k.shape[-2])) == 1:
+        return attended(q, k, v, 0)
+    parts = [(q[..., at, :], k[..., : at.stop, :], v[..., : at.stop, :], at.start) for at in blocks]
+    return cat([attended(*part) for part in parts], -2)
 
 
 class MultiheadAttention(Module):

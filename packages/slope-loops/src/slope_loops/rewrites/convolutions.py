@@ -60,7 +60,9 @@ def _without_pad(x: Value, geometry: Params) -> tuple[Value, Params]:
     (inner,), params = made
     if params["fill"] != 0 or set(params["steps"]) != {1} or inner.shape[:2] != x.shape[:2]:
         return x, geometry
-    sides = zip(geometry["padding"], params["starts"][2:], inner.shape[2:], x.shape[2:], strict=True)
+    sides = zip(
+        geometry["padding"], params["starts"][2:], inner.shape[2:], x.shape[2:], strict=True
+    )
     padding = tuple((a + start, b + whole - size - start) for (a, b), start, size, whole in sides)
     return _without_pad(inner, {**geometry, "padding": padding})
 

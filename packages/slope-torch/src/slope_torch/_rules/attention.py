@@ -7,6 +7,7 @@ from typing import Any
 
 import slope
 from slope import Tensor
+from slope.extend import causal_blocks
 from slope.nn import functional as F
 from slope_torch._rules.table import Result, rule, widened
 
@@ -24,11 +25,16 @@ def _times(x: Tensor, shared: Tensor) -> Tensor:
     return (_grouped(x, shared) @ shared).reshape(*x.shape[:-1], shared.shape[-1])
 
 
-def _scores(scaled: Tensor, k: Tensor, causal: bool, mask: Tensor | None) -> Tensor:
-    scores = _times(scaled, k.mT)
+def _blocks(q: Tensor, k: Tensor, causal: bool, mask: Tensor | None) -> list[slice]:
+    return causal_blocks(q.shape[2], k.shape[2]) if causal and mask is None else [slice(0, None)]
+
+
+def _scores(scaled: Tensor, k: Tensor, at: slice, causal: bool, mask: Tensor | None) -> Tensor:
+    """Those of a block of the queries, with the keys up to its end."""
+    scores = _times(scaled[:, :, at], k[:, :, : at.stop].mT)
     if causal:
-        seen = slope.arange(scores.shape[-2]).unsqueeze(1) >= slope.arange(scores.shape[-1])
-        scores = slope.where(seen, scores, -math.inf)
+        rows = slope.arange(scores.shape[-2]).unsqueeze(1) + at.start
+        scores = slope.where(rows >= slope.arange(scores.shape[-1]), scores, -math.inf)
     return scores if mask is None else scores + mask.to(scores.dtype)
 
 
@@ -43,13 +49,17 @@ def _forward(result: Result, q: Tensor, k: Tensor, v: Tensor, *options: Any) -> 
         grouped = k.shape[1] != q.shape[1]
         settings = {"is_causal": causal, "scale": scale, "enable_gqa": grouped}
         return [F.scaled_dot_product_attention(q, k, v, mask, **settings), None]
-    scores = _scores(widened(q) * _scale(q, scale), widened(k), causal, mask)
-    peak = scores.detach().amax(-1, keepdim=True)
-    blind = peak == -math.inf
-    peak = slope.where(blind, 0, peak)
-    weights = (scores - peak).exp()
-    total = slope.where(blind, 1, weights.sum(-1, keepdim=True))
-    return [_times(weights, widened(v)) * (1 / total), peak + total.log()]
+    outs, logs, scaled = [], [], widened(q) * _scale(q, scale)
+    for at in _blocks(q, k, causal, mask):
+        scores = _scores(scaled, widened(k), at, causal, mask)
+        peak = scores.detach().amax(-1, keepdim=True)
+        blind = peak == -math.inf
+        peak = slope.where(blind, 0, peak)
+        weights = (scores - peak).exp()
+        total = slope.where(blind, 1, weights.sum(-1, keepdim=True))
+        outs.append(_times(weights, widened(v)[:, :, : at.stop]) * (1 / total))
+        logs.append(peak + total.log())
+    return [slope.cat(outs, 2), slope.cat(logs, 2)]
 
 
 @rule(f"{_NAME}_backward")
@@ -57,13 +67,16 @@ def _backward(_: Result, *args: Any) -> tuple[Tensor, Tensor, Tensor]:
     """It gets the weights back from the scores and their log-sum-exp, so none were kept."""
     (grad, q, k, v, out, logsumexp), (_, causal, mask, scale) = map(widened, args[:6]), args[6:]
     scale = _scale(q, scale)
-    weights = (_scores(q * scale, k, causal, mask) - logsumexp.unsqueeze(-1)).exp()
-    slopes = weights * (_times(grad, v.mT) - (grad * out).sum(-1, keepdim=True))
-    return (
-        _times(slopes, k) * scale,
-        _grouped(slopes, k).mT @ _grouped(q * scale, k),
-        _grouped(weights, k).mT @ _grouped(grad, k),
-    )
+    scaled, along = q * scale, (grad * out).sum(-1, keepdim=True)
+    for_q, for_k, for_v = [], [], []
+    for at in _blocks(q, k, causal, mask):
+        weights = (_scores(scaled, k, at, causal, mask) - logsumexp[:, :, at, None]).exp()
+        slopes = weights * (_times(grad[:, :, at], v[:, :, : at.stop].mT) - along[:, :, at])
+        unseen = 0, 0, 0, k.shape[2] - weights.shape[-1]
+        for_q.append(_times(slopes, k[:, :, : at.stop]) * scale)
+        for_k.append((_grouped(slopes, k).mT @ _grouped(scaled[:, :, at], k)).pad(unseen))
+        for_v.append((_grouped(weights, k).mT @ _grouped(grad[:, :, at], k)).pad(unseen))
+    return slope.cat(for_q, 2), sum(for_k[1:], for_k[0]), sum(for_v[1:], for_v[0])
 
 
 @rule("_native_multi_head_attention")

@@ -137,7 +137,7 @@ _arithmetic("softplus", F.softplus, 1)
 def _rounded_quotient(result: Result, a: Any, b: Any, mode: str | None = "floor") -> Tensor:
     a, b = _operand(a, result.dtype, False), _operand(b, result.dtype, True)
     if mode == "trunc" and b.shape and result.dtype.kind == "f":
-        return (a / b).to(result.dtype).trunc()  # a half's quotient is rounded first
+        return slope.trunc((a / b).to(result.dtype))  # a half's quotient is rounded first
     return slope.div(a, _divisor(b), rounding_mode=mode)
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import slope
@@ -260,10 +261,12 @@ def product(b: Builder, x: Node) -> Node:
     if choice < 0.35:
         return b.sum(operator.matmul, x, b.input((depth,), x.dtype))
     stack = x.shape[:-2] if choice < 0.5 else ()
+    given = slope.lasting if choice > 0.8 else slope.Tensor.contiguous
     if b.rng.random() < 0.5:
         weights = b.input((*stack, columns, depth), x.dtype)
-        return _epilogue(b, b.sum(lambda x, w: x @ w.mT, x, weights))
-    return _epilogue(b, b.sum(operator.matmul, x, b.input((*stack, depth, columns), x.dtype)))
+        return _epilogue(b, b.sum(lambda x, w: x @ given(w).mT, x, weights))
+    weights = b.input((*stack, depth, columns), x.dtype)
+    return _epilogue(b, b.sum(lambda x, w: x @ given(w), x, weights))
 
 
 def layers(b: Builder, x: Node) -> Node:
@@ -287,6 +290,9 @@ def attention(b: Builder, x: Node) -> Node:
     keys = min(b.rng.randint(-(-room * 3 // 4), room), b.limit // width or 1, 4200)
     queries = b.sum(operator.matmul, b.floating(x), b.input((depth, width), b.floating(x).dtype))
     k, v = (b.input((keys, width), queries.dtype) for _ in "kv")
+    if b.rng.random() < 0.4:  # in blocks, if there are enough queries
+        causal = partial(F.scaled_dot_product_attention, is_causal=True, scale=1 / 8)
+        return b.smooth(causal, queries, k, v)
     return b.smooth(lambda q, k, v: (q @ k.T / 8).softmax(-1) @ v, queries, k, v)
 
 
@@ -327,7 +333,7 @@ def _rows(x: Tensor, count: int | None) -> Tensor:
 def convolution(b: Builder, x: Node) -> Node:
     x, rng = _image(b, x), b.rng
     channels, spatial = int(x.shape[1]), x.shape[2:]
-    groups = rng.choice([1, 1, 1, channels, 2 - channels % 2])
+    groups = rng.choice([1, 1, 1, channels, channels, 2 - channels % 2])
     outputs = groups * max(1, rng.choice([1, 2, 4, 9, 16, 24, 40]) // groups)
     kernel = [rng.choice([1, 2, 3, 3, 3, 5]) for _ in spatial]
     stride, dilation = ([rng.choice(n) for _ in spatial] for n in ([1, 1, 2, 3], [1, 1, 1, 2]))
@@ -338,9 +344,13 @@ def convolution(b: Builder, x: Node) -> Node:
         weights = b.input((channels, outputs // groups, *kernel), x.dtype)
         return b.sum(lambda x, w: slope.conv_transpose(x, w, **options), x, weights)
     weights = b.input((outputs, channels // groups, *kernel), x.dtype)
+    margins = [rng.randint(0, 2) for _ in spatial * 2] if rng.random() < 0.3 else []
+    if rng.random() < 0.3:  # a residual that has its channels last
+        residual = b.input((x.shape[0], *spatial, channels), x.dtype)
+        x = b.add(lambda x, y: x + y.movedim(-1, 1), x, residual)
 
     def convolved(x: Tensor, w: Tensor) -> Tensor:
-        return slope.conv(x, w, **options)
+        return slope.conv(x.pad(margins), w, **options)
 
     y = b.sum(convolved, x, weights)
     if rng.random() < 0.3 and x.dtype.is_floating_point:  # a gradient whose every bit is checked

@@ -89,6 +89,16 @@ def test_symbolic_sizes_and_numbers(backend):
         assert_close(fn(x, n), sized(x, n))
 
 
+def test_a_mean_over_symbolic_sizes_stays_compiled(compiles):
+    model = nn.Sequential(nn.GroupNorm(2, 4), nn.AdaptiveAvgPool2d(1))
+    ours = compiled(model, dynamic=True)
+    for shape in (2, 4, 5, 7), (3, 4, 9, 6):
+        x = torch.randn(shape, requires_grad=True)
+        outs = ours(x), model(x)
+        assert_close(*((y, torch.autograd.grad(y.sin().sum(), x)) for y in outs))
+    assert len(compiles) == 2
+
+
 def test_a_size_that_is_a_sum_passes_to_the_backward_pass(compiles):
     fn = lambda x: torch.cat([x, x[:1]]).tanh().square().sum()
     ours = compiled(fn, dynamic=True)

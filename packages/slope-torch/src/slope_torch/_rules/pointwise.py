@@ -113,7 +113,7 @@ _arithmetic("add.Tensor|Scalar", lambda a, b, alpha: a + _scaled(b, alpha), 2)
 _arithmetic("sub.Tensor|Scalar", lambda a, b, alpha: a - _scaled(b, alpha), 2)
 _arithmetic("rsub.Tensor|Scalar", lambda a, b, alpha: b - _scaled(a, alpha), 2)
 _arithmetic("mul.Tensor|Scalar", slope.mul, 2, exact=True)
-_arithmetic("div.Tensor|Scalar", slope.div, 2, exact=True)
+_arithmetic("div.Tensor|Scalar true_divide.Tensor|Scalar", slope.div, 2, exact=True)
 _arithmetic("fmod.Tensor|Scalar", lambda a, b: slope.fmod(a, _divisor(b)), 2)
 _arithmetic(
     "remainder.Tensor|Scalar|Scalar_Tensor", lambda a, b: slope.remainder(a, _divisor(b)), 2

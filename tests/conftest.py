@@ -23,3 +23,13 @@ def mode(request):
     else:
         with slope.use_backend(request.param):
             yield functools.partial(slope.jit, backend=request.param)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Leave a test to the sweep on the backends that its `sweep_on` names."""
+    for item in items:
+        if mark := item.get_closest_marker("sweep_on"):
+            params = item.callspec.params
+            if params.get("backend", params.get("mode")) in mark.args:
+                item.add_marker("sweep")

@@ -79,6 +79,7 @@ def as_arrays(tree):
 
 
 @pytest.mark.parametrize("f", [answers, gradients])
+@pytest.mark.sweep_on("iree")
 def test_an_empty_dynamic_dim_gives_the_eager_result(backend, f):
     compiled = slope.jit(f, dynamic_dims=ROWS)
     for n in (1, 3) if backend == "numpy" else (1,):

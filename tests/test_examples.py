@@ -44,6 +44,7 @@ def greedy_without_a_cache(model, prompt, count):
 
 
 @pytest.mark.parametrize("name", ["gpt2", "chat"])
+@pytest.mark.sweep_on("iree")
 def test_cached_decoding_agrees_with_reading_everything_again(example, backend, name, monkeypatch):
     model, traces = tiny(example, name), []
     tokens = np.random.default_rng(0).integers(11, size=64).tolist()

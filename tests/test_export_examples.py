@@ -24,6 +24,7 @@ def outside_python(backend, folder, given, count):
     return np.load(first).ravel()
 
 
+@pytest.mark.sweep_on("iree", "numpy")
 def test_the_demo_classifier(backend, tmp_path):
     images, labels = pytest.importorskip("sklearn.datasets").load_digits(return_X_y=True)
     options = "--backend", backend, "--export", tmp_path / "digits"

@@ -49,6 +49,7 @@ def step(model, opt, *inputs):
 
 
 @pytest.mark.parametrize("name", INPUTS)
+@pytest.mark.sweep_on("iree")
 def test_twenty_steps(name, ported, mode):
     torch.manual_seed(0)
     theirs, ours = getattr(ported_models, name)().double(), getattr(ported, name)().double()

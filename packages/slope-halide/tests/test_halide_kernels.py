@@ -61,10 +61,11 @@ def test_a_product_whose_depth_is_in_long_pieces():
 
 def test_long_attention_in_blocks_of_rows():
     def both(q, k, v):
-        attend = functools.partial(F.scaled_dot_product_attention, is_causal=True)
+        attend = functools.partial(F.scaled_dot_product_attention, attn_mask=seen)
         out, pullback = slope.vjp(attend, q, k, v)
         return out, pullback(v)
 
+    seen = slope.ones(601, 601).tril().bool()
     args = [slope.tensor(normal(3, 601, 16 + i)[..., :16]) for i in range(3)]
     compiled = slope.jit(both, "halide")
     assert "of 1803 rows" in compiled.lower(*args).code

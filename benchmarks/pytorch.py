@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import statistics
+import sys
 import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -93,11 +94,13 @@ def main() -> None:
         for name, plain in zip(ours, peaks, strict=True):
             own = cold[name]
             costs[workload.name] += own["first_call"] / first, plain / peak, own["peak_mb"] / peak
+        print(workload.name, ms, costs[workload.name], file=sys.stderr)
     for workload in training:
         with tempfile.TemporaryDirectory() as folder:
             ms = times(workload, [*ours, *PEERS[1:]], args.turns, Path(folder))
         best = min(ms[name] for name in PEERS[1:])
         steps[workload.name] = [*ms.values(), *(ms[name] / best for name in ours)]
+        print(workload.name, ms, file=sys.stderr)
 
     if inference:
         header = [f"{name} ms" for name in (*ours, *PEERS)]

@@ -90,6 +90,8 @@ def _judged(op, sample, backend):
         return "fails", f"{type(error).__name__}: {error}"[:300]
     if is_unsettled:
         got, wanted, decomposed = (list(map(torch.zeros_like, x)) for x in (got, wanted, wanted))
+    if op.name == "topk" and sample.input.dtype not in (torch.float32, torch.float64):
+        got, wanted, decomposed = got[:1], wanted[:1], decomposed[:1]  # ties may go either way
     # Where one of PyTorch's own decompositions rounds differently from its kernel, either will do.
     if (found := _difference(got, wanted)) and _difference(got, decomposed):
         return "fails", found

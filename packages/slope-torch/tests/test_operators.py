@@ -6,8 +6,8 @@ import pytest
 pytestmark = [pytest.mark.porting, pytest.mark.filterwarnings("ignore")]
 
 PARTS = 8
-# In bfloat16, topk breaks ties otherwise, and PyTorch rounds a grid's coordinates at each step.
-DIFFERENT = {"topk", "nn.functional.grid_sample", "grid_sampler_2d", "grid_sampler_3d"}
+# In bfloat16, PyTorch rounds a grid's coordinates at each step.
+DIFFERENT = {"nn.functional.grid_sample", "grid_sampler_2d", "grid_sampler_3d"}
 
 
 @pytest.mark.parametrize("part", range(PARTS))

@@ -158,7 +158,8 @@ def matrix(session: nox.Session) -> None:
 @nox.session
 def lint(session: nox.Session) -> None:
     """Run ruff on all code, and import-linter and mypy on the packages' source."""
-    install(session, PACKAGES, "ruff==0.17.*", "mypy==2.5.*", "import-linter==2.18.*")
+    others = [name for name in PACKAGES if name != "torch"]
+    install(session, others, "ruff==0.17.*", "mypy==2.5.*", "import-linter==2.18.*")
     session.install("--no-build-isolation", "--no-deps", "-e", str(folder("torch")))
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")

@@ -242,3 +242,11 @@ def test_chains_that_halide_would_expand_compile_in_bounded_time(fn):
     x, at = slope.tensor(normal(100)), slope.tensor(np.random.default_rng(0).permutation(100))
     with _within(120):
         assert_close(slope.jit(fn, "halide")(x, at), fn(x, at))
+
+
+def test_a_few_rows_take_large_packed_weights_in_short_passes():
+    rng = np.random.default_rng(0)
+    x, w = (rng.integers(-3, 4, shape).astype("float32") for shape in [(13, 272), (203, 272)])
+    run = slope.jit(lambda x, w: x @ slope.lasting(w).T, "halide")
+    assert "depth=16," in run.lower(x, w).code
+    np.testing.assert_array_equal(run(x, w), x @ w.T)

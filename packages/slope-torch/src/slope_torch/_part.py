@@ -78,10 +78,10 @@ class Boundary(NamedTuple):
 
 
 class Frozen(NamedTuple):
-    """A graph's frozen tensors in one call, and what the parts keep for as long as those last."""
+    """A graph's frozen tensors in one call, and for each part, one that is closed over them."""
 
     tensors: Sequence[torch.Tensor]
-    kept: dict[Part, tuple[list[slope.Tensor], list[torch.Tensor]]]
+    parts: dict[Part, Part]
 
 
 @functools.lru_cache(maxsize=256)
@@ -119,8 +119,14 @@ class Part:
         self._ties: tuple[int, ...] | None = None
         self._exact = slope.jit(self._traced, backend, static_argnames="exact" if atoms else ())
         self._is_general = True
+        self._constants: list[slope.Tensor] = []
+        self._copies: list[torch.Tensor] = []  # whose memory some of those borrow
 
     def __call__(self, frozen: Frozen | None, numbers: Sequence[Any], *given: Any) -> list[Any]:
+        if frozen and self._boundary.frozen:
+            if self not in frozen.parts:
+                frozen.parts[self] = self._closed_over(frozen.tensors)
+            return frozen.parts[self](None, numbers, *given)
         tensors = list(given)
         for i in self._rearranged:
             tensors[i] = self._boundary.inputs[i].stored(tensors[i])
@@ -129,7 +135,6 @@ class Part:
         seed = int(torch.empty((), dtype=torch.int64).random_()) if self._draws else None
         fixed = (
             self._borrowed(list(compress(tensors, self._static)) if self._groups else tensors),
-            self._frozen(frozen) if frozen else [],
             None if seed is None else slope.tensor(seed, slope.uint64),
         )
         if not self._boundary.atoms:
@@ -146,17 +151,15 @@ class Part:
             self._latest = addresses, values
         return list(map(extend.alias, values))
 
-    def _frozen(self, frozen: Frozen) -> list[slope.Tensor]:
-        """These are the same values in each call, so a backend keeps what it has packed."""
-        if self not in frozen.kept:
-            values, copies = [], []
-            for place, x in self._boundary.frozen.items():
-                stored = x.stored(frozen.tensors[place])
-                if not stored.is_contiguous():
-                    copies.append(stored := stored.contiguous())
-                values.append(borrowed(stored, stored.shape))
-            frozen.kept[self] = values, copies
-        return frozen.kept[self][0]
+    def _closed_over(self, tensors: Sequence[torch.Tensor]) -> Part:
+        """Its calls need not look at these, and a backend keeps what it has packed of them."""
+        part = Part(self._nodes, self._boundary, self._backend)
+        for place, x in self._boundary.frozen.items():
+            stored = x.stored(tensors[place])
+            if not stored.is_contiguous():
+                part._copies.append(stored := stored.contiguous())
+            part._constants.append(borrowed(stored, stored.shape))
+        return part
 
     def _for_any_size(self, fixed: tuple[Any, ...], numbers: Any, tensors: list[Any]) -> Any:
         groups: dict[str, Any] = {}
@@ -207,7 +210,6 @@ class Part:
     def _traced(
         self,
         static: list[slope.Tensor],
-        frozen: list[slope.Tensor],
         seed: slope.Tensor | None,
         signs: Sequence[bool] = (),
         floats: Sequence[slope.Tensor] = (),
@@ -216,7 +218,7 @@ class Part:
     ) -> list[slope.Tensor]:
         (inputs, constants, atoms, outputs), sizes = self._boundary, Sizes()
         arrays = dict(zip(compress(inputs, self._static), static, strict=True))
-        arrays.update(zip(constants.values(), slope.lasting(frozen), strict=True))
+        arrays.update(zip(constants.values(), slope.lasting(self._constants), strict=True))
         numbers: dict[int, Any] = dict(zip(self._floats, floats, strict=False))
         for key, members in self._groups.items():
             arrays.update(zip((inputs[i] for i in members), dynamic[key], strict=True))

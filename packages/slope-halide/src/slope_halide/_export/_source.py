@@ -10,7 +10,7 @@ from slope.backend import ExportJob, Size
 from slope.errors import BackendError
 from slope_halide._export._interface import Interface, literal
 from slope_halide._plan.encoding import Encoded
-from slope_halide._plan.instructions import CONSTANT_BYTES, Call, External, Launch, Plan
+from slope_halide._plan.instructions import CONSTANT_BYTES, Call, External, Plan
 from slope_halide._routines import bits_of
 from slope_loops.access import bytes_of
 
@@ -95,8 +95,7 @@ def _settings(plan: Plan, encoded: Encoded, job: ExportJob) -> Iterator[str]:
         header = length + file.read(int.from_bytes(length, "little"))
     yield ""
     yield "static const plan_settings plan = {"
-    parallel = any(isinstance(x, Launch) and x.blocks.parallel for x in plan.instructions)
-    yield f"    .words = words, .end = {encoded.starts[-1]}, .is_parallel = {parallel:d},"
+    yield f"    .words = words, .end = {encoded.starts[-1]}, .is_parallel = {plan.is_parallel:d},"
     yield f"    .slots = {plan.slots},"
     yield f"    .arena_bytes = {_fixed(plan.arena.size)},"
     pieces = (header[at : at + _LINE_BYTES] for at in range(0, len(header), _LINE_BYTES))

@@ -47,6 +47,9 @@ _TOTAL_BYTES = 1 << 18  # of a task's partial sums
 _STRIP_BYTES = 4096  # of one row of a task's results. These buffers are all on the stack.
 _MODEST_HEIGHT = 512  # rows that tasks are planned for, if their number is symbolic
 _TALLEST = 3 << 12  # rows of such a task
+_FEW_ROWS = 16  # for which a product takes about as long as reading its columns from memory
+_STREAMED_BYTES = 1 << 17  # of columns that are unlikely to be in a cache
+_STREAMED_DEPTH, _STREAMS = 16, 3  # about how far a prefetcher reads ahead, and in how many panels
 _TILES = (6, 2), (5, 2), (4, 3), (4, 2), (8, 1), (2, 4)
 _LARGE_TILES = (6, 4), (8, 3)  # for 32 registers
 # Cycles to pack an element.
@@ -164,11 +167,22 @@ def _best(problem: _Problem, threads: int, machine: Machine) -> tuple[float, Til
     return min(_tilings(problem, threads, machine))
 
 
+def _streamed(tiles: Tiles, problem: _Problem) -> Tiles:
+    """With few rows, short passes let memory deliver the next columns while these are in use."""
+    is_large = problem.breadth * problem.length * problem.itemsize >= _STREAMED_BYTES
+    is_few = tiles.rows < problem.height <= _FEW_ROWS and not problem.any_height
+    in_place = tiles.row_order == tiles.column_order == "direct"
+    if not (is_large and is_few and in_place) or tiles.run % _STREAMED_DEPTH:
+        return tiles
+    columns = min(tiles.task_columns, _STREAMS * tiles.vectors * tiles.lanes)
+    return tiles._replace(depth=_STREAMED_DEPTH, run=_STREAMED_DEPTH, task_columns=columns)
+
+
 def product(nest: Nest, count: Extent, threads: int, machine: Machine, policy: Policy) -> Tiles:
     """The tiling with the least estimated time, for `count` passes that `threads` threads share."""
     threads = threads if may_exceed(nest.work, 2 * policy.parallel_work - 1) else 1
     orientations = [False] if nest.by_rows else [False, True]
-    problems = (_problem(nest, swapped, count, machine, policy) for swapped in orientations)
+    problems = [_problem(nest, swapped, count, machine, policy) for swapped in orientations]
     _, tiles = min(_best(problem, threads, machine) for problem in problems)
-    columns = nest.loops[-1]
+    tiles, columns = _streamed(tiles, problems[tiles.swapped]), nest.loops[-1]
     return tiles._replace(finish=masked_width(nest.finish, columns, columns.extent, machine.lanes))

@@ -10,6 +10,7 @@ from slope.backend import Params, Primitive, Values
 from slope_loops.access import other_axes
 from slope_loops.extents import is_dynamic, typical
 from slope_loops.policy import Policy
+from slope_loops.rewrites.packing import stored
 from slope_loops.rewrites.reductions import cut
 
 
@@ -70,7 +71,7 @@ def rows_first(primitive: Primitive, args: Values, params: Params, policy: Polic
     side = int(columns < rows)
     operands, contract, batch = list(args), list(params["contract"]), list(params["batch"])
     moved = p.permuted(args[side], (*batch[side], *free[side], *contract[side]))
-    (operands[side],) = p.barrier.bind([moved], {})
+    operands[side] = stored(moved)
     contract[side] = tuple(range(moved.ndim - len(contract[side]), moved.ndim))
     batch[side] = tuple(range(len(batch[side])))
     return p.dot_general(*operands, contract=tuple(contract), batch=tuple(batch))

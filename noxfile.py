@@ -340,6 +340,8 @@ def bench(session: nox.Session) -> None:
     """Time Slope against JAX and PyTorch, or run another script of benchmarks/ by its name."""
     peers = TORCH, "jax", "transformers>=5.27", "onnx", "onnxruntime", "onnxscript"
     install(session, PACKAGES, *peers, *EXAMPLES)
-    scripts = "sizes", "overheads", "pytorch", "dims", "mpi", "report"
+    if session.posargs[:1] == ["precision"]:  # a cached build may be for another processor
+        session.install("--no-cache-dir", "llama-cpp-python", "gguf")
+    scripts = "sizes", "overheads", "pytorch", "precision", "dims", "mpi", "report"
     other = bool(session.posargs) and session.posargs[0] in scripts
     run_script(session, f"benchmarks/{session.posargs.pop(0) if other else 'run'}.py")

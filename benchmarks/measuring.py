@@ -53,7 +53,8 @@ class Worker:
             "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         }
         script, pipe = Path(__file__).with_name("worker.py"), subprocess.PIPE
-        command = [sys.executable, script, *PEERS.get(label, (library, label))]
+        own = PEERS if library == "slope" else {}  # another module has its peers too
+        command = [sys.executable, script, *own.get(label, (library, label))]
         self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=env, text=True)
 
     def ask(self, *request: Any) -> Any:
@@ -76,15 +77,18 @@ def _forms(file: str) -> list[list[Any]]:
         return [[saved[key] for key in keys] for _, keys in groups]
 
 
-def check_equal(files: dict[str, str]) -> None:
-    """Compare the results of every library's every form with the last library's first."""
+def check_equal(files: dict[str, str], share: float = 1e-4) -> None:
+    """Compare the results of every library's every form with the last library's first.
+
+    They may differ by this share of the largest.
+    """
     reference = list(files)[-1]
     expected = _forms(files[reference])[0]
     for label, file in files.items():
         try:
             for form in _forms(file):
                 for actual, wanted in zip(form, expected, strict=True):
-                    tolerance = 1e-4 * abs(wanted).max()
+                    tolerance = share * abs(wanted).max()
                     np.testing.assert_allclose(actual, wanted, 1e-3, tolerance, equal_nan=False)
         except (AssertionError, ValueError) as error:
             raise MeasurementError(f"{label} differs from {reference}: {error}") from None

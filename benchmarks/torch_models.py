@@ -183,10 +183,13 @@ class Transformer(nn.Module):
         return self.head(self.norm(self.blocks(self.tokens(tokens) + self.positions.weight)))
 
 
-def transformer(compiled: bool, x: Any, y: Any, state: Any, layers: int, heads: int) -> Forms:
+def transformer(
+    compiled: bool, x: Any, y: Any, state: Any, layers: int, heads: int, autocast: bool = False
+) -> Forms:
     model = _loaded(Transformer, state, layers, heads, x.shape[1], *state["tokens.weight"].shape)
     opt = torch.optim.Adam(model.parameters(), LR, fused=True)
-    yield training(maybe_compile(compiled, _loss), opt, model, x, y)
+    loss_of = maybe_compile(compiled, _loss)
+    yield training(torch.autocast("cpu")(loss_of) if autocast else loss_of, opt, model, x, y)
 
 
 def gpt2(compiled: bool, state: Any, config: dict[str, Any]) -> Forms:

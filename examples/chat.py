@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import math
 import sys
+import time
 from collections.abc import Callable, Iterator
 from itertools import takewhile
 from pathlib import Path
@@ -17,7 +18,7 @@ import cli
 import hub
 from decoding import Cache, Decoder
 from jinja2.sandbox import ImmutableSandboxedEnvironment
-from tqdm import tqdm
+from tokenizers.decoders import DecodeStream
 
 import slope
 from slope import DType, Tensor, nn
@@ -154,9 +155,27 @@ def questions() -> Iterator[str]:
         return
 
 
+def streamed(tokens: Iterator[int], tokenizer: Any) -> str:
+    """Print an answer as it is made, and then how fast that was. Returns its text."""
+    stream, made, shown, times = DecodeStream(skip_special_tokens=True), [], "", []
+    for token in tokens:
+        made.append(token)
+        times.append(time.perf_counter())
+        shown += (more := stream.step(tokenizer, token) or "")  # nothing in mid-character
+        print(more, end="", flush=True)
+    text: str = tokenizer.decode(made)
+    print(text[len(shown) :], flush=True)
+    if len(made) > 2:  # the first step may have had to compile
+        speed = (len(made) - 2) / (times[-1] - times[1])
+        print(f"[{len(made)} tokens, {speed:.1f} tokens a second]", file=sys.stderr)
+    return text
+
+
 def main(args: argparse.Namespace) -> None:
     folder = hub.folder(args.model)
-    decoder, tokenizer = Decoder(load(folder, args.dtype), args.context), hub.tokenizer(folder)
+    model = load(folder, args.dtype)
+    model = nn.quantize(model, args.quantize) if args.quantize else model
+    decoder, tokenizer = Decoder(model, args.context), hub.tokenizer(folder)
     written, end_of_turn = chat_format(folder)
     end, messages = tokenizer.token_to_id(end_of_turn), []
     for question in [args.question] if args.question else questions():
@@ -167,9 +186,8 @@ def main(args: argparse.Namespace) -> None:
                 break
             del messages[:2]  # forget the oldest exchange
         tokens = decoder.generate(prompt, args.tokens, args.temperature, args.top_k)
-        bar = tqdm(takewhile(end.__ne__, tokens), total=args.tokens, unit="token", leave=False)
-        messages.append({"role": "assistant", "content": tokenizer.decode(list(bar))})
-        print(messages[-1]["content"], flush=True)
+        answer = streamed(takewhile(end.__ne__, tokens), tokenizer)
+        messages.append({"role": "assistant", "content": answer})
 
 
 if __name__ == "__main__":
@@ -180,4 +198,5 @@ if __name__ == "__main__":
     options.add_argument("--temperature", type=cli.not_negative, default=0.2, help="0 is greedy")
     options.add_argument("--top-k", type=cli.positive, default=50)
     options.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
+    options.add_argument("--quantize", choices=["int8", "int4"], help="pack the weights")
     cli.run(options, main)

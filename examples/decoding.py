@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import lru_cache, partial
 
 import slope
 from slope import DType, Tensor, nn
 
-CHUNK = 32  # a prompt is read this many tokens at a time, so one compiled program fits any length
+PIECE = 256  # the most tokens of a prompt that are read at once
+GRAIN = 32  # attention reads a multiple of this many positions, so that few calls have a new shape
 
 
 class Cache(nn.Module):
@@ -17,25 +19,39 @@ class Cache(nn.Module):
         self.keys = nn.Buffer(slope.zeros(heads, context, width, dtype=dtype))
         self.values = nn.Buffer(slope.zeros(heads, context, width, dtype=dtype))
 
-    def forward(self, keys: Tensor, values: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
-        """Store the keys and values of some positions, and return those of all."""
+    def forward(
+        self, keys: Tensor, values: Tensor, positions: Tensor, held: int | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Store the keys and values of some positions, and return those of the first `held`."""
         self.keys = self.keys.at[:, positions].set(keys)
         self.values = self.values.at[:, positions].set(values)
-        return self.keys, self.values
+        return self.keys[:, :held], self.values[:, :held]
 
 
 @slope.jit(donate_argnums=1)
 def advance(
-    model: nn.Module, caches: list[Cache], tokens: Tensor, start: Tensor, last: Tensor
+    model: nn.Module,
+    caches: list[Cache],
+    tokens: Tensor,
+    start: Tensor,
+    last: Tensor,
+    held: Tensor | None = None,
 ) -> Tensor:
     """Feed tokens from position `start`; return the logits of the one at index `last`.
 
     The caches are donated, so their new contents can take the memory of the old. The two numbers
-    are tensors, because each new int would compile the function again.
+    are tensors, because each new int would compile the function again. Of `held`, only the length
+    matters: attention reads no more positions than that.
     """
-    hidden = model.hidden(tokens, start + slope.arange(len(tokens)), caches)
+    reads = [partial(cache, held=None if held is None else held.shape[0]) for cache in caches]
+    hidden = model.hidden(tokens, start + slope.arange(tokens.shape[0]), reads)
     logits: Tensor = model.lm_head(hidden[last])
     return logits.float()
+
+
+@lru_cache(maxsize=1)
+def _of_length(length: int) -> Tensor:
+    return slope.zeros(length)
 
 
 def sample(logits: Tensor, temperature: float, top_k: int) -> int:
@@ -51,16 +67,26 @@ class Decoder:
 
     def __init__(self, model: nn.Module, context: int) -> None:
         self.model, self.context = model, min(context, model.context)
-        self.caches = model.caches(min(-(-context // CHUNK) * CHUNK, model.context))
+        self.caches = model.caches(self.context)
         self.cached: list[int] = []
 
-    def _feed(self, tokens: list[int], length: int) -> Tensor:
-        # Padding lies after the real tokens, so they cannot see it, and later ones overwrite it.
-        start = len(self.cached)
-        padded = tokens + [0] * (min(length, self.model.context - start) - len(tokens))
-        arguments = map(slope.tensor, (padded, start, len(tokens) - 1))
-        logits: Tensor = advance(self.model, self.caches, *arguments)
-        self.cached += tokens
+        # It closes over the model, which spares each call a look at every layer.
+        def feed(caches: list[Cache], tokens: Tensor, start: Tensor, held: Tensor) -> Tensor:
+            logits: Tensor = advance(model, caches, tokens, start, -1, held)
+            return logits
+
+        lengths = {"held": {0: "held"}}
+        self._one = slope.jit(feed, donate_argnums=0, dynamic_dims=lengths)
+        self._many = slope.jit(feed, donate_argnums=0, dynamic_dims=lengths | {"tokens": {0: "n"}})
+
+    def feed(self, tokens: list[int]) -> Tensor:
+        """Read more tokens, and return the logits of the next."""
+        for first in range(0, len(tokens), PIECE):
+            piece, start = tokens[first : first + PIECE], len(self.cached)
+            held = _of_length(min(-(-(start + len(piece)) // GRAIN) * GRAIN, self.context))
+            step = self._one if len(piece) == 1 else self._many
+            logits: Tensor = step(self.caches, slope.tensor(piece), slope.tensor(start), held)
+            self.cached += piece
         return logits
 
     def generate(
@@ -78,10 +104,9 @@ class Decoder:
             and self.cached[shared] == prompt[shared]
         ):
             shared += 1
-        del self.cached[shared - shared % CHUNK :]
-        for start in range(len(self.cached), len(prompt), CHUNK):
-            logits = self._feed(prompt[start : start + CHUNK], CHUNK)
+        del self.cached[shared:]
+        logits = self.feed(prompt[shared:])
         for done in range(1, count + 1):
             yield (token := sample(logits, temperature, top_k))
             if done < count:
-                logits = self._feed([token], 1)
+                logits = self.feed([token])

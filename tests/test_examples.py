@@ -52,17 +52,44 @@ def test_cached_decoding_agrees_with_reading_everything_again(example, backend, 
     expected = [greedy_without_a_cache(model, prompt, 6) for prompt in prompts]
     assert len({tuple(answer) for answer in expected}) > 2
     decoding, hidden = example("decoding"), type(model).hidden
+    monkeypatch.setattr(decoding, "PIECE", 32)
     monkeypatch.setattr(
-        decoding, "advance", slope.jit(decoding.advance.__wrapped__, donate_argnums=1)
-    )
-    monkeypatch.setattr(
-        type(model), "hidden", lambda *args: traces.append(len(args[1])) or hidden(*args)
+        type(model), "hidden", lambda *args: traces.append(str(args[1].shape[0])) or hidden(*args)
     )
     decoder = decoding.Decoder(model, 64)
     assert [list(decoder.generate(prompt, 6)) for prompt in prompts] == expected
-    assert traces == [32, 1]
+    assert traces == ["n", "1"]
     with pytest.raises(ValueError, match="leave room for 7 more"):
         next(decoder.generate(tokens[:58], 7))
+
+
+def test_a_token_reads_what_the_cache_holds(example):
+    def work(room):
+        model = example("chat").Llama(LLAMA | {"max_position_embeddings": room})
+        with slope.use_backend("numpy"), slope.profile(show=False) as profile:
+            example("decoding").Decoder(model, room).feed([1])
+        return sum(kernel.flops for kernel in profile.kernels)
+
+    assert work(64) == work(4096) > 0
+
+
+def test_an_answer_is_shown_as_it_is_made(example, capsys):
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({byte: i for i, byte in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder, seen = decoders.ByteLevel(), []
+
+    def tokens():
+        for token in tokenizer.encode("aé🙂").ids[:-1]:
+            yield token
+            seen.append(capsys.readouterr().out)
+
+    assert example("chat").streamed(tokens(), tokenizer) == "aé\ufffd"
+    rest = capsys.readouterr()
+    assert [*seen, rest.out] == ["a", "", "é", "", "", "", "\ufffd\n"]
+    assert rest.err.startswith("[6 tokens, ") and rest.err.endswith(" tokens a second]\n")
 
 
 def test_decoding_up_to_the_models_last_position(example):

@@ -15,7 +15,7 @@ import slope
 pytestmark = pytest.mark.pretrained
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
-# Longer than one chunk of the decoder, and not a multiple of it.
+# Longer than the decoder's grain, and not a multiple of it.
 PROMPT = (
     "The lighthouse keeper climbed the stairs every evening, counted the ships on the horizon, "
     "wrote their names in a small green book, and lit the lamp. One night in November, however, he"
@@ -110,6 +110,44 @@ def test_chat_in_bfloat16_stays_near_float32(example):
     found = chat.load(folder, slope.bfloat16)(slope.tensor(prompt))
     assert found.dtype == slope.bfloat16
     assert (found.float().numpy().argmax(1) == logits.argmax(1)).mean() > 0.85
+
+
+def rounded_as_q4_0(weight):
+    """As llama.cpp has them: a block's extreme is the code -8, and its scale is a float16."""
+    if weight.ndim != 2:
+        return weight
+    blocks = weight.numpy().reshape(-1, 32)
+    scales = np.take_along_axis(blocks, abs(blocks).argmax(1)[:, None], 1) / -8
+    codes = np.minimum(np.floor(blocks / np.where(scales == 0, 1, scales) + 8.5), 15) - 8
+    return slope.tensor(codes * scales.astype("float16")).reshape(weight.shape)
+
+
+def test_quantizing_keeps_the_perplexity(example, record_property):
+    """On 4,096 tokens of Python's language reference."""
+    from pydoc_data.topics import topics
+
+    chat, hub = example("chat"), example("hub")
+    model = chat.load(folder := hub.folder(chat.MODEL))
+    names = "assignment calls customization import function naming objects try"
+    texts = (" ".join(topics[name].split()) for name in names.split())
+    rows = [slope.tensor(hub.tokenizer(folder).encode(text).ids[:513]) for text in texts]
+    assert {len(row) for row in rows} == {513}
+    loss = slope.jit(lambda model, row: slope.nn.functional.cross_entropy(model(row[:-1]), row[1:]))
+
+    def perplexity(name, model):
+        found = slope.stack([loss(model, row) for row in rows]).mean().exp().item()
+        record_property(name, found)
+        return found
+
+    plain, theirs = perplexity("float32", model), slope.tree_map(rounded_as_q4_0, model)
+    int8, int4 = (perplexity(name, slope.nn.quantize(model, name)) for name in ("int8", "int4"))
+    allowed = 1.1 * (perplexity("Q4_0", theirs) - plain)
+    assert abs(int8 / plain - 1) < 0.01 and int4 - plain <= allowed
+
+
+def test_chat_with_quantized_weights():
+    options = "--quantize", "int8", "--temperature", 0, "--tokens", 8
+    assert "Paris" in run("chat.py", "What is the capital of France?", *options)
 
 
 def test_chat_answers_two_turns_as_transformers_does(example):

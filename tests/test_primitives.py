@@ -183,6 +183,7 @@ def test_the_table_has_every_primitive():
     public = {item for item in vars(p).values() if isinstance(item, Primitive)}
     # Other files check these against Python loops, distributions and NumPy.
     elsewhere = {p.apply_each, p.cond, p.scan, p.while_loop, p.check, p.random_bits}
+    elsewhere |= {p.packed_dot, p.quantized_linear}
     assert public - {case.values[0] for case in TABLE} == elsewhere
 
 

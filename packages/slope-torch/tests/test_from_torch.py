@@ -176,3 +176,32 @@ class Applying(nn.Module):
 def test_what_cannot_be_converted_is_named(fn, message):
     with pytest.raises(ConversionError, match=message):
         from_torch(Applying(fn), torch.ones(2))
+
+
+class Tied(torch.nn.Module):
+    """One weight is read by a lookup and a layer, and another also by an op that needs floats."""
+
+    def __init__(self):
+        super().__init__()
+        self.table, self.head = torch.nn.Embedding(30, 40), torch.nn.Linear(40, 30, bias=False)
+        self.inner, self.head.weight = torch.nn.Linear(40, 40), self.table.weight
+
+    def forward(self, ids):
+        return self.head(self.inner(self.table(ids)) * self.inner.weight.norm(dim=0))
+
+
+@pytest.mark.parametrize("is_lone", [False, True])
+def test_quantize(is_lone):
+    torch.manual_seed(0)
+    theirs, x = (
+        (torch.nn.Linear(40, 9), torch.randn(5, 40)) if is_lone else (Tied(), torch.arange(7))
+    )
+    ours = slope.nn.quantize(from_torch(theirs, x), "int4")
+    assert not [name for name, _ in ours.named_parameters() if "weight" in name]
+    assert is_lone or ours.head.weight is ours.table.weight
+    for name, weight in theirs.named_parameters():
+        if "weight" in name:
+            weight.data = torch.from_dlpack(ours.get_submodule(name).dequantize())
+    wanted = theirs(x).detach()
+    got = torch.from_dlpack(slope.jit(ours)(slope.from_dlpack(x)))
+    torch.testing.assert_close(got, wanted, rtol=0, atol=1e-4 * wanted.abs().max())

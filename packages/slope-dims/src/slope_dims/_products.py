@@ -156,7 +156,8 @@ def _dot(a: Parts, b: Parts, gone: Axes) -> Parts:
 def _contracted(factors: list[Parts], gone: Axes, summed: list[int]) -> Parts:
     """The sum of a product over the axes `gone` and the positional dims `summed`."""
     rank = max(map(_rank, factors))
-    if len(factors) == 2 and not rank and set(gone) <= set(factors[0][1]) & set(factors[1][1]):
+    is_plain = len(factors) == 2 and not rank and not slope.is_autocast_enabled()
+    if is_plain and set(gone) <= set(factors[0][1]) & set(factors[1][1]):
         return _dot(factors[0], factors[1], gone)
     every = [axis for _, own in factors for axis in own]
     label = {axis: rank + i for i, axis in enumerate(every)}

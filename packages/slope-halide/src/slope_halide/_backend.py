@@ -12,12 +12,14 @@ from slope.backend import Backend, Device, Emitted, Options, Params, Primitive, 
 from slope.errors import BackendError
 from slope_halide import _machine
 from slope_halide._lowering import has_kernel, refuse_complex, suits_kernel, worked_round
+from slope_halide._machine import Machine
 from slope_halide._packing import Packed, split
 from slope_halide._plan import make_plan, policy_for
 from slope_halide._plan.listing import listing
 from slope_halide._platform import require_platform
 from slope_halide._routines import has_routine, routine_for
 from slope_halide._schedule import Scheduler
+from slope_halide._schedule.quantized import has_packed_kernel
 from slope_loops.rewrites import for_nests
 from slope_loops.rewrites.convolutions import WINDOWED
 from slope_numpy import poisoned_memory
@@ -52,6 +54,7 @@ class HalideBackend(Backend):
         # An autoscheduler takes its estimates for the least sizes.
         self.dynamic_shapes = self.size_operations = self.shares_kernels = autoscheduler is None
         self._threads: int | None = None  # under test
+        self._target: Machine | None = None  # if it is not this processor
 
     def devices(self, kind: str) -> Sequence[Device]:
         """The CUDA device, if there is one."""
@@ -67,17 +70,33 @@ class HalideBackend(Backend):
 
     def supports(self, primitive: Primitive) -> bool:
         """Whether kernels, the plan or a routine can express it."""
-        return has_kernel(primitive) or primitive is p.scan or has_routine(primitive)
+        return (
+            has_kernel(primitive) or primitive in (p.scan, p.packed_dot) or has_routine(primitive)
+        )
 
     def supports_operands(self, primitive: Primitive, args: Values, params: Params) -> bool:
         """Whether they can for these operands."""
+        if primitive is p.packed_dot:
+            return has_packed_kernel(args, params)
+        if primitive is p.dot_general and "accumulator" in params:
+            is_usual = params["accumulator"].bits == 32 and params["accumulator"].kind != "u"
+            return is_usual and args[0].dtype in policy_for(self._processor()).narrow
         if has_routine(primitive):
             return routine_for(primitive, args, params) is not None
         suits = primitive is p.scan or suits_kernel(primitive, args, params)
         return suits and self.supports(primitive)
 
+    def _processor(self) -> Machine:
+        return self._target or _machine.host()
+
+    def _for_machine(self, machine: Machine) -> HalideBackend:
+        """A copy that rewrites and schedules for another processor."""
+        twin = copy.copy(self)
+        twin._target = machine
+        return twin
+
     def _scheduler(self) -> Scheduler:
-        machine = _machine.host()._replace(threads=self._threads or _machine.host().threads)
+        machine = self._processor()._replace(threads=self._threads or self._processor().threads)
         return Scheduler(machine, policy_for(machine, bool(self._threads)), self._autoscheduler)
 
     def rewrite(self, primitive: Primitive, args: Values, params: Params) -> Any:
@@ -87,7 +106,7 @@ class HalideBackend(Backend):
         known = self.supports(primitive) or primitive in WINDOWED
         if not known or self.name in primitive.lowerings or primitive.traits.routine:
             return None
-        return for_nests(primitive, args, params, policy_for(_machine.host()))
+        return for_nests(primitive, args, params, policy_for(self._processor()))
 
     def emit(self, program: Program, options: Options) -> Emitted:
         """Partition, schedule and plan. Kernels are compiled when the result is loaded."""
@@ -120,4 +139,4 @@ class HalideBackend(Backend):
         """Exports native code, with a C interface, for this CPU or a generic one."""
         from slope_halide._export import HalideExporter
 
-        return HalideExporter(self, target, self._autoscheduler)
+        return HalideExporter(self._for_machine, target, self._autoscheduler)

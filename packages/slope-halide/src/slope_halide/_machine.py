@@ -41,6 +41,7 @@ _FEATURES = {
     "arm_dot_prod": ("", "dotprod"),
     "arm_fp16": ("", "fullfp16"),
 }
+_HALIDES_LLVM = (21,)
 # The models that Halide can tune for. Tuning chooses among instructions, and enables none.
 _TUNED = {"k8", "k8-sse3", "amdfam10", "btver1", "btver2", "bdver1", "bdver2", "bdver3", "bdver4"}
 _TUNED |= {"znver1", "znver2", "znver3", "znver4", "znver5"}
@@ -52,6 +53,10 @@ class Machine(NamedTuple):
     vector_bytes: int
     registers: int
     threads: int
+    # Its dot products: of "bfloat16" or "int16" pairs, and of 4 bytes, "alike" or "mixed" in sign.
+    dots: frozenset[str] = frozenset()
+    # If Halide has no target with just those instructions: the features that LLVM is to use.
+    features: str = ""
 
     @property
     def lanes(self) -> int:
@@ -83,10 +88,21 @@ class Cpu(NamedTuple):
     def machine(self, threads: int) -> Machine:
         """What the code for `target` has to work with."""
         if self.architecture == "aarch64":
-            return Machine(16, 32, threads)
-        if "avx512" in self.enabled():
-            return Machine(64, 32, threads)
-        return Machine(32 if "avx" in self.enabled() else 16, 16, threads)
+            return Machine(
+                16, 32, threads, frozenset({"alike"} if "dotprod" in self.features else ())
+            )
+        enabled = self.enabled()
+        if "avx512" in enabled:
+            size, extras = (64, 32), {"avx512vnni": "mixed", "avx512bf16": "bfloat16"}
+        else:
+            size = 32 if "avx" in enabled else 16, 16
+            extras = {"avxvnni": "mixed"} if "avx2" in enabled else {}
+        found = sorted(self.features.intersection(extras))
+        machine = Machine(*size, threads, frozenset(["int16", *(extras[name] for name in found)]))
+        if "avx512_zen4" in enabled or not found:
+            return machine
+        needs = [name for feature in enabled for name in _FEATURES[feature][1].split()] + found
+        return machine._replace(features=",".join(f"+{name}" for name in dict.fromkeys(needs)))
 
 
 def architecture() -> str:
@@ -114,4 +130,9 @@ def host_target() -> str:
 @functools.cache
 def host() -> Machine:
     """This processor for the scheduling rules, with the threads that this process may use."""
-    return host_cpu().machine(usable_threads())
+    from llvmlite import binding
+
+    machine = host_cpu().machine(usable_threads())
+    if machine.features and binding.llvm_version_info < _HALIDES_LLVM:  # it cannot read that IR
+        return machine._replace(dots=frozenset({"int16"}), features="")
+    return machine

@@ -103,10 +103,16 @@ class _Estimate(NamedTuple):
     loads: frozenset[Var]
     follows_heavy: bool  # it can be had for nothing at the end of a reduction or a product
     may_follow: bool  # likewise, if what it is made from is needed for nothing else
+    unpacks: bool  # it is made from integers of which each holds a few elements
 
     def is_cheap(self, policy: Policy) -> bool:
         light = self.cost <= policy.cheap and len(self.loads) <= policy.most_reread
         return light and not self.follows_heavy
+
+
+def _holds_several(word: Atom, spread: Atom, policy: Policy) -> bool:
+    is_few = _count(word) < _count(spread) <= _count(word) * policy.most_fields
+    return word.dtype.kind in "ui" and bool(word.shape) and is_few
 
 
 def _estimates(program: Program, policy: Policy) -> dict[Atom, _Estimate]:
@@ -121,9 +127,11 @@ def _estimates(program: Program, policy: Policy) -> dict[Atom, _Estimate]:
             continue
         cost, loads, follows = primitive.traits.cost, set[Var](), is_heavy(primitive)
         in_order, may = primitive is p.reshape or isinstance(primitive, Elementwise), follows
+        unpacks = primitive is p.broadcast and _holds_several(inputs[0], out, policy)
         for x in set(inputs):
             if not isinstance(x, Var) or _count(x) < _count(out):
                 continue
+            unpacks |= x in found and found[x].unpacks
             may |= in_order and x in found and found[x].may_follow
             if x in found and (users[x] == 1 or found[x].is_cheap(policy)):
                 cost += found[x].cost
@@ -132,7 +140,7 @@ def _estimates(program: Program, policy: Policy) -> dict[Atom, _Estimate]:
             else:
                 loads.add(x)
         few = frozenset(list(loads)[: policy.most_reread + 1])
-        found[out] = _Estimate(cost, few, follows, may)
+        found[out] = _Estimate(cost, few, follows, may, unpacks and not (loads or may))
     return found
 
 
@@ -189,9 +197,10 @@ def _fuses(
         return len(reads) <= policy.most_reads or estimate.cost == 0
     if any(read.root.nodes > policy.most_nodes for read in reads):
         return False
-    # A product reads its operands many times over.
+    # A product reads its operands many times over, so they are stored, unless that would undo
+    # their packing.
     if primitive is not p.cast and any(read.within is p.dot_general for read in reads):
-        return False
+        return estimate.unpacks and estimate.is_cheap(policy) and len(reads) <= policy.most_reads
     count = sum(read.count for read in reads)
     if count <= size and len(reads) <= policy.most_parts:
         return True

@@ -124,6 +124,7 @@ class _Grid:
                 for arg, other in zip(nest.product.args, (columns, rows), strict=True)
             )
             batch = (tuple(range(rank - 2)),) * 2
+            left, right = (p.to_dtype(x, nest.product.dtype) for x in (left, right))
             product = p.dot_general(left, right, contract=((rank,), (rank,)), batch=batch)
             self._known[nest.product] = p.reshaped(product, self._shape)
         places, mode = self.index(nest.destination), _MODES[nest.update and nest.update.combiner]

@@ -94,7 +94,7 @@ class Reduce(Node):
 
 @dataclass(eq=False)
 class Product(Node):
-    """The sum over the steps of a row's element times a column's."""
+    """The sum over the steps of a row's element times a column's. They may be narrower."""
 
     dtype: DType
     args: tuple[Node, Node]

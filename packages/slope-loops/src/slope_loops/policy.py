@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
+from slope import DType
 from slope.backend import Equation
 
 UNLIMITED = sys.maxsize
@@ -24,6 +25,7 @@ class Policy:
     cheap: int = 4  # the cost that is worth repeating to save a store and a load
     most_reads: int = 16  # of a value that is repeated
     most_reread: int = 2  # large operands of such a value, or of one that is recomputed
+    most_fields: int = 8  # of an integer that a product takes apart as it reads it
     margin: float = 0.25  # the share of a padded array in which reads do not count as repeats
     most_parts: int = 4  # of a concatenation, or of a value that is read piece by piece
     shortest_run: int = 8  # a shorter loop is not worth vectorising by itself
@@ -71,6 +73,7 @@ class Policy:
     longest_running_sum: int = 64  # that float32 adds accurately one after another
 
     # Products and convolutions.
+    narrow: Collection[DType] = ()  # of operands that a product takes as they are, and adds widened
     thin: int = 4  # rows or columns, too few to repay packing the other operand
     fewest_products: int = 1 << 11  # below this, packing the operands costs more than it saves
     wide: int = 128  # columns, over which a pass to transpose the rows is spread

@@ -17,8 +17,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 __all__ = [
     "argsort", "bitcast", "broadcast", "cast", "check", "concatenate", "conv", "conv_input",
     "conv_weight", "cumprod", "cumsum", "divide", "dot_general", "erf", "fold", "gather", "iota",
-    "logaddexp", "pad", "power", "random_bits", "reduce_max", "reduce_min", "reduce_prod",
-    "reduce_sum", "relu", "scatter", "select", "sigmoid", "sign", "strided_slice", "unfold",
+    "logaddexp", "packed_dot", "pad", "power", "random_bits", "reduce_max", "reduce_min",
+    "reduce_prod", "reduce_sum", "relu", "scatter", "select", "sigmoid", "sign", "strided_slice",
+    "unfold",
 ]
 # fmt: on
 
@@ -333,6 +334,29 @@ def dot_general(a: Array, b: Array, contract: Sequence[Ints], batch: Sequence[In
 
 def _product(left: Array, right: Array) -> Array:
     return left * right if left.shape[-1] == 1 else left @ right
+
+
+def packed_dot(x: Array, codes: Array, scales: Array, transposed: bool) -> Array:
+    """A few panels at a time are made floats, which stay in cache for their product."""
+    *stack, panels, blocks, bits, lanes = codes.shape
+    fields, depth = np.arange(32 // bits, dtype=np.int32)[:, None], blocks * 32
+    shifts, x = 32 - bits - fields % 2 * 16 - fields // 2 * bits, x.astype(np.float32, copy=False)
+    out = np.zeros((*x.shape[:-1], depth if transposed else panels * lanes), np.float32)
+    count = -(-16 * _CHUNK // max(depth * lanes, 1))
+    for start in range(0, panels, count):
+        some = (*[slice(None)] * len(stack), slice(start, start + count))
+        words = np.moveaxis(codes[some], -4, -2)
+        width = words.shape[-2] * lanes
+        words = words.reshape(*stack, blocks, bits, 1, width) << shifts
+        part = np.right_shift(words, 32 - bits, out=words).astype(np.float32)
+        factors = np.moveaxis(scales[some], -3, -2).astype(np.int32) << 16
+        part *= factors.view(np.float32).reshape(*stack, blocks, 1, 1, width)
+        part, rows = part.reshape(*stack, depth, width), slice(start * lanes, start * lanes + width)
+        if transposed:
+            out += x[..., rows] @ np.swapaxes(part, -1, -2)
+        else:
+            out[..., rows] = x @ part
+    return out
 
 
 def _for_blas(x: Array) -> Array:

@@ -23,6 +23,7 @@ from slope_torch._sizes import Sizes, expression
 from slope_torch._tensors import DTYPES, to_slope
 
 _IGNORED = overloads("_assert_tensor_metadata sym_constrain_range sym_constrain_range_for_size")
+_ROWS = overloads("linear embedding")
 _DETACH, _ASSERT = overloads("detach _assert_scalar")
 
 
@@ -79,6 +80,13 @@ def _rebuilt(spec: Any, leaves: Any) -> Any:
 def _owner(module: nn.Module, target: str) -> tuple[Any, str]:
     *path, name = target.split(".")
     return functools.reduce(getattr, path, module), name
+
+
+def _weight(node: Node, field: Any) -> Any:
+    """What a graph gets for a module's field. Few rules take a weight as codes."""
+    if isinstance(field, nn.QuantizedWeight) and any(x.target not in _ROWS for x in node.users):
+        return field.dequantize()
+    return field
 
 
 class Exported:
@@ -193,7 +201,7 @@ class Exported:
             elif spec.kind is InputKind.CONSTANT_TENSOR:
                 values[node] = self._constants[str(spec.target)]
             else:
-                values[node] = getattr(*_owner(module, str(spec.target)))
+                values[node] = _weight(node, getattr(*_owner(module, str(spec.target))))
         self._check_sizes(values, sizes)
         interpreter = Interpreter(values, sizes)
         for node in self._nodes:

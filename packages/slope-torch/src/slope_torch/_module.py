@@ -22,6 +22,22 @@ class Converted(nn.Module):
         return self._exported.run(self, args, kwargs)
 
 
+class _ConvertedLayer(Converted, nn.Linear):
+    """A lone Linear or Embedding, whose weight `nn.quantize` is to find."""
+
+
+def _holder(theirs: torch.nn.Module) -> nn.Module:
+    """A module for its tensors. A layer that `nn.quantize` looks for keeps its kind."""
+    weight = theirs._parameters.get("weight")
+    if weight is not None and weight.ndim == 2:
+        with nn.init.skip():
+            if isinstance(theirs, torch.nn.Linear):
+                return nn.Linear(weight.shape[1], weight.shape[0], bias=False)
+            if isinstance(theirs, torch.nn.Embedding):
+                return nn.Embedding(*weight.shape)
+    return nn.Module()
+
+
 def _fill(ours: nn.Module, theirs: torch.nn.Module, made: dict[int, Any]) -> None:
     """Copy the tensors and submodules. `made` has the copies so far, so that ties are kept."""
     for name, x in theirs._parameters.items():
@@ -38,7 +54,7 @@ def _fill(ours: nn.Module, theirs: torch.nn.Module, made: dict[int, Any]) -> Non
     for name, child in theirs._modules.items():
         if child is not None:
             if id(child) not in made:
-                made[id(child)] = nn.Module()
+                made[id(child)] = _holder(child)
                 _fill(made[id(child)], child, made)
             setattr(ours, name, made[id(child)])
 
@@ -60,6 +76,7 @@ def from_torch(
             f"from_torch: needs a torch.nn.Module, not a {type(module).__name__}. Call a function "
             "from the forward method of one."
         )
-    converted = Converted(Exported(module, example_args, example_kwargs, dynamic_shapes))
+    kind = Converted if type(_holder(module)) is nn.Module else _ConvertedLayer
+    converted = kind(Exported(module, example_args, example_kwargs, dynamic_shapes))
     _fill(converted, module, {})
     return converted.train(module.training)

@@ -39,6 +39,7 @@ class _ThreadState(threading.local):
     source: Source | None = None  # overrides the stack while replaying a Program or a tape
     watch: Watch | None = None  # sees each eager result
     no_grad = 0  # when the innermost `no_grad` block began, if one is in force
+    autocast: DType | None = None  # what products take, inside `autocast`
 
 
 state = _ThreadState()

@@ -18,6 +18,8 @@ from slope._boundary.state import Stateful
 from slope._tensor.tensor import Tensor
 
 _MOST = 4096  # things to watch, and items of a container to look through
+# After so many calls, each one looks at the first of the things and at about as many of the others.
+_THOROUGH_CALLS, _SHARE = 16, 64
 _GONE: Any = object()
 _PLAIN = int, float, complex, str, bytes, type(None)
 
@@ -155,16 +157,23 @@ def _is_equal(a: Any, b: Any) -> bool:
     return a is b or (type(a) is type(b) and isinstance(a, _PLAIN) and a == b)
 
 
+def _columns(watches: list[_Watch]) -> list[Any]:
+    return [[watch[i] for watch in watches] for i in (1, 2, 3, 4)]
+
+
 class Closure:
     """Make it before a trace, from the function and the classes of its modules."""
 
     def __init__(self, name: str, roots: Iterable[Any]) -> None:
-        self._name = name
+        self._name, self._calls = name, 0
         self._keep(_Search(roots).watches.values())
 
     def _keep(self, watches: Iterable[_Watch]) -> None:
         self._watches = list(watches)
-        self._columns: list[Any] = [[watch[i] for watch in self._watches] for i in (1, 2, 3, 4)]
+        first, others = self._watches[:_SHARE], self._watches[_SHARE:]
+        count = max(len(others) // _SHARE, 1)
+        self._all = _columns(self._watches)
+        self._shares = [_columns(first + others[i::count]) for i in range(count)]
 
     def settled(self) -> Closure | None:
         """After the trace: without what the function changes itself, or None if that is all."""
@@ -173,7 +182,9 @@ class Closure:
 
     def check(self) -> None:
         """Warn once of each thing that has been rebound."""
-        reads, holders, keys, seen = self._columns
+        self._calls += 1
+        shares = self._shares if self._calls > _THOROUGH_CALLS else [self._all]
+        reads, holders, keys, seen = shares[self._calls % len(shares)]
         try:
             if all(map(is_, map(call, reads, holders, keys), seen)):
                 return

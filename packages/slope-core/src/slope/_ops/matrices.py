@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from slope._base import dtypes
 from slope._base.sizes import taken_as_equal
 from slope._operands.arguments import as_axes, as_axis, as_int, as_shape, one_of
+from slope._operands.autocasting import in_float32, in_low_precision, in_own_precision
 from slope._operands.conversion import TensorLike, broadcast_to, promoted, tensor_of, wrap
 from slope._operands.override import overridable
 from slope._ops.arithmetic import wide_operands
@@ -48,6 +49,7 @@ def bmm(input: TensorLike, mat2: TensorLike) -> Tensor:
 
 
 @overridable
+@in_own_precision
 def mv(input: TensorLike, vec: TensorLike) -> Tensor:
     """A matrix times a vector."""
     return _product("mv", input, vec, (2, 1))
@@ -70,6 +72,7 @@ def _added(op: str, input: TensorLike, product: Tensor, beta: Any, alpha: Any) -
 
 
 @overridable
+@in_low_precision
 def addmm(
     input: TensorLike, mat1: TensorLike, mat2: TensorLike, *, beta: Any = 1, alpha: Any = 1
 ) -> Tensor:
@@ -94,6 +97,7 @@ def addr(
 
 
 @overridable
+@in_low_precision
 def baddbmm(
     input: TensorLike, batch1: TensorLike, batch2: TensorLike, *, beta: Any = 1, alpha: Any = 1
 ) -> Tensor:
@@ -102,6 +106,7 @@ def baddbmm(
 
 
 @overridable
+@in_low_precision
 def addbmm(
     input: TensorLike, batch1: TensorLike, batch2: TensorLike, *, beta: Any = 1, alpha: Any = 1
 ) -> Tensor:
@@ -150,6 +155,7 @@ def cross(input: TensorLike, other: TensorLike, dim: int | None = None) -> Tenso
 
 
 @overridable
+@in_float32
 def trace(input: TensorLike) -> Tensor:
     """The sum of a matrix's diagonal."""
     x = tensor_of("trace", input)
@@ -218,6 +224,7 @@ _MODES = f"{_BY_PRODUCT}_if_necessary", _BY_PRODUCT, f"donot_{_BY_PRODUCT}"
 
 
 @overridable
+@in_float32
 def cdist(x1: TensorLike, x2: TensorLike, p: float = 2.0, compute_mode: str = _MODES[0]) -> Tensor:
     """The `p`-norm of the difference between each row of `x1` and each row of `x2`.
 

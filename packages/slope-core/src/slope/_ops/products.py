@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from slope._base.sizes import Extent, numel, taken_as_equal, typical_of
 from slope._base.values import Value
 from slope._operands.arguments import as_axes, as_int
+from slope._operands.autocasting import in_low_precision, lowered
 from slope._operands.conversion import TensorLike, common_shape, promoted, simpler, wrap
 from slope._operands.override import overridable
 from slope._primitives.families import check_kind, others
@@ -214,10 +215,14 @@ def einsum(*args: Any) -> Tensor:
         output = [..., *sorted(s for s in named_labels if named_labels.count(s) == 1)]
     if len(set(output)) < len(output) or not set(output) <= {..., *named_labels}:
         raise ValueError("einsum: each subscript of the output must appear once, and in an input.")
+    summed = [k for term in terms for k in set(term.labels) if k not in expanded(output, widest)]
+    if len(set(summed)) < len(summed):  # it has a product
+        terms = [term._replace(value=lowered(wrap(term.value))._value) for term in terms]
     return wrap(_contract("einsum", terms, expanded(output, widest)))
 
 
 @overridable
+@in_low_precision
 def matmul(input: TensorLike, other: TensorLike) -> Tensor:
     """`input @ other`. A 1-d operand is a vector, and dims before the last two broadcast."""
     a, b = promoted("matmul", input, other)
@@ -265,6 +270,7 @@ def outer(input: TensorLike, vec2: TensorLike) -> Tensor:
 
 
 @overridable
+@in_low_precision
 def tensordot(a: TensorLike, b: TensorLike, dims: Any = 2) -> Tensor:
     """Contract the last `dims` dims of `a` with the first of `b`, or two lists of dims."""
     x, y = promoted("tensordot", a, b)

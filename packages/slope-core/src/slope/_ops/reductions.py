@@ -14,6 +14,7 @@ from slope._base.tree import Wrapper
 from slope._base.values import Value
 from slope._operands import handles
 from slope._operands.arguments import Dims, as_axes, as_axis, as_extent
+from slope._operands.autocasting import in_float32
 from slope._operands.conversion import TensorLike, floating, grad_is_off, is_array, value_of, wrap
 from slope._operands.origins import Extreme
 from slope._operands.override import overridable
@@ -80,6 +81,7 @@ def sum(input: TensorLike, dim: Dims = None, keepdim: bool = False, *, dtype: An
 
 
 @overridable
+@in_float32
 def prod(
     input: TensorLike, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Tensor:

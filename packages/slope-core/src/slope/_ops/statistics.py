@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from slope._base import dtypes
 from slope._operands.arguments import Dims, as_axis, as_int, one_of
+from slope._operands.autocasting import in_float32, in_own_precision
 from slope._operands.conversion import TensorLike, floating, tensor_of, widened, wrap
 from slope._operands.override import overridable
 from slope._ops import reductions
@@ -180,6 +181,7 @@ def _quantile(
 
 
 @overridable
+@in_float32
 def quantile(
     input: TensorLike,
     q: TensorLike,
@@ -196,6 +198,7 @@ def quantile(
 
 
 @overridable
+@in_float32
 def nanquantile(
     input: TensorLike,
     q: TensorLike,
@@ -209,6 +212,7 @@ def nanquantile(
 
 
 @overridable
+@in_own_precision
 def cov(
     input: TensorLike,
     *,

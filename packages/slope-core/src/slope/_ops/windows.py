@@ -9,6 +9,7 @@ from slope._base import dtypes
 from slope._base.sizes import numel, sym_max, sym_min
 from slope._base.values import Value
 from slope._operands.arguments import as_int, one_of, per_axis, unpacked
+from slope._operands.autocasting import in_low_precision
 from slope._operands.conversion import TensorLike, broadcast_to, promoted, value_of, wrap
 from slope._operands.override import overridable
 from slope._primitives import windows as p
@@ -66,6 +67,7 @@ def _finished(op: str, out: Value, ndim: int, bias: list[Value]) -> Tensor:
 
 
 @overridable
+@in_low_precision
 def conv(
     input: TensorLike,
     weight: TensorLike,
@@ -102,6 +104,7 @@ def conv(
 
 
 @overridable
+@in_low_precision
 def conv_transpose(
     input: TensorLike,
     weight: TensorLike,

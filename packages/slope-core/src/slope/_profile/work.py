@@ -8,6 +8,7 @@ from slope._base.sizes import Extent, at_sizes, numel
 from slope._base.source import Source
 from slope._primitives.elementwise import Elementwise
 from slope._primitives.products import dot_general
+from slope._primitives.quantized import packed_dot
 from slope._primitives.windows import Convolution, fold
 from slope._program.ir import Equation
 
@@ -17,6 +18,8 @@ _FREE = frozenset({"cast", "bitcast", "select"})
 def flops(equation: Equation) -> Extent:
     """Floating-point operations. A multiply-add is two, and a function such as `exp` is one."""
     primitive, inputs, params, outputs, _ = equation
+    if primitive is packed_dot:
+        return 2 * numel(outputs[0].shape) * inputs[0].shape[-1]
     if not inputs or inputs[-1].dtype.kind not in "fc":
         return 0
     if primitive is dot_general:

@@ -20,6 +20,7 @@ from slope._boundary.layout import (
 )
 from slope._boundary.state import unchanged
 from slope._control import custom
+from slope._operands.autocasting import casting_to
 from slope._primitives.markers import stop_gradient
 from slope._primitives.shape import or_zeros
 from slope._program.staging import Function as Flat
@@ -60,6 +61,7 @@ class _Application:
             tuple(a for i, a in enumerate(args) if i not in self._positions)
         )
         self._fn = owner.fn
+        self.autocast = state.autocast  # of the call, since a rule may run long after it
         self._captured: list[Value] = []
         self._draws, self._seeded = 0, False
         self._results: tuple[Layout, Any] | None = None
@@ -73,7 +75,7 @@ class _Application:
 
     def run(self, fn: Function, *args: Any) -> Any:
         """Call the user's function or rule."""
-        with unchanged(self.name, args):
+        with unchanged(self.name, args), casting_to(self.autocast):
             return fn(*args)
 
     def results(self, out: Any) -> tuple[list[Value], Layout]:
@@ -237,7 +239,8 @@ class custom_vjp(_WithRule):  # noqa: N801
             def flat_backward(*values: Value) -> Values:
                 saved = layouts[1].build(values[n:], argument)
                 ct = layouts[0].build(values[:n], argument)
-                grads = _cotangents(call, backward(*call.fixed, saved, ct))
+                with casting_to(call.autocast):
+                    grads = _cotangents(call, backward(*call.fixed, saved, ct))
                 nonzero[:] = pattern(grads)
                 return present(grads)
 

@@ -139,14 +139,14 @@ class Jitted:
         if state.traces or state.watch:
             return self._call(flat, keywords)
         backend = self._backend or registry.get_backend()
-        key: list[Hashable] = [backend, keywords]
+        key: list[Hashable] = [backend, keywords, state.autocast]
         found, values = None, []
         for arg in flat:  # a few plain tensors need no fingerprint
             if type(arg) is not Tensor or len(flat) >= MANY:
                 if (found := fingerprint(flat)) is None:
                     return self._call(flat, keywords)
                 key = found.key
-                key += backend, keywords
+                key += backend, keywords, state.autocast
                 break
             values.append(value := arg._value)
             key += value.shape, value.dtype, value.device, value.trace

@@ -166,14 +166,14 @@ class Traces:
 def _scoped(signature: Signature) -> Any:
     """Its key. The symbols of an outer trace are that trace's alone, as are their bounds."""
     if state.staging is None:
-        return signature
+        return (signature, state.autocast) if state.autocast else signature
     leaves = (
         entry[0] if type(entry) is tuple else tree.leaves_in(getattr(entry, "value", None))
         for entry in signature.entries
     )
     sizes = (n for some in leaves for n in some if isinstance(n, Size))
     scopes = {getattr(name, "scope", None) for size in sizes for name in size.symbols} - {None}
-    return (signature, *scopes) if scopes else signature
+    return (signature, state.autocast, *scopes) if scopes or state.autocast else signature
 
 
 def _check_results(layout: Layout, signature: Signature) -> None:

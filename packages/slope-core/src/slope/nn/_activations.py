@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from slope._operands.arguments import one_of
+from slope._operands.autocasting import in_low_precision
 from slope._operands.conversion import TensorLike, promoted, tensor_of, value_of, widened, wrap
 from slope._operands.override import overridable
 from slope._ops import elementwise, reductions
@@ -33,6 +34,7 @@ def leaky_relu(input: TensorLike, negative_slope: float = 0.01, inplace: bool = 
 
 
 @overridable
+@in_low_precision
 def prelu(input: TensorLike, weight: TensorLike) -> Tensor:
     """`leaky_relu` with one learned slope, or with one for each channel in dim 1."""
     x, slopes = wrap(value_of("prelu", input)), wrap(value_of("prelu", weight))

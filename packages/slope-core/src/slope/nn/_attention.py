@@ -7,6 +7,7 @@ from typing import Any
 
 from slope._base import dtypes
 from slope._base.sizes import is_static
+from slope._operands.autocasting import in_low_precision
 from slope._operands.conversion import TensorLike, broadcast_to, value_of, widened, wrap
 from slope._operands.override import overridable
 from slope._ops.creation import arange
@@ -88,6 +89,7 @@ def causal_blocks(queries: Any, keys: Any) -> list[slice]:
 
 
 @overridable
+@in_low_precision
 def attend(
     query: TensorLike, key: TensorLike, value: TensorLike, attn_mask: TensorLike, dropout_p: float
 ) -> tuple[Tensor, Tensor]:
@@ -99,6 +101,7 @@ def attend(
 
 
 @overridable
+@in_low_precision
 def scaled_dot_product_attention(
     query: TensorLike,
     key: TensorLike,

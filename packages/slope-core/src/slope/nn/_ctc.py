@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from slope._base.dispatch import peek
+from slope._operands.autocasting import in_float32
 from slope._operands.conversion import TensorLike, widened, wrap
 from slope._operands.override import overridable
 from slope._ops.creation import arange
@@ -63,6 +64,7 @@ def _log_likelihoods(x: Tensor, rows: Tensor, times: Tensor, lengths: Tensor, bl
 
 
 @overridable
+@in_float32
 def ctc_loss(
     log_probs: TensorLike,
     targets: TensorLike,

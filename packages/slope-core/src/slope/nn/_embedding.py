@@ -25,7 +25,8 @@ def _padding_row(padding_idx: int | None, rows: Any) -> int | None:
     return None if padding_idx is None else int(padding_idx % rows)
 
 
-def _refuse(op: str, max_norm: float | None, scale_grad_by_freq: bool) -> None:
+def refuse_options(op: str, max_norm: float | None, scale_grad_by_freq: bool) -> None:
+    """Raise for the options of PyTorch's that Slope lacks."""
     if max_norm is not None:
         raise ValueError(
             f"{op}: max_norm would change the weights in the forward pass. After each step, set "
@@ -49,7 +50,7 @@ def embedding(
 
     Gradients are dense, with `sparse` too. `max_norm` and `scale_grad_by_freq` are refused.
     """
-    _refuse("embedding", max_norm, scale_grad_by_freq)
+    refuse_options("embedding", max_norm, scale_grad_by_freq)
     table, ids = value_of("embedding", weight), as_index("embedding", input)
     if table.ndim != 2:
         raise ShapeError(f"embedding: the weights must be a matrix, but have shape {table.shape}.")
@@ -75,7 +76,7 @@ class Embedding(Module):
         device: str | None = None,
         dtype: Any = None,
     ) -> None:
-        _refuse(type(self).__name__, max_norm, scale_grad_by_freq)
+        refuse_options(type(self).__name__, max_norm, scale_grad_by_freq)
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         self.padding_idx = _padding_row(padding_idx, num_embeddings)
         self.weight = init.normal_(parameter((num_embeddings, embedding_dim), 0, device, dtype))
@@ -119,7 +120,7 @@ def embedding_bag(
     """
     op = "embedding_bag"
     one_of(op, "mode", mode, ("sum", "mean", "max"))
-    _refuse(op, max_norm, scale_grad_by_freq)
+    refuse_options(op, max_norm, scale_grad_by_freq)
     ids = wrap(as_index(op, input))
     if ids.ndim != 1 + (offsets is None):
         raise ShapeError(f"{op}: indices of shape {ids.shape} need 1 dim with offsets, or else 2.")
@@ -165,7 +166,7 @@ class EmbeddingBag(Module):
         device: str | None = None,
         dtype: Any = None,
     ) -> None:
-        _refuse("EmbeddingBag", max_norm, scale_grad_by_freq)
+        refuse_options("EmbeddingBag", max_norm, scale_grad_by_freq)
         table = Embedding(num_embeddings, embedding_dim, padding_idx, device=device, dtype=dtype)
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         self.mode, self.include_last_offset = mode, include_last_offset

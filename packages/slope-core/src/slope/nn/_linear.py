@@ -7,6 +7,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from slope._base.sizes import Shape
+from slope._operands.autocasting import in_low_precision, in_own_precision
 from slope._operands.conversion import TensorLike, promoted, wrap
 from slope._operands.override import overridable
 from slope._ops.creation import full
@@ -32,15 +34,21 @@ def uniform(shape: Sequence[int], fan: int, device: str | None, dtype: Any) -> T
     return init.uniform_(parameter(shape, 0, device, dtype), -bound, bound)
 
 
+def require_fit(input: Shape, weight: Shape) -> None:
+    """Raise unless `linear` can take these shapes."""
+    if not input or len(weight) not in (1, 2) or input[-1] != weight[-1]:
+        raise ShapeError(
+            f"linear: an input of shape {input} does not fit weights of shape {weight}. Its "
+            "last dim must equal in_features; flatten it, or change the layer."
+        )
+
+
 @overridable
+@in_low_precision
 def linear(input: TensorLike, weight: TensorLike, bias: TensorLike = None) -> Tensor:
     """`input @ weight.T + bias`."""
     x, w = promoted("linear", input, weight)
-    if not x.shape or w.ndim not in (1, 2) or x.shape[-1] != w.shape[-1]:
-        raise ShapeError(
-            f"linear: an input of shape {x.shape} does not fit weights of shape {w.shape}. Its "
-            "last dim must equal in_features; flatten it, or change the layer."
-        )
+    require_fit(x.shape, w.shape)
     out = wrap(dot_general(x, w, contract=((x.ndim - 1,), (w.ndim - 1,)), batch=((), ())))
     return out if bias is None else out + bias
 
@@ -65,6 +73,7 @@ class Linear(Module):
 
 
 @overridable
+@in_own_precision
 def bilinear(
     input1: TensorLike, input2: TensorLike, weight: TensorLike, bias: TensorLike = None
 ) -> Tensor:

@@ -8,6 +8,7 @@ from slope._base import dtypes
 from slope._base.sizes import Shape
 from slope._base.values import Value
 from slope._operands.arguments import one_of
+from slope._operands.autocasting import in_float32
 from slope._operands.conversion import TensorLike, common_shape, promoted, value_of, widened, wrap
 from slope._operands.override import overridable
 from slope._ops.arithmetic import wide_operands
@@ -103,6 +104,7 @@ def _against_indices(
 
 
 @overridable
+@in_float32
 def nll_loss(
     input: TensorLike,
     target: TensorLike,
@@ -122,6 +124,7 @@ def nll_loss(
 
 
 @overridable
+@in_float32
 def cross_entropy(
     input: TensorLike,
     target: TensorLike,
@@ -162,6 +165,7 @@ def against(op: str, input: TensorLike, target: TensorLike) -> tuple[Tensor, Ten
 
 
 @overridable
+@in_float32
 def mse_loss(input: TensorLike, target: TensorLike, *, reduction: str = "mean") -> Tensor:
     """The squared differences."""
     x, y, dtype = against("mse_loss", input, target)
@@ -169,6 +173,7 @@ def mse_loss(input: TensorLike, target: TensorLike, *, reduction: str = "mean") 
 
 
 @overridable
+@in_float32
 def l1_loss(input: TensorLike, target: TensorLike, *, reduction: str = "mean") -> Tensor:
     """The absolute differences."""
     x, y, dtype = against("l1_loss", input, target)
@@ -187,6 +192,7 @@ def _gaps(x: Tensor, y: Tensor, limit: float) -> tuple[Tensor, Tensor, Tensor]:
 
 
 @overridable
+@in_float32
 def huber_loss(
     input: TensorLike, target: TensorLike, reduction: str = "mean", delta: float = 1.0
 ) -> Tensor:
@@ -200,6 +206,7 @@ def huber_loss(
 
 
 @overridable
+@in_float32
 def smooth_l1_loss(
     input: TensorLike, target: TensorLike, *, reduction: str = "mean", beta: float = 1.0
 ) -> Tensor:
@@ -224,6 +231,7 @@ def _binary_losses(p: Tensor, y: Tensor) -> Tensor:
 
 
 @overridable
+@in_float32
 def binary_cross_entropy(
     input: TensorLike, target: TensorLike, weight: TensorLike = None, *, reduction: str = "mean"
 ) -> Tensor:
@@ -238,6 +246,7 @@ def binary_cross_entropy(
 
 
 @overridable
+@in_float32
 def binary_cross_entropy_with_logits(
     input: TensorLike,
     target: TensorLike,
@@ -260,6 +269,7 @@ def binary_cross_entropy_with_logits(
 
 
 @overridable
+@in_float32
 def kl_div(
     input: TensorLike, target: TensorLike, *, reduction: str = "mean", log_target: bool = False
 ) -> Tensor:
@@ -276,6 +286,7 @@ def kl_div(
 
 
 @overridable
+@in_float32
 def poisson_nll_loss(
     input: TensorLike,
     target: TensorLike,
@@ -295,6 +306,7 @@ def poisson_nll_loss(
 
 
 @overridable
+@in_float32
 def gaussian_nll_loss(
     input: TensorLike,
     target: TensorLike,

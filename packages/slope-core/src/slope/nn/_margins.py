@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from slope._operands.arguments import one_of
+from slope._operands.autocasting import in_float32
 from slope._operands.conversion import TensorLike, tensor_of, widened, wrap
 from slope._operands.override import overridable
 from slope._ops.arithmetic import wide_operands
@@ -55,6 +56,7 @@ def pdist(input: TensorLike, p: float = 2) -> Tensor:
 
 
 @overridable
+@in_float32
 def margin_ranking_loss(
     input1: TensorLike,
     input2: TensorLike,
@@ -69,6 +71,7 @@ def margin_ranking_loss(
 
 
 @overridable
+@in_float32
 def hinge_embedding_loss(
     input: TensorLike, target: TensorLike, margin: float = 1.0, *, reduction: str = "mean"
 ) -> Tensor:
@@ -79,6 +82,7 @@ def hinge_embedding_loss(
 
 
 @overridable
+@in_float32
 def cosine_embedding_loss(
     input1: TensorLike,
     input2: TensorLike,
@@ -99,6 +103,7 @@ def cosine_embedding_loss(
 
 
 @overridable
+@in_float32
 def soft_margin_loss(input: TensorLike, target: TensorLike, *, reduction: str = "mean") -> Tensor:
     """`log(1 + exp(-target * input))`, for targets of 1 and -1."""
     x, y, dtype = against("soft_margin_loss", input, target)
@@ -106,6 +111,7 @@ def soft_margin_loss(input: TensorLike, target: TensorLike, *, reduction: str = 
 
 
 @overridable
+@in_float32
 def multilabel_soft_margin_loss(
     input: TensorLike, target: TensorLike, weight: TensorLike = None, *, reduction: str = "mean"
 ) -> Tensor:
@@ -116,6 +122,7 @@ def multilabel_soft_margin_loss(
 
 
 @overridable
+@in_float32
 def multi_margin_loss(
     input: TensorLike,
     target: TensorLike,
@@ -141,6 +148,7 @@ def multi_margin_loss(
 
 
 @overridable
+@in_float32
 def triplet_margin_with_distance_loss(
     anchor: TensorLike,
     positive: TensorLike,
@@ -163,6 +171,7 @@ def triplet_margin_with_distance_loss(
 
 
 @overridable
+@in_float32
 def triplet_margin_loss(
     anchor: TensorLike,
     positive: TensorLike,

@@ -373,7 +373,23 @@ class Module(Stateful, Saveable):
         """A snapshot of the parameters and persistent buffers by name. No memory is copied."""
         tensors = self._tensors(*_PARAMETERS, "buffer")
         clones = {id(tensor): _snapshot(tensor) for tensor in tensors.values()}
-        return {name: clones[id(tensor)] for name, tensor in tensors.items()}
+        return {name: clones[id(tensor)] for name, tensor in tensors.items()} | self._described()
+
+    def _description(self) -> dict[str, Tensor]:
+        """More entries for a state dict, which say what the module's own tensors mean."""
+        return {}
+
+    def _check_description(self, name: str, state_dict: Mapping[str, Any]) -> None:
+        """Raise if the entries under the module's name have another meaning."""
+
+    def _everywhere(self) -> list[tuple[str, Module]]:
+        """`named_modules`, with every name of one that has several."""
+        return [("", self), *self._named(("module",), "", recurse=True, once=False)]
+
+    def _described(self) -> dict[str, Tensor]:
+        own = {id(module): module._description() for module in self.modules()}
+        places = ((name, own[id(module)]) for name, module in self._everywhere())
+        return {joined(name, key): x for name, entries in places for key, x in entries.items()}
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
@@ -386,6 +402,9 @@ class Module(Stateful, Saveable):
         require_mapping(self, state_dict)
         wanted, ties = self._tensors(*_PARAMETERS, "buffer"), dict[int, list[str]]()
         modules = Parts(self).modules
+        for name, module in self._everywhere():
+            module._check_description(name, state_dict)
+        wanted |= self._described()
         for place, _ in self._find("buffer", once=False):
             if place.field in modules[place.owner]._optional and place.name not in state_dict:
                 del wanted[place.name]
@@ -432,7 +451,13 @@ class Module(Stateful, Saveable):
             zeros(0, dtype=each, device=device)
         for tensor, each in zip(tensors, wanted, strict=True):
             repoint("Module.to", tensor, value_of("Module.to", tensor, each), device)
+        if dtype is not None:
+            for module in self.modules():
+                module._follow_dtype(dtype)
         return self
+
+    def _follow_dtype(self, dtype: dtypes.DType) -> None:
+        """For a module that stands for floats, and holds none."""
 
     def cpu(self) -> Self:
         """`to("cpu")`."""

@@ -12,6 +12,7 @@ from typing import Any
 from slope._base import dtypes
 from slope._base.sizes import Size, exact_quotient, pinned
 from slope._operands.arguments import as_extent, as_int, one_of
+from slope._operands.autocasting import in_float32, in_own_precision
 from slope._operands.conversion import TensorLike, tensor_of, widened
 from slope._operands.override import overridable
 from slope._ops.arranging import meshgrid
@@ -168,6 +169,7 @@ def _within(place: Tensor, length: Any, padding_mode: str, corners: bool) -> Ten
 
 
 @overridable
+@in_float32
 def grid_sample(
     input: TensorLike,
     grid: TensorLike,
@@ -215,6 +217,7 @@ def grid_sample(
 
 
 @overridable
+@in_own_precision
 def affine_grid(
     theta: TensorLike, size: Sequence[int], align_corners: bool | None = None
 ) -> Tensor:

@@ -89,6 +89,8 @@ def compare(
     faults = {"missing": missing, "unexpected": unexpected} if strict else {}
     if lines := [_listed(*pair) for pair in {**faults, "mis-shaped": misshapen}.items() if pair[1]]:
         hint = "Fix the shapes" if misshapen else "Rename the keys, or pass strict=False"
+        if any(f"{key}.codes" in given for key in missing):
+            hint = "These weights are quantized, so call nn.quantize on the model first"
         raise StateDictError(
             f"{what} changed nothing, because of these keys:\n{''.join(lines)}{hint}."
         )

@@ -11,6 +11,7 @@ from typing import Any
 from slope._base.dtypes import float32, float64
 from slope._base.values import CPU
 from slope._operands.arguments import one_of
+from slope._operands.autocasting import in_own_precision
 from slope._operands.conversion import value_of
 from slope._ops.creation import eye, full, zeros
 from slope._ops.random import rand_like, randn, randn_like
@@ -59,6 +60,11 @@ def skip() -> Iterator[None]:
         yield
     finally:
         _skipping.reset(token)
+
+
+def is_skipped(matrix: Tensor) -> bool:
+    """Whether this is a `skip` block, and the matrix is as one of those leaves it."""
+    return _skipping.get() and bool(matrix[0].isnan().all())
 
 
 def _set(op: str, tensor: Tensor, new: Tensor) -> Tensor:
@@ -182,6 +188,7 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     return _set("dirac_", tensor, zeros(tensor.shape).at[centre].set(identity))
 
 
+@in_own_precision
 def _orthonormal(rows: Tensor) -> Tensor:
     """Gram-Schmidt, by halves so that most of the work is in large products."""
     if len(rows) <= 1:

@@ -211,6 +211,8 @@ def products(dtype: slope.DType) -> Iterator[Case]:
         yield applied(p.conv_weight, x, y, size=kernel[2:], **geometry, ulps=1)
     if dtype in _ACCUMULATORS:
         yield from _widening_products(dtype)
+    if dtype is slope.int16:  # a device that lacks it has no scales
+        yield from _products_with_codes()
 
 
 # float32 in float64 is left out, since a device may have the one and not the other.
@@ -239,6 +241,17 @@ def _widening_products(dtype: slope.DType) -> Iterator[Case]:
     yield case(p.conv, x, w, **geometry)
     yield case(p.conv_input, w, y, size=x[2:], **geometry)
     yield case(p.conv_weight, x, y, size=w[2:], **geometry)
+
+
+def _products_with_codes() -> Iterator[Case]:
+    """Of one row, and of some that fill no whole number of tiles."""
+    for rows, bits in (1, 4), (13, 8):
+        codes = sample((3, 2, bits, 16), slope.int32) * 0x3D5A9C17
+        matrix = codes, sample((3, 2, 16), slope.int16, 1).sign() * 128 + 0x3F80
+        x, y = (sample((rows, width), slope.float32) for width in (64, 48))
+        yield applied(p.packed_dot, (x * 8).short(), *matrix, transposed=False, ulps=1)
+        yield applied(p.packed_dot, y, *matrix, transposed=True, ulps=1)
+        yield applied(p.quantized_linear, x, *matrix, ulps=4)._replace(scale=4096)
 
 
 def _on_tensors(name: str, fn: Callable[..., Any], *args: slope.Tensor) -> Case:

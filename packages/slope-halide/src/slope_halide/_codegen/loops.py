@@ -63,6 +63,7 @@ class Pipeline:
         self.holders: list[Func] = []
         self.out: Func = None
         self.autoscheduler: str | None = None
+        self.features = ""  # LLVM's, if Halide's target lacks dot products that the processor has
 
     def size(self) -> Expr:
         """The next parameter."""

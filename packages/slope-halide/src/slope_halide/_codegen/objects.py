@@ -16,7 +16,7 @@ from slope_halide._codegen.compiling import Job, compile_kernels
 @functools.cache
 def compiler_version() -> str:
     """Halide's version, and a digest of the modules that generated source calls."""
-    names = "scalars", "loops", "product_loops", "compiler"
+    names = "scalars", "loops", "product_loops", "quantized_loops", "compiler"
     modules = (Path(__file__).with_name(f"{name}.py") for name in names)
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in modules))
     return f"halide {metadata.version('halide')} {digest.hexdigest()}"

@@ -116,7 +116,8 @@ def _number(value: float) -> str:
 
 
 def _arguments(settings: Map | Along | Across | Tiles) -> str:
-    return ", ".join(f"{name}={value!r}" for name, value in settings._asdict().items())
+    given = settings._asdict().items()
+    return ", ".join(f"{name}={value!r}" for name, value in given if name != "dot")
 
 
 class _Code(str):
@@ -343,8 +344,12 @@ class Writer:
                 self.define(name, loops, [operand])
         height = self.size(rows.extent) if stack else _Code("k.count")
         sizes = height, self.size(columns.extent), self.size(depth.extent)
+        form = "Product(left, right, "
+        if dot := chosen.dot:
+            form = f"NarrowProduct(left, right, {product.args[0].dtype.name!r}, {dot[:3]}, "
+            self.lines += [f"k.features = {dot.features!r}"] if dot.features else []
         self.lines += [
-            f"product = Product(left, right, {sizes}, {_arguments(chosen)})",
+            f"product = {form}{sizes}, {_arguments(chosen)})",
             f"totals = [product.at({', '.join(loop.name for loop in self.nest.loops[::-1])})]",
         ]
         self.output("product.schedule(k)")

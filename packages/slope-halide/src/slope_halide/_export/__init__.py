@@ -6,7 +6,7 @@ import hashlib
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from slope_halide._codegen.objects import job_for, object_files
 from slope_halide._export._interface import NATIVE, Interface
 from slope_halide._export._source import plan_in_c, runtime_prefix
 from slope_halide._export._toolchain import Toolchain
-from slope_halide._machine import Cpu
+from slope_halide._machine import Cpu, Machine
 from slope_halide._packing import split
 from slope_halide._plan import make_plan, policy_for
 from slope_halide._plan.listing import listing
@@ -63,8 +63,10 @@ def _host() -> str:
 class HalideExporter(Exporter):
     """Compiles for this system, on this CPU or a generic one."""
 
-    def __init__(self, backend: Backend, target: str | None, autoscheduler: str | None) -> None:
-        self.backend, self._autoscheduler = backend, autoscheduler
+    def __init__(
+        self, backend: Callable[[Machine], Backend], target: str | None, autoscheduler: str | None
+    ) -> None:
+        self._autoscheduler = autoscheduler
         self.target = _host() if target in (None, "host") else str(target)
         if self.target not in _PROCESSORS:
             raise BackendError(
@@ -73,6 +75,8 @@ class HalideExporter(Exporter):
                 'jit(f, backend="iree").'
             )
         self._processor = _PROCESSORS[self.target]
+        self._machine = self._processor.cpu.machine(_machine.host().threads)
+        self.backend = backend(self._machine)
         architecture = self._processor.cpu.architecture
         native = architecture == _machine.host_cpu().architecture
         self._tools = Toolchain("" if native else f"{architecture}-linux-gnu-")
@@ -84,10 +88,9 @@ class HalideExporter(Exporter):
 
     def write(self, job: ExportJob) -> Mapping[str, Any]:
         """Write the libraries, the header and the C program, and under source/ what they are of."""
-        program, processor = job.program, self._processor
+        program, processor, machine = job.program, self._processor, self._machine
         if odd := [x for x in (*program.inputs, *program.outputs) if x.dtype.kind == "c"]:
             raise DTypeError(f"export: halide has no {odd[0].dtype}. Use the numpy backend.")
-        machine = processor.cpu.machine(_machine.host().threads)
         plan = make_plan(program, {}, Scheduler(machine, policy_for(machine), self._autoscheduler))
         interface, sources = Interface(job), job.folder / "source"
         interface.write(job.folder)

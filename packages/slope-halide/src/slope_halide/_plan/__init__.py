@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache, partial
 
 from slope.backend import Equation, Extent, Program
@@ -13,6 +14,7 @@ from slope_halide._plan.memory import Arena, ElasticArena
 from slope_halide._plan.planner import lay_out
 from slope_halide._routines import has_routine
 from slope_halide._schedule import Scheduler
+from slope_halide._schedule.dots import dots_of
 from slope_halide._schedule.products import panel_width
 from slope_loops.access import size_of
 from slope_loops.extents import is_dynamic, may_exceed, typical
@@ -41,7 +43,8 @@ def _has_own_kernel(equation: Equation) -> bool:
 def policy_for(machine: Machine, verified: bool = False) -> Policy:
     """What the middle end must know of the kernels for a processor."""
     width = partial(panel_width, machine=machine)
-    return Policy(_has_own_kernel, machine.threads, verified, keeps_packed=True, panel_width=width)
+    policy = Policy(_has_own_kernel, machine.threads, verified)
+    return replace(policy, narrow=tuple(dots_of(machine)), keeps_packed=True, panel_width=width)
 
 
 def make_plan(program: Program, donations: Mapping[int, int], scheduler: Scheduler) -> Plan:

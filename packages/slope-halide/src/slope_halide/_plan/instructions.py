@@ -28,7 +28,7 @@ class Operand(NamedTuple):
 
 @dataclass
 class Call:
-    """A kernel, or with no schedule a copy of bytes. Each row is `passes` of its outermost loop."""
+    """A kernel, or else a copy of bytes. Each row is `passes` of its outermost loop."""
 
     schedule: Schedule | None
     passes: Extent
@@ -36,6 +36,7 @@ class Call:
     traffic: Extent  # bytes read and written over all rows, each array counted once
     kernel: int | None = None  # the number of its source, once that is written
     sizes: Sequence[Extent] = ()  # that its kernel takes
+    whole: Sequence[Equation] = ()  # that it stands for, if its kernel is not a nest's
 
     @property
     def name(self) -> str:
@@ -44,7 +45,12 @@ class Call:
     @property
     def equations(self) -> Sequence[Equation]:
         """Those whose results it stores."""
-        return self.schedule.nest.equations if self.schedule else ()
+        return self.schedule.nest.equations if self.schedule else self.whole
+
+    @property
+    def computes(self) -> Sequence[Equation]:
+        """Those, and the ones that are fused into them."""
+        return self.schedule.nest.computes if self.schedule else self.whole
 
 
 class Launch(NamedTuple):

@@ -22,6 +22,7 @@ from slope_halide._plan.instructions import (
     Plan,
 )
 from slope_halide._plan.memory import CONSTANTS, FIRST_ARGUMENT, Block, aligned
+from slope_halide._plan.quantized import packed_launch
 from slope_halide._routines import routine_for
 from slope_halide._schedule import Scheduled
 from slope_loops.access import bytes_of
@@ -145,6 +146,10 @@ class _Planner:
         if primitive in BARRIERS:
             for x, block in zip(outputs, homes, strict=True):
                 self._settle(x, block)
+            return
+        if primitive is p.packed_dot:
+            launch = packed_launch(self._plan, equation, [*homes, self._place(outputs[0])])
+            self._plan.instructions.append(launch)
             return
         lowered = "halide" in primitive.lowerings
         routine = None if lowered else routine_for(primitive, inputs, params)

@@ -39,11 +39,8 @@ class TimedExecutable(Executable):
 
     def _call_words(self, call: Call) -> list[int]:
         function, passes, count, *operands = super()._call_words(call)
-        record, computes = (
-            self._new_record(function),
-            call.schedule.nest.computes if call.schedule else (),
-        )
-        self._laps[-1][1].append((record, Kernel(call.name, computes, call.traffic)))
+        record = self._new_record(function)
+        self._laps[-1][1].append((record, Kernel(call.name, call.computes, call.traffic)))
         timed = self._runtime.address("slope_timed")
         return [timed, passes, count + 1, *self._operand(record), *operands]
 

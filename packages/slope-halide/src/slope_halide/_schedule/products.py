@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from slope.backend import Extent
 from slope_halide._machine import Machine
+from slope_halide._schedule.dots import Dot, dot_for
 from slope_halide._schedule.tiling import masked_width
 from slope_loops.extents import divides, is_dynamic, least_positive, may_exceed, typical
 from slope_loops.nests import Nest
@@ -39,6 +40,7 @@ class Tiles(NamedTuple):
     parallel: bool
     finish: int = 1  # the lanes in which what follows the product is computed
     parts: int = 0  # the fewest tasks that a symbolic number of rows is cut for
+    dot: Dot | None = None  # with one, `depth` and `run` count its groups
 
 
 _PANEL_BYTES = 3 << 16  # of packed columns, which stay in the second-level cache
@@ -112,22 +114,27 @@ def _problem(
     nest: Nest, swapped: bool, count: Extent, machine: Machine, policy: Policy
 ) -> _Problem:
     (left, down), (right, across) = oriented(nest, swapped)
-    itemsize, (steps,) = left.dtype.itemsize, nest.steps
+    assert nest.product is not None
+    itemsize, (steps,), dot = nest.product.dtype.itemsize, nest.steps, dot_for(nest, machine)
     batch, extent = (1, count) if nest.by_rows else (least_positive(count), down.extent)
     height = min(typical(extent), _MODEST_HEIGHT) if is_dynamic(extent) else extent
     lanes, deepest = machine.vector_bytes // itemsize, _DEEPEST_BYTES // itemsize
-    length = typical(steps.extent)
-    run, jump = runs(left, steps, deepest, policy)
-    depth = pass_depth(steps.extent, run, deepest)
-    passes = max(-(-length // depth), 1 + is_dynamic(steps.extent))
+    group = dot.group if dot else 1  # it takes the place of one element
+    whole = (steps.extent + group - 1) // group
+    run, jump = runs(left, steps, deepest * group, policy)
+    if dot and not (jump == 1 and divides(group, run) and dot.rows == left.dtype.name):
+        run = jump = 0
+    length, run = typical(whole), whole if run == steps.extent else run // group
+    depth = pass_depth(whole, run, deepest)
+    passes = max(-(-length // depth), 1 + is_dynamic(whole))
 
     free, deep = is_adjacent(left, down), is_adjacent(left, steps)
     row_order = "direct" if run != 0 else "depth" if deep else "free" if free else "neither"
     free, deep = is_adjacent(right, across), is_adjacent(right, steps)
-    deep &= depth >= lanes and divides(depth, steps.extent)
+    deep &= depth >= lanes and divides(depth * group, steps.extent)
     column_order = "free" if free else "depth" if deep else "neither"
-    run = depth if run in (0, steps.extent) else run
-    widths = {vectors * lanes for _, vectors in _register_tiles(machine)}
+    run = depth if run in (0, whole) else run
+    widths = {vectors * lanes for _, vectors in _register_tiles(machine) if not dot}
     packed = frozenset(width for width in widths if is_packed(right, across, steps, width))
     sizes = batch, height, typical(across.extent), length, is_dynamic(extent), itemsize
     return _Problem(swapped, *sizes, depth, passes, run, jump, row_order, column_order, packed)
@@ -185,4 +192,5 @@ def product(nest: Nest, count: Extent, threads: int, machine: Machine, policy: P
     problems = [_problem(nest, swapped, count, machine, policy) for swapped in orientations]
     _, tiles = min(_best(problem, threads, machine) for problem in problems)
     tiles, columns = _streamed(tiles, problems[tiles.swapped]), nest.loops[-1]
-    return tiles._replace(finish=masked_width(nest.finish, columns, columns.extent, machine.lanes))
+    finish = masked_width(nest.finish, columns, columns.extent, machine.lanes)
+    return tiles._replace(finish=finish, dot=dot_for(nest, machine))

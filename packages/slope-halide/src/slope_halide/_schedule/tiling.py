@@ -17,6 +17,7 @@ from slope_loops.nests import Apply, Load, Nest, Node, cost, loads_in, points, s
 from slope_loops.policy import Policy
 
 _CACHE_LINE = 16  # elements
+_PAGE_BYTES = 4096
 _ACCUMULATORS = 4  # vectors, enough to hide the latency of an addition
 _WIDEST_STRIP = 1024  # elements of a row of accumulators
 _FEW_NODES = 6  # of a term that is compiled once for each of several rows
@@ -129,6 +130,9 @@ def _along(nest: Nest, extent: Extent, most: int, machine: Machine, policy: Poli
     few = len(term) <= _FEW_NODES
     shared = (0, 1) in moves and few and typical(nest.work) >= policy.parallel_work
     rows = _ACCUMULATORS if shared and length >= 16 * lanes else 1
+    # A prefetcher follows one stream in a page, so short rows of a large matrix go one by one.
+    itemsize = min((n.dtype.itemsize for n in loads_in(term)), default=1)
+    rows = 1 if length * itemsize < _PAGE_BYTES else rows
     rows = 1 if _may_lack(extent, rows) else rows
     # What follows the reduction is computed for that many rows as a vector.
     if few and not _may_lack(extent, lanes) and cost(nest.finish) * lanes > 2 * steps + 128:

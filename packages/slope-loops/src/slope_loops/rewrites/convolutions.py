@@ -24,6 +24,7 @@ from slope.backend import (
 )
 from slope_loops.extents import is_dynamic, typical
 from slope_loops.policy import Policy
+from slope_loops.rewrites.narrowing import narrowed
 from slope_loops.rewrites.packing import in_panels, packed, stored
 
 Ints = tuple[int, ...]
@@ -88,6 +89,11 @@ def _in_panels(w: Value, policy: Policy) -> Value:
     return p.reshaped(in_panels(p.reshaped(w, (groups, taps * inputs, outputs)), policy), w.shape)
 
 
+def _dot(a: Value, b: Value, contract: Any, batch: Any, geometry: Params) -> Value:
+    wide = {"accumulator": geometry["accumulator"]} if "accumulator" in geometry else {}
+    return p.dot_general(a, b, contract=contract, batch=batch, **wide)
+
+
 def _conv(x: Value, w: Value, geometry: Params, policy: Policy) -> Value:
     x, geometry = _without_pad(x, geometry)
     groups, (channels, inputs, *kernel) = geometry["groups"], w.shape
@@ -103,7 +109,7 @@ def _conv(x: Value, w: Value, geometry: Params, policy: Policy) -> Value:
     w = p.reshaped(w, (groups, channels // groups, inputs, taps))
     w = _in_panels(p.permuted(w, (0, 3, 2, 1)), policy)
     w = p.restore(w, (batch, *w.shape), (0,))
-    out = p.dot_general(windows, w, contract=((2, 4), (2, 3)), batch=((0, 3), (0, 1)))
+    out = _dot(windows, w, ((2, 4), (2, 3)), ((0, 3), (0, 1)), geometry)
     return channels_at(p.reshaped(p.permuted(out, (0, 2, 1, 3)), (images, *positions, channels)), 1)
 
 
@@ -114,7 +120,7 @@ def _conv_weight(x: Value, y: Value, shape: Ints, geometry: Params) -> Value:
     y = p.reshaped(channels_last(y, 1), (images, pixels, groups, outputs))
     if outputs == 1:  # a sum, in vectors of groups
         windows = _windows(x, shape[2:], geometry)[0]
-        out = p.dot_general(y, windows, contract=((0, 1), (0, 1)), batch=((2,), (3,)))
+        out = _dot(y, windows, ((0, 1), (0, 1)), ((2,), (3,)), geometry)
         return p.reshaped(p.permuted(out, (0, 1, 3, 2)), shape)
     # The depth runs over the pixels, so here it is they that must be adjacent.
     x = stored(p.permuted(_padded(x, geometry), (0, n + 1, *_span(1, n))))
@@ -123,7 +129,7 @@ def _conv_weight(x: Value, y: Value, shape: Ints, geometry: Params) -> Value:
     windows = p.reshaped(windows, (images, groups, math.prod(shape[1:]), pixels))
     # One group is no batch, and so the product can be split over the images.
     batch = ((1,), (2,)) if groups > 1 else ((), ())
-    out = p.dot_general(windows, y, contract=((0, 3), (0, 1)), batch=batch)
+    out = _dot(windows, y, ((0, 3), (0, 1)), batch, geometry)
     out = p.reshaped(out, (groups, math.prod(shape[1:]), outputs))
     return p.reshaped(p.permuted(out, (0, 2, 1)), shape)
 
@@ -138,6 +144,7 @@ def convolutions(primitive: Primitive, args: Values, params: Params, policy: Pol
     weights = shape if primitive is p.conv_weight else args[primitive is p.conv].shape
     if not is_static(weights) or shape[primitive is not p.conv_weight] < policy.fewest_channels:
         return None
+    args, params = narrowed(args, params, policy)
     if primitive is p.conv_weight:
         return _conv_weight(args[0], args[1], shape, params)
     if primitive is p.conv:

@@ -34,7 +34,7 @@ def lasting_weights(primitive: Primitive, args: Values, params: Params, policy: 
     if primitive is not p.dot_general or not policy.keeps_packed or params["batch"][0]:
         return None
     (x, w), (left, right) = args, params["contract"]
-    if not (is_lasting(w) and is_static(w.shape)):
+    if not (is_lasting(w) and is_static(w.shape)) or "accumulator" in params:
         return None
     free = other_axes(w, right)
     depth, columns = ([w.shape[axis] for axis in axes] for axes in (right, free))

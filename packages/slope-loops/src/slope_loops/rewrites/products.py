@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from slope import primitives as p
-from slope.backend import Params, Primitive, Values
+from slope.backend import Params, Primitive, Values, made_by
 from slope_loops.access import other_axes
 from slope_loops.extents import is_dynamic, typical
 from slope_loops.policy import Policy
@@ -29,17 +29,21 @@ def thin_products(primitive: Primitive, args: Values, params: Params, policy: Po
     """A product that reuses few loads, such as matrix times vector, is a sum like any other."""
     if primitive is not p.dot_general:
         return None
-    (a, b), free, (rows, columns, depth) = args, _free(args, params), _sizes(args, params)
+    free, (rows, columns, depth) = _free(args, params), _sizes(args, params)
     wide = min(rows, columns) > policy.thin and depth > 1
     if wide and rows * columns * depth >= policy.fewest_products:
         return None
+    a, b = args = [p.to_dtype(x, params.get("accumulator", x.dtype)) for x in args]
+    kinds = "contract", "batch"
     # Name the axes, and order them as the larger operand has them, so that it is read in order.
     names: list[dict[int, tuple[str, int]]] = [
-        {axis: (kind, i) for kind in params for i, axis in enumerate(params[kind][side])}
+        {axis: (kind, i) for kind in kinds for i, axis in enumerate(params[kind][side])}
         | {axis: (f"free{side}", axis) for axis in free[side]}
         for side in (0, 1)
     ]
     larger = int(columns >= rows)
+    if made_by(args[1 - larger], p.cast) and max(rows, columns) >= policy.wide:
+        a, b = args = (stored(a), b) if larger else (a, stored(b))  # so it is converted just once
     own = [[names[side][axis] for axis in range(x.ndim)] for side, x in enumerate(args)]
     extra = [name for name in own[1 - larger] if name not in own[larger]]
     # A few rows take turns on each row of a matrix, while that is in cache.
@@ -74,7 +78,7 @@ def rows_first(primitive: Primitive, args: Values, params: Params, policy: Polic
     operands[side] = stored(moved)
     contract[side] = tuple(range(moved.ndim - len(contract[side]), moved.ndim))
     batch[side] = tuple(range(len(batch[side])))
-    return p.dot_general(*operands, contract=tuple(contract), batch=tuple(batch))
+    return p.dot_general(*operands, **params | {"contract": tuple(contract), "batch": tuple(batch)})
 
 
 def split_depth(primitive: Primitive, args: Values, params: Params, policy: Policy) -> Any:
@@ -109,5 +113,6 @@ def split_depth(primitive: Primitive, args: Values, params: Params, policy: Poli
     stacks = tuple(
         (at, *(i + (i > at) for i in axes)) for at, axes in zip(first, batch, strict=True)
     )
-    total = p.reduce_sum(p.dot_general(*pieces, contract=moved, batch=stacks), axes=(0,))
+    parted = p.dot_general(*pieces, **params | {"contract": moved, "batch": stacks})
+    total = p.reduce_sum(parted, axes=(0,))
     return total if rests[0] is None else total + p.dot_general(*rests, **params)

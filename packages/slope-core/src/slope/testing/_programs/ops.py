@@ -14,6 +14,7 @@ from typing import Any
 import slope
 from slope import Tensor
 from slope._base.sizes import is_static
+from slope.nn import QuantizedWeight
 from slope.nn import functional as F
 from slope.testing._programs.builder import Builder, Node, Unsuitable
 from slope.testing._programs.recipes import ALL_DTYPES
@@ -269,6 +270,48 @@ def product(b: Builder, x: Node) -> Node:
     return _epilogue(b, b.sum(lambda x, w: x @ given(w), x, weights))
 
 
+def narrow_product(b: Builder, x: Node) -> Node:
+    """Of operands that are widened for it, or that `autocast` narrows, or of a few long rows."""
+    if not x.ndim or not x.exact:
+        raise Unsuitable
+    *rows, depth = x.shape
+    choice, columns = b.rng.random(), min(b.extent(*rows), max(b.limit // b.count(depth), 1))
+    if choice < 0.2 and is_static(x.shape) and b.count(*x.shape) >= 16 * 16:
+        depth = min(b.count(*x.shape) // 256, 12) * 16
+        few = b.move(lambda x: x.flatten()[: 16 * depth].reshape(16, depth), x)
+        weights = b.input((min(b.limit // max(depth, 16), 300), depth), x.dtype)
+        return b.sum(lambda x, w: x @ slope.lasting(w).T, few, weights)
+    _require_work(b, *x.shape, columns)
+    if choice < 0.4:
+        weights = b.input((columns, depth), b.floating(x).dtype)
+        return b.sum(slope.autocast()(F.linear), b.floating(x), weights)
+    dtypes = b.rng.choices([slope.int8, slope.uint8, slope.int16], k=2)
+    narrow, other = [slope.bfloat16] * 2 if choice < 0.6 else dtypes
+    wide = slope.float32 if narrow.is_floating_point else slope.int32
+    x, weights = b.cast(x, narrow), b.input((depth, columns), other)
+    return _epilogue(b, b.sum(lambda x, w: x.to(wide) @ w.to(wide), x, weights))
+
+
+def quantized(b: Builder, x: Node) -> Node:
+    """A layer or a table whose weights are codes. They are made from inputs, and so are stored."""
+    if not x.ndim or not is_static(x.shape[-1:]) or not x.exact or b.keeps_exact:
+        raise Unsuitable
+    *rows, depth = x.shape
+    blocks, bits = -(-depth // 32), b.rng.choice([4, 8])
+    columns = min(b.extent(*rows), max(b.limit // (blocks * 32), 1))
+    panels, is_table = -(-columns // 16), b.rng.random() < 0.25
+    codes = b.input((panels, blocks, bits, 16), slope.int32)
+    scales = b.input((panels, blocks, 16), slope.int16)
+
+    def layer(x: Tensor, codes: Tensor, scales: Tensor) -> Tensor:
+        near_one = scales * 128 + 0x3F80 - (bits + 4) * 128  # the bits of powers of two
+        weight = QuantizedWeight(codes * 0x3D5A9C17, near_one, (columns, depth), slope.float32)
+        return (F.embedding if is_table else F.linear)(x, weight)
+
+    given = b.indices(tuple(rows), columns) if is_table else b.floating(b.tame(x))
+    return b.apply(layer, [given, codes, scales], exact=False, small=False)
+
+
 def layers(b: Builder, x: Node) -> Node:
     """Enough products in a row that a gradient's residuals wait long, and are computed again."""
     for _ in range(b.rng.randint(3, 5)):
@@ -371,5 +414,5 @@ OPS: list[Op] = [
     *(view, view, view, pad, join, cast, arithmetic, arithmetic, kink, kink, power),
     *(special, reduction, reduction, running, normalisation, normalisation, ordering),
     *(moving, gathers, gathers, scatter, scatter, product, product, product, layers, attention),
-    *(convolution, convolution, convolution, pooling),
+    *(convolution, convolution, convolution, pooling, narrow_product, quantized),
 ]

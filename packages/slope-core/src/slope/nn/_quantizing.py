@@ -30,7 +30,7 @@ M = TypeVar("M", bound=Module)
 
 _BITS = {"int8": 8, "int4": 4}
 # The codes that are tried for a block's weight of greatest magnitude, before they are clamped.
-_EXTREMES = {8: (-127.5, -126.5, -125.5), 4: (-8.0, -7.0, -7.35, -7.7, -8.3, -8.6)}
+_EXTREMES = {8: (-127.0,), 4: (-8.0, -7.0, -7.3, -7.6, -8.3, -8.6, -8.9)}
 _PIECE = 1 << 21  # weights that are packed at a time
 _NAN = 0x7FC0  # as a scale
 _LARGEST = 1e38  # a code times its scale may be a little more, and must be finite
@@ -41,22 +41,33 @@ def _codes(blocks: Tensor, scales: Tensor, bits: int) -> Tensor:
     return quotients.round().clamp(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
 
 
+def _total(shares: Tensor) -> Tensor:
+    """Each block's sum of numbers up to 1, in whole units so that every backend gets the same."""
+    return (shares * 2**24).int().sum(-1, keepdim=True, dtype=dtypes.int32).float()
+
+
+def _fitted(ratios: Tensor, extreme: float, bits: int) -> tuple[Tensor, Tensor]:
+    """The least-squares scale for the codes that make a ratio of 1 `extreme`, and its merit.
+
+    Each error counts in proportion to its weight's magnitude, since a model needs the large ones.
+    """
+    most = 2 ** (bits - 1)
+    shares = (ratios * extreme).round().clamp(-most, most - 1) / most
+    along = _total(ratios.abs() * shares * ratios)
+    factor = along / _total(ratios.abs() * shares * shares).clamp(min=1)
+    return factor / most, factor * along
+
+
 def _packed(blocks: Tensor, bits: int) -> tuple[Tensor, Tensor, Tensor]:
     """The codes and scales of (panels, 16, blocks, 32) weights, and whether all were in range."""
     blocks = blocks.float()
     high, low = blocks.amax(-1, keepdim=True), blocks.amin(-1, keepdim=True)
-    extreme = where(high >= -low, high, low)
-    best, *others = ((extreme / code).bfloat16().float() for code in _EXTREMES[bits])
-
-    def error(scales: Tensor) -> Tensor:
-        """In whole numbers, whose sum is the same on every backend."""
-        misses = (_codes(blocks, scales, bits) * scales - blocks) / where(extreme == 0, 1, extreme)
-        return (misses * 2 ** (bits + 8)).square().int().sum(-1, keepdim=True, dtype=dtypes.int32)
-
-    least = error(best)
-    for scales in others:
-        is_better = (own := error(scales)) < least
-        best, least = where(is_better, scales, best), where(is_better, own, least)
+    peak = where(high >= -low, high, low)
+    ratios = blocks / where(peak == 0, 1, peak)
+    (best, most), *others = (_fitted(ratios, code, bits) for code in _EXTREMES[bits])
+    for scale, merit in others:
+        best, most = where(merit > most, scale, best), most.maximum(merit)
+    best = (best * peak).bfloat16().float()
     words = wrap(encoded(_codes(blocks, best, bits).int()._value, bits))
     stored = wrap(bitcast(best.squeeze(-1).bfloat16()._value, dtype=dtypes.int16))
     return words.permute(0, 2, 3, 1), stored.mT, ((high < _LARGEST) & (low > -_LARGEST)).all()

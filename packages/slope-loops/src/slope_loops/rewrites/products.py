@@ -116,3 +116,14 @@ def split_depth(primitive: Primitive, args: Values, params: Params, policy: Poli
     parted = p.dot_general(*pieces, **params | {"contract": moved, "batch": stacks})
     total = p.reduce_sum(parted, axes=(0,))
     return total if rests[0] is None else total + p.dot_general(*rests, **params)
+
+
+def widened_rows(primitive: Primitive, args: Values, params: Params, policy: Policy) -> Any:
+    """Convert the rows of a wide product once, so that each task can read them in place."""
+    if primitive is not p.dot_general or params["batch"][0] or not made_by(args[0], p.cast):
+        return None
+    rows, columns, _ = _sizes(args, params)
+    is_adjacent = args[0].ndim - 1 in params["contract"][0]
+    if not is_adjacent or columns < max(rows, policy.wide) or "accumulator" in params:
+        return None
+    return p.dot_general(stored(args[0]), args[1], **params)

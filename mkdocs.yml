@@ -19,6 +19,7 @@ nav:
       - tensors.md
       - transforms.md
       - nn.md
+      - low-precision.md
       - dims.md
       - files.md
       - array-api.md

@@ -9,7 +9,7 @@ from slope.backend import Atom, Var, typical_of
 from slope.errors import ProgramError
 from slope_loops.access import size_of
 from slope_loops.indices import Index, Loop, Space
-from slope_loops.nests import Apply, Nest, Node, in_order, loads_in, points
+from slope_loops.nests import Apply, Nest, Node, Product, in_order, loads_in, points
 from slope_loops.stages import Control, Fused, Stage
 
 
@@ -36,6 +36,9 @@ def _is_typed(node: Node) -> bool:
         settings = {"dtype": node.dtype} if node.primitive.name in ("cast", "bitcast") else {}
         scalars = (Var((), arg.dtype) for arg in node.args)
         return node.primitive.infer(*scalars, **settings)[1] is node.dtype
+    if isinstance(node, Product):
+        left, right = (arg.dtype for arg in node.args)
+        return left is right and (left is node.dtype or left.bits < node.dtype.bits)
     return all(arg.dtype is node.dtype for arg in node.args)
 
 

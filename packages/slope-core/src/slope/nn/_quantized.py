@@ -94,7 +94,7 @@ class QuantizedWeight(Module):
 
     @classmethod
     def __slope_function__(cls, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        own = {linear: _linear, embedding: _embedding}.get(func)
+        own: Any = {linear: _linear, embedding: _embedding}.get(func)
         weight = args[1] if len(args) > 1 else kwargs.get("weight")
         given = [x for x in (*args, *kwargs.values()) if x is not weight]
         if own and isinstance(weight, cls):

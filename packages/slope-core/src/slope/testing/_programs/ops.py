@@ -14,7 +14,6 @@ from typing import Any
 import slope
 from slope import Tensor
 from slope._base.sizes import is_static
-from slope.nn import QuantizedWeight
 from slope.nn import functional as F
 from slope.testing._programs.builder import Builder, Node, Unsuitable
 from slope.testing._programs.recipes import ALL_DTYPES
@@ -305,7 +304,9 @@ def quantized(b: Builder, x: Node) -> Node:
 
     def layer(x: Tensor, codes: Tensor, scales: Tensor) -> Tensor:
         near_one = scales * 128 + 0x3F80 - (bits + 4) * 128  # the bits of powers of two
-        weight = QuantizedWeight(codes * 0x3D5A9C17, near_one, (columns, depth), slope.float32)
+        weight = slope.nn.QuantizedWeight(
+            codes * 0x3D5A9C17, near_one, (columns, depth), slope.float32
+        )
         return (F.embedding if is_table else F.linear)(x, weight)
 
     given = b.indices(tuple(rows), columns) if is_table else b.floating(b.tame(x))

@@ -276,6 +276,7 @@ def test_every_layer_has_a_case():
     layers = {name for name in nn.__all__ if isinstance(getattr(nn, name), type)}
     # Their own tests are in test_porting.py.
     others = {"Buffer", "CTCLoss", "Parameter", "TransformerDecoder", "TransformerEncoder"}
+    others.add("QuantizedWeight")
     assert layers - containers - others == {case.name for case in LAYERS}
 
 

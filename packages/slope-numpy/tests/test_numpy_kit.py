@@ -26,7 +26,7 @@ class Faulty(NumpyBackend):
 def test_every_primitive_has_a_case():
     seen = set()
     for maker in _conformance._MAKERS.values():
-        for dtype in (slope.float32, slope.uint64):
+        for dtype in (slope.float32, slope.uint64, slope.int16):
             for case in maker(dtype):
                 traced = slope.jit(lambda *xs, case=case: _conformance._results(case, xs))
                 seen |= traced.lower(*case.args)._entry.traced.program.primitives

@@ -309,7 +309,7 @@ def quantized(b: Builder, x: Node) -> Node:
         )
         return (F.embedding if is_table else F.linear)(x, weight)
 
-    given = b.indices(tuple(rows), columns) if is_table else b.floating(b.tame(x))
+    given = b.indices(tuple(rows), columns) if is_table else b.cast(x, slope.float32)
     return b.apply(layer, [given, codes, scales], exact=False, small=False)
 
 

@@ -1,5 +1,6 @@
 """cond, while_loop and scan, against Python's own control flow in torch."""
 
+import itertools
 import types
 
 import numpy as np
@@ -31,10 +32,25 @@ def python_scan(body, carry, xs, reverse=False):
     return carry, torch.stack(ys[::-1] if reverse else ys)
 
 
+def python_fori(lower, upper, body, carry):
+    for i in range(lower, upper):
+        carry = body(torch.tensor(i), carry)
+    return carry
+
+
+def python_running(combine, xs, reverse=False):
+    rows = list(zip(*xs, strict=True))
+    results = list(itertools.accumulate(rows[::-1] if reverse else rows, combine))
+    return [torch.stack(ys) for ys in zip(*results[:: -1 if reverse else 1], strict=True)]
+
+
 PYTHON = types.SimpleNamespace(
     cond=lambda pred, a, b, *operands: (a if pred else b)(*operands),
     while_loop=python_while,
     scan=python_scan,
+    switch=lambda i, branches, *operands: branches[i.clamp(0, len(branches) - 1)](*operands),
+    fori_loop=python_fori,
+    associative_scan=python_running,
     jit=lambda f: f,
 )
 
@@ -113,7 +129,22 @@ def while_in_scan(lib, x):
     return lib.scan(lambda h, row: (growth(lib, h * row + x) * 0.5, row), x, x)[0]
 
 
+def compose(first, second):
+    return first[0] * second[0], second[0] * first[1] + second[1]
+
+
+def switch_in_fori(lib, x):
+    sides = [lambda y: y.sin(), lambda y: y * x, lambda y: y + x[0].exp()]
+    y = lib.fori_loop(-1, 3, lambda i, y: lib.switch(i + (x[0] > 0), sides, y), x)
+    return sum(lib.associative_scan(compose, (x, y), reverse=True))
+
+
+def counted_by_a_tensor(lib, x):
+    return lib.fori_loop(1, (x[0] > 0) * 3, lambda i, y: (y * i + x).sin(), x)
+
+
 REVERSIBLE = [
+    switch_in_fori,
     branch,
     branch_with_a_constant_side,
     recurrence,
@@ -122,7 +153,7 @@ REVERSIBLE = [
     scan_in_branch,
     scan_in_scan,
 ]
-FORWARD_ONLY = [growth, loops_in_while, while_in_scan]
+FORWARD_ONLY = [counted_by_a_tensor, growth, loops_in_while, while_in_scan]
 
 
 def check(function, chosen, mode=lambda fn: fn):
@@ -332,3 +363,84 @@ same = lambda x: x
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_associative_scan_keeps_the_order_at_every_length(reverse):
+    for n in range(1, 12):
+        xs = torch.randn(n, 2, 2, generator=torch.Generator().manual_seed(n))
+        (expected,) = python_running(lambda a, b: (a[0] @ b[0],), [xs], reverse)
+        got = slope.associative_scan(slope.matmul, slope.tensor(xs.numpy()), reverse=reverse)
+        assert_close(got, expected, 1e-4)
+
+
+def test_associative_scan_along_a_dim():
+    x = np.array([[1, np.inf, 2, -1, 7], [-0.0, -3, 4, 2, 5]], np.float32)
+    got = slope.associative_scan(slope.maximum, slope.tensor(x), dim=-1)
+    assert got.numpy().tobytes() == np.maximum.accumulate(x, axis=-1).tobytes()
+    assert slope.associative_scan(slope.add, slope.ones(2, 0), dim=1).shape == (2, 0)
+
+
+def test_switch_clamps_and_gives_numbers_the_type_of_other_branches():
+    sides = [lambda: 0, lambda: 1, lambda: slope.tensor(2.5).double(), lambda: 0.1, lambda: 4]
+    got = slope.vmap(lambda i: slope.switch(i, sides))(slope.arange(-2, 7))
+    assert got.dtype == slope.float64
+    assert got.tolist() == [0, 0, 0, 1, 2.5, 0.1, 4, 4, 4]
+    assert slope.switch(3, [slope.neg], slope.tensor(2)).item() == -2
+
+
+def test_switch_assigns_the_fields_of_the_branch_that_runs():
+    def step(index, norms):
+        x = slope.tensor([[1.0], [3.0]])
+        slope.switch(index, [lambda: norms[0](x), lambda: x, lambda: norms[1](x)])
+
+    for index, expected in enumerate([[0.2, 0], [0, 0], [0, 0.2]]):
+        norms = [slope.nn.BatchNorm1d(1), slope.nn.BatchNorm1d(1)]
+        slope.jit(step)(slope.tensor(index), norms)
+        assert [norm.running_mean.item() for norm in norms] == pytest.approx(expected)
+
+
+def test_switch_seeds_as_the_branch_that_runs():
+    def seeding(seed):
+        return lambda: (slope.manual_seed(seed), 0)[1]
+
+    for index in range(3):
+        slope.switch(index, [seeding(seed) for seed in range(3)])
+        got = slope.rand(2).tolist()
+        slope.manual_seed(index)
+        assert got == slope.rand(2).tolist()
+
+
+def test_fori_loop_over_empty_and_dynamic_ranges():
+    def total(x):
+        return slope.fori_loop(1, x.shape[0], lambda i, c: c + x[i], 0.0)
+
+    assert slope.fori_loop(5, 2, lambda i, c: c + i, 7).item() == 7
+    gradient = slope.jit(slope.grad(total), dynamic_dims={"x": {0: "n"}})
+    for n in (4, 1, 6):
+        assert gradient(slope.ones(n)).tolist() == [0] + [1] * (n - 1)
+
+
+@pytest.mark.parametrize("upper", [2, slope.tensor(2)])
+def test_each_step_of_fori_loop_draws_afresh(upper):
+    first, second = slope.fori_loop(0, upper, lambda i, c: (c[1], slope.rand(())), (0.0, 0.0))
+    assert 0 < first.item() != second.item() > 0
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda x: slope.switch(0.5, [abs], x), errors.DTypeError, "index must be an integer"),
+        (lambda x: slope.switch(x.long(), [abs], x), errors.ShapeError, "must be a scalar"),
+        (lambda x: slope.switch(0, [], x), TypeError, "list of functions"),
+        (lambda x: slope.switch(0, [abs, slope.sum, abs], x), errors.TransformError, "all branch"),
+        (lambda x: slope.fori_loop(0, 2.0, max, x), errors.DTypeError, "upper bound must be an"),
+        (lambda x: slope.fori_loop(0, 2, lambda i, c: c[1:], x), errors.TransformError, "fori_"),
+        (lambda x: slope.associative_scan(compose, (x, x[1:])), errors.ShapeError, "agree on"),
+        (lambda x: slope.associative_scan(slope.add, x[0]), errors.ShapeError, "agree on"),
+        (lambda x: slope.associative_scan(slope.dot, x), errors.TransformError, "keep the types"),
+    ],
+)
+def test_misuse_of_switch_fori_loop_and_associative_scan(call, error, message):
+    with pytest.raises(error, match=message):
+        call(slope.ones(3))

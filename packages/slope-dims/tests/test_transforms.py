@@ -222,6 +222,19 @@ def test_scan_runs_over_the_first_positional_dim():
         slope.scan(lambda c, x: (c, x), 0.0, A[i, j, 0])
 
 
+def test_switch_fori_loop_and_associative_scan_gain_dims():
+    def compose(first, second):
+        return first[0] * second[0], second[0] * first[1] + second[1]
+
+    i = dims()
+    same(slope.switch(2, [lambda: M[0], lambda: M[i], lambda: M[1]]).order(i), a[0, [1, 1, 1]])
+    same(slope.fori_loop(0, 3, lambda k, c: c + k * M[i], M[0]).order(i), a[0, 0] + 3 * a[0])
+    expected = np.tile(a[1, 0], (3, 1))
+    for t in range(1, 4):
+        expected[:, t] += a[0, :, t] * expected[:, t - 1]
+    same(slope.associative_scan(compose, (M[i], A[1, 0]))[1].order(i), expected)
+
+
 def test_branches_and_loops_gain_the_dims_that_they_need():
     i = dims()
     for flag in (True, False):

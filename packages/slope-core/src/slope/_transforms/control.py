@@ -13,15 +13,16 @@ from slope._boundary.state import Assignments, Writes
 from slope._control import whole
 from slope._control.branch import branch
 from slope._control.loops import repeat_while, row_specs, scan_over
-from slope._operands.arguments import as_shape
+from slope._operands.arguments import as_axis, as_extent, as_int, as_shape
 from slope._operands.conversion import value_of, weak
-from slope._primitives.elementwise import to_dtype
-from slope._primitives.shape import move_axis
+from slope._primitives.elementwise import lt, to_dtype
+from slope._primitives.shape import concatenate, flip, move_axis, narrow, replaced, reshaped
 from slope._program.staging import specs_of
 from slope._traces.stream import Traced, next_seed, reserve, trace_function
-from slope.errors import ShapeError, TransformError, TreeError
+from slope.errors import DTypeError, ShapeError, TransformError, TreeError
 
 Function = Callable[..., Any]
+Before = Callable[[int], Value]  # whether the branch that is taken comes before a position
 
 
 def _flag(what: str, pred: Any) -> Value:
@@ -32,6 +33,18 @@ def _flag(what: str, pred: Any) -> Value:
             ".all(), or use slope.where."
         )
     return to_dtype(value, dtypes.bool_)
+
+
+def _integer(what: str, x: Any) -> Value:
+    value = value_of(what, x)
+    if value.shape:
+        raise ShapeError(
+            f"{what} must be a scalar, but has shape {value.shape}. Pick one element, or map over "
+            "them with slope.vmap."
+        )
+    if value.dtype.kind in "fc":
+        raise DTypeError(f"{what} must be an integer, but is {value.dtype}. Cast it with .long().")
+    return to_dtype(value, dtypes.int64)
 
 
 def _adopting(what: str, leaves: Sequence[Any], like: Sequence[Any] | None) -> list[Value]:
@@ -75,16 +88,69 @@ def _cannot_seed(where: str) -> TransformError:
     )
 
 
-def _stream_for(flag: Value, first: Traced, second: Traced) -> Values:
-    """The random state for both sides of a `cond`, past which the stream then moves."""
-    draws, taken = max(first.draws, second.draws), first
-    if not (first.leaves_at or second.leaves_at):
+def _stream_for(name: str, before: Before, sides: list[Traced]) -> Values:
+    """The random state for every side of a choice, past which the stream then moves."""
+    draws, taken = max(side.draws for side in sides), sides[0]
+    if not any(side.leaves_at for side in sides):
         return reserve(draws) if draws else ()
-    if first.leaves_at != second.leaves_at:
-        if (known := peek(flag)) is None:
-            raise _cannot_seed("cond: a branch")
-        taken = first if hosts.get().to_array(known) else second
+    if any(side.leaves_at != taken.leaves_at for side in sides):
+        for position in range(1, len(sides)):
+            if (known := peek(before(position))) is None:
+                raise _cannot_seed(f"{name}: a branch")
+            if not hosts.get().to_array(known):
+                taken = sides[position]
     return taken.advance(draws)
+
+
+def _choose(name: str, before: Before, functions: Sequence[Function], operands: Any) -> Any:
+    """Trace all the functions, and run one."""
+    values, in_layout = split(operands)
+    layouts, writes = list[Layout](), list[Writes]()
+
+    def traced(side: Function, other: Traced | None) -> tuple[Traced, Writes]:
+        def fn() -> Values:
+            args = in_layout.build(values, argument)
+            # A field that only one branch assigns keeps its tensor in the others.
+            with Assignments(args, also=writes[-1].fields if writes else ()) as made:
+                out = side(*args)
+            writes.append(made.writes)
+            layouts.append(numeric_leaves(f"{name}: the result", out)[1])
+            what = f"{name}: the result of each branch"
+            layouts[0] = _widened(layouts[0], out, what)
+            leaves = _leaves(what, out, layouts[0])
+            return _adopting(name, leaves, other.program.outputs if other else None) + made.values
+
+        return trace_function(name, fn, []), writes[-1]
+
+    found: list[tuple[Traced, Writes]] = []
+    for function in functions:
+        found.append(traced(function, found[-1][0] if found else None))
+    last, assigned = found[-1]  # it has seen every dtype, hidden axis and field
+    rule = f"{name}: {'both' if len(found) == 2 else 'all'} branches must return the same types"
+    sides = []
+    for function, (side, written) in zip(functions, found, strict=True):
+        differ = specs_of(side.program.outputs) != specs_of(last.program.outputs)
+        if differ or len(written.fields) != len(assigned.fields):
+            side, written = traced(function, last)
+        if written.layout != assigned.layout:
+            raise TransformError(
+                f"{name}: the fields {', '.join(field for _, field in written.fields)} must hold "
+                "the same structure after either branch. Give them their first tensors beforehand."
+            )
+        names = layouts[0].paths("result") + written.layout.paths("the assigned fields")
+        _agree(rule, names, side.program.outputs, last.program.outputs)
+        sides.append(side)
+    stream = _stream_for(name, before, sides)
+
+    def among(start: int, stop: int) -> Any:
+        if stop - start == 1:
+            return sides[start].program(*sides[start].leading(stream))
+        middle = (start + stop) // 2
+        return branch(before(middle), lambda: among(start, middle), lambda: among(middle, stop))
+
+    outs = among(0, len(sides))
+    writes[-1].apply(operands, writes[-1].split(outs)[1])
+    return layouts[0].results(outs)
 
 
 def cond(pred: Any, if_true: Function, if_false: Function, *operands: Any) -> Any:
@@ -92,45 +158,19 @@ def cond(pred: Any, if_true: Function, if_false: Function, *operands: Any) -> An
 
     Both are traced, and must return the same structure, shapes and dtypes; only one runs.
     """
-    flag, (values, in_layout) = _flag("cond: the predicate", pred), split(operands)
-    layouts, writes = list[Layout](), list[Writes]()
+    flag = _flag("cond: the predicate", pred)
+    return _choose("cond", lambda _: flag, (if_true, if_false), operands)
 
-    def traced(side: Function, other: Traced | None) -> Traced:
-        def fn() -> Values:
-            args = in_layout.build(values, argument)
-            # A field that only one branch assigns keeps its tensor in the other.
-            with Assignments(args, also=writes[-1].fields if writes else ()) as made:
-                out = side(*args)
-            writes.append(made.writes)
-            layouts.append(numeric_leaves("cond: the result", out)[1])
-            what = "cond: the result of each branch"
-            layouts[0] = _widened(layouts[0], out, what)
-            leaves = _leaves(what, out, layouts[0])
-            return _adopting("cond", leaves, other.program.outputs if other else None) + made.values
 
-        return trace_function("cond", fn, [])
+def switch(index: Any, branches: Sequence[Function], *operands: Any) -> Any:
+    """`branches[index](*operands)`. An index beyond either end takes the branch at that end.
 
-    first = traced(if_true, None)
-    second = traced(if_false, first)
-    differ = specs_of(first.program.outputs) != specs_of(second.program.outputs)
-    if differ or len(writes[0].fields) != len(writes[1].fields):
-        first = traced(if_true, second)
-    if writes[-1].layout != writes[-2].layout:
-        raise TransformError(
-            f"cond: the fields {', '.join(name for _, name in writes[-1].fields)} must hold the "
-            "same structure after either branch. Give them their first tensors beforehand."
-        )
-    rule = "cond: both branches must return the same types"
-    names = layouts[0].paths("result") + writes[-1].layout.paths("the assigned fields")
-    _agree(rule, names, first.program.outputs, second.program.outputs)
-    stream = _stream_for(flag, first, second)
-    outs = branch(
-        flag,
-        lambda: first.program(*first.leading(stream)),
-        lambda: second.program(*second.leading(stream)),
-    )
-    writes[-1].apply(operands, writes[-1].split(outs)[1])
-    return layouts[0].results(outs)
+    All are traced, and must return the same structure, shapes and dtypes; only one runs.
+    """
+    chosen = _integer("switch: the index", index)
+    if not isinstance(branches, Sequence) or not branches or not all(map(callable, branches)):
+        raise TypeError(f"switch: branches must be a list of functions, not {branches!r}.")
+    return _choose("switch", lambda position: lt(chosen, position), branches, operands)
 
 
 class _Body:
@@ -207,6 +247,34 @@ def while_loop(keep_going: Function, body: Function, init: Any) -> Any:
     return loop.layout.results(final[1:])
 
 
+def fori_loop(lower: Any, upper: Any, body: Function, init: Any) -> Any:
+    """Run `carry = body(i, carry)`, from `init`, for each `i` in `range(lower, upper)`.
+
+    Reverse mode passes through it if the bounds are Python ints or sizes, and not tensors.
+    """
+    start = _integer("fori_loop: the lower bound", lower)
+    stop = _integer("fori_loop: the upper bound", upper)
+
+    def call(carry: Any, rows: Values) -> tuple[Any, Values]:
+        return body(argument(rows[0]), carry), []
+
+    loop = _Body("fori_loop", init, specs_of([start]), call)
+
+    def step(state: Values) -> Values:
+        return [state[0] + 1, *loop(state[1:], state[:1])[0]]
+
+    def flagged(state: Values) -> Values:
+        return [lt(state[0], stop), *state]
+
+    first = [start, *loop.init]
+    if weak(lower) and weak(upper):
+        length = max(as_extent("fori_loop", upper) - as_extent("fori_loop", lower), 0)
+        final = scan_over(lambda state, _: (step(state), []), first, [], length)[0]
+    else:
+        final = repeat_while(lambda _, *state: flagged(step(state)), flagged(first))[1:]
+    return loop.layout.results(final[1:])
+
+
 def _no_rows(x: Value) -> Value:
     if x.shape:
         raise ShapeError(
@@ -253,6 +321,72 @@ def scan(
     ys = [move_axis(y, 0, first) for y, first in zip(ys, dims, strict=True)]
     writes.apply(xs, writes.split(ys)[1])
     return loop.layout.results(carry), layout.build(ys)
+
+
+def associative_scan(combine: Function, xs: Any, dim: int = 0, reverse: bool = False) -> Any:
+    """The running results `x0`, `combine(x0, x1)`, ... along `dim`, in about 2 log2(n) rounds.
+
+    `combine(so_far, next)` must be associative. It gets many elements at once, with `dim` kept.
+    With `reverse`, the results run from the last element to the first.
+    """
+    name = "associative_scan"
+    values, layout = tensors(f"{name}: xs", xs)
+    what = f"{name}: the result of combine"
+
+    def axes() -> list[int]:
+        pairs = zip(values, layout.first_dims(), strict=True)
+        return [first + as_axis(name, dim, x.ndim - first) for x, first in pairs]
+
+    def cut(parts: Values, start: int, count: int, step: int = 1) -> Values:
+        return [narrow(x, axis, start, count, step) for x, axis in zip(parts, axes(), strict=True)]
+
+    def combined(left: Values, right: Values) -> Values:
+        out = combine(layout.build(left, argument), layout.build(right, argument))
+        results = _adopting(name, _leaves(what, out, layout), left)
+        _agree(f"{name}: combine must keep the types", layout.paths("xs"), left, results)
+        return results
+
+    def running(parts: Values, n: int) -> Values:
+        if n < 2:
+            return parts
+        pairs, rest = n // 2, (n - 1) // 2
+        odd = running(combined(cut(parts, 0, pairs, 2), cut(parts, 1, pairs, 2)), pairs)
+        even = cut(parts, 0, 1)
+        if rest:
+            later = combined(cut(odd, 0, rest), cut(parts, 2, rest, 2))
+            even = [concatenate(*x, axis=a) for *x, a in zip(even, later, axes(), strict=True)]
+        return [_interleaved(*each) for each in zip(even, odd, axes(), strict=True)]
+
+    def ordered(parts: Values) -> Values:
+        if not reverse:
+            return parts
+        return [flip(x, axes=(axis,)) for x, axis in zip(parts, axes(), strict=True)]
+
+    lengths = [x.shape[axis : axis + 1] for x, axis in zip(values, axes(), strict=True)]
+    if len(set(lengths)) != 1 or not lengths[0]:
+        raise ShapeError(
+            f"{name}: xs has the shapes {[x.shape for x in values]}. Give tensors that agree on "
+            f"the size of dim {dim}."
+        )
+    length = as_int(name, "the length", lengths[0][0])
+    while length > 1 and any(layout.first_dims()):  # one leaf may give another its hidden axes
+        element = layout.build(cut(values, 0, 1), argument)
+        wider = _widened(layout, combine(element, element), what)
+        if wider == layout:
+            break
+        values, layout = _adopting(name, wider.leaves_of(layout.build(values), what), None), wider
+    return layout.results(ordered(running(ordered(values), length)))
+
+
+def _interleaved(even: Value, odd: Value, axis: int) -> Value:
+    """`even[0], odd[0], even[1], ...` along an axis, where `even` may be longer by one."""
+    n = odd.shape[axis]
+    column = (*odd.shape[: axis + 1], 1, *odd.shape[axis + 1 :])
+    columns = reshaped(narrow(even, axis, 0, n), column), reshaped(odd, column)
+    woven = reshaped(concatenate(*columns, axis=axis + 1), replaced(odd.shape, axis, 2 * n))
+    if even.shape[axis] == n:
+        return woven
+    return concatenate(woven, narrow(even, axis, n, 1), axis=axis)
 
 
 def checkpoint(fn: Function) -> Function:

@@ -64,7 +64,7 @@ def test_random_programs_reach_each_mechanism(monkeypatch):
         return source
 
     monkeypatch.setattr(_emit, "emit", emitted)
-    testing.check_random_programs("iree", [*range(16), 42, 45], together=1)
+    testing.check_random_programs("iree", [*range(18), 42, 45], together=1)
     assert [name for name, found in reached.items() if not found] == []
 
 

@@ -55,3 +55,34 @@ def test_within_four_ulp(name, dtype):
     np.testing.assert_array_equal(actual[~finite], rounded[~finite])
     errors = np.abs(actual - exact)[finite] / np.spacing(np.abs(rounded[finite]))
     assert errors.max() <= 4, [x[finite][errors.argmax()] for x in args]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, *[np.float64] * int(EXTENDED)])
+@pytest.mark.parametrize("n", [-16, -7, -1, 1, 4, 5, 15, 16])
+@np.errstate(all="ignore")
+def test_small_whole_powers(n, dtype):
+    x = np.concatenate([spread(dtype, 0), dtype([0, -0.0, np.inf, -np.inf, np.nan])])
+    actual = slope.jit(lambda x: x**n, ArithmeticOnly())(x).numpy()
+    exact = x.astype(np.longdouble) ** np.longdouble(n)
+    rounded = exact.astype(dtype)
+    normal = np.isfinite(rounded) & (np.abs(rounded) >= np.finfo(dtype).tiny)
+    np.testing.assert_allclose(actual[~normal], rounded[~normal], 0, np.finfo(dtype).tiny)
+    np.testing.assert_array_equal(np.signbit(actual[:-1]), np.signbit(rounded[:-1]))
+    errors = np.abs(actual - exact)[normal] / np.spacing(np.abs(rounded[normal]))
+    assert errors.max() <= (1 if dtype is np.float32 else abs(n))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_small_whole_powers_and_their_derivatives_are_products(dtype):
+    seen = set()
+
+    class Watched(ArithmeticOnly):
+        def supports(self, primitive):
+            seen.add(primitive)
+            return super().supports(primitive)
+
+    second = slope.grad(slope.grad(lambda r: r**-12 - r**6))
+    got = slope.jit(second, Watched())(np.array(1.25, dtype)).item()
+    assert got == pytest.approx(156 * 1.25**-14 - 30 * 1.25**4, 8 * float(np.finfo(dtype).eps))
+    assert p.mul in seen
+    assert p.select not in seen

@@ -156,11 +156,26 @@ def _integer_pow(x: Value, y: Value) -> Value:
     return select((y < 0) & ne(abs(x), 1), 0, result) if x.dtype.kind == "i" else result
 
 
+_MOST_FACTORS = 16  # each may add a unit in the last place of a float64
+
+
+def _multiplied(x: Value, n: int) -> Value:
+    """`x ** n` by squaring, for a whole `n` other than 0."""
+    if n < 0:
+        return 1 / _multiplied(x, -n)
+    if n == 1:
+        return x
+    root = _multiplied(x, n // 2)
+    return root * root * x if n % 2 else root * root
+
+
 @widened
 def pow(x: Value, y: Value) -> Value:
     if x.dtype.kind != "f":
         return _integer_pow(x, y)
     size, wide = abs(x), dtypes.float64
+    if isinstance(y, Literal) and 0 < abs(y.number) <= _MOST_FACTORS and y.number % 1 == 0:
+        return to_dtype(_multiplied(to_dtype(x, wide), int(y.number)), x.dtype)
     if x.dtype is wide:
         high, low = _long_log(size)
         high = _log_edges(size, high)

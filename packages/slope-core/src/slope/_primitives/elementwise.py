@@ -258,6 +258,8 @@ def _share(t: Value, mine: Value, other: Value, loses: Value) -> Value:
 
 
 def _pow_base(t: Value, _: Value, x: Value, y: Value) -> Value:
+    if isinstance(y, Literal) and y.dtype.kind == "f" and y.number != 0:
+        return t * (y * power(x, Literal(y.number - 1, y.dtype)))  # the exponent stays a literal
     # x ** 0 is constant, so 0 * x ** -1 must not become NaN at x = 0.
     return t * (y * power(x, select(eq(y, 0) & eq(x, 0), 1, y - 1)))
 

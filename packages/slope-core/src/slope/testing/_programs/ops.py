@@ -149,7 +149,7 @@ def special(b: Builder, x: Node) -> Node:
         lambda x, y: third(x * x + 1) * y.tanh(),
         lambda x, y: x / (y * y + 1),
         lambda x, y: sum((second(x * (k / 64)) / 8 for k in range(1, 11)), y),  # kept as a function
-        lambda x, y: (x.sigmoid() + 1) ** y.tanh(),
+        lambda x, y: (x.sigmoid() + 1) ** y.tanh() + x.tanh() ** 5 - (y.sigmoid() + 1) ** -4,
     ]
     return b.smooth(b.rng.choice(functions), x, _partner(b, x))
 

@@ -47,6 +47,7 @@ def with_gradients(lib, grad, x, w):
     return {name: (op(lib, x, w), grad(total(op), (0, 1))(x, w)) for name, op in OPS.items()}
 
 
+@pytest.mark.sweep_on("iree")
 def test_many_ops_and_their_gradients_in_one_trace(backend):
     traces = []
 

@@ -70,6 +70,7 @@ def counted(fn, **options):
     return slope.jit(noted, **options), traces
 
 
+@pytest.mark.sweep_on("iree")
 def test_one_trace_agrees_with_torch_at_every_size(backend):
     def both(lib, x, w):
         def loss(x, w):

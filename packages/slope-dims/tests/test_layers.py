@@ -60,8 +60,8 @@ LAYERS = {
     "NLLLoss": ((), [(3, 4), "labels"]),
     "Unflatten": ((1, (2, 2)), [(3, 4)]),
 }
-CONTAINERS = ("Buffer", "Module", "Parameter", "Sequential")
-NAMES = [name for name in nn.__all__ if name[0].isupper() and not name.startswith(CONTAINERS)]
+NO_LAYERS = ("Buffer", "Module", "Parameter", "QuantizedWeight", "Sequential")
+NAMES = [name for name in nn.__all__ if name[0].isupper() and not name.startswith(NO_LAYERS)]
 
 
 def examples(shape):
@@ -127,3 +127,11 @@ def test_layers_take_a_dim_for_their_dim():
 def test_a_layer_never_works_on_a_first_class_dim(fn):
     with pytest.raises(ShapeError, match=r"\(\)"):
         fn(slope.ones(3, 4)[dims(2)])
+
+
+@pytest.mark.parametrize("kind", ["int8", "int4"])
+def test_a_quantized_layer_is_batched_over_examples(kind):
+    layer, x = nn.quantize(nn.Sequential(nn.Linear(40, 3)), kind), slope.rand(2, 40)
+    batch = dims()
+    expected = [layer(row).numpy() for row in x]
+    np.testing.assert_allclose(layer(x[batch]).order(batch).numpy(), expected, atol=1e-6)

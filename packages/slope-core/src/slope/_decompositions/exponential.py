@@ -173,9 +173,10 @@ def _multiplied(x: Value, n: int) -> Value:
 def pow(x: Value, y: Value) -> Value:
     if x.dtype.kind != "f":
         return _integer_pow(x, y)
-    size, wide = abs(x), dtypes.float64
+    wide = dtypes.float64
     if isinstance(y, Literal) and 0 < abs(y.number) <= _MOST_FACTORS and y.number % 1 == 0:
         return to_dtype(_multiplied(to_dtype(x, wide), int(y.number)), x.dtype)
+    size = abs(x)
     if x.dtype is wide:
         high, low = _long_log(size)
         high = _log_edges(size, high)

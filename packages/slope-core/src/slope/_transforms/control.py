@@ -25,23 +25,20 @@ Function = Callable[..., Any]
 Before = Callable[[int], Value]  # whether the branch that is taken comes before a position
 
 
-def _flag(what: str, pred: Any) -> Value:
-    value = value_of(what, pred)
+def _scalar(what: str, x: Any, remedy: str) -> Value:
+    value = value_of(what, x)
     if value.shape:
-        raise ShapeError(
-            f"{what} must be a scalar, but has shape {value.shape}. Reduce it with .any() or "
-            ".all(), or use slope.where."
-        )
+        raise ShapeError(f"{what} must be a scalar, but has shape {value.shape}. {remedy}")
+    return value
+
+
+def _flag(what: str, pred: Any) -> Value:
+    value = _scalar(what, pred, "Reduce it with .any() or .all(), or use slope.where.")
     return to_dtype(value, dtypes.bool_)
 
 
 def _integer(what: str, x: Any) -> Value:
-    value = value_of(what, x)
-    if value.shape:
-        raise ShapeError(
-            f"{what} must be a scalar, but has shape {value.shape}. Pick one element, or map over "
-            "them with slope.vmap."
-        )
+    value = _scalar(what, x, "Pick one element, or map over them with slope.vmap.")
     if value.dtype.kind in "fc":
         raise DTypeError(f"{what} must be an integer, but is {value.dtype}. Cast it with .long().")
     return to_dtype(value, dtypes.int64)

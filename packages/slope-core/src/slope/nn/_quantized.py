@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from slope._base import dtypes
+from slope._base.names import joined
 from slope._base.sizes import numel
 from slope._base.values import Value
 from slope._operands.autocasting import lowered
@@ -77,7 +78,7 @@ class QuantizedWeight(Module):
                 f"load_state_dict changed nothing: {name} is quantized in the model, but not in "
                 "the state dict. Load the weights first, and then call nn.quantize."
             )
-        if (entry := state_dict.get(f"{name}.format" if name else "format")) is None:
+        if (entry := state_dict.get(joined(name, "format"))) is None:
             return
         version, *rest = wrap(converted(entry, None)).flatten().tolist() or [None]
         if version != VERSION:

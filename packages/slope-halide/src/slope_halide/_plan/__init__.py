@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cache, partial
 
 from slope.backend import Equation, Extent, Program
@@ -42,9 +41,14 @@ def _has_own_kernel(equation: Equation) -> bool:
 @cache
 def policy_for(machine: Machine, verified: bool = False) -> Policy:
     """What the middle end must know of the kernels for a processor."""
-    width = partial(panel_width, machine=machine)
-    policy = Policy(_has_own_kernel, machine.threads, verified)
-    return replace(policy, narrow=tuple(dots_of(machine)), keeps_packed=True, panel_width=width)
+    return Policy(
+        _has_own_kernel,
+        machine.threads,
+        verified,
+        narrow=tuple(dots_of(machine)),
+        keeps_packed=True,
+        panel_width=partial(panel_width, machine=machine),
+    )
 
 
 def make_plan(program: Program, donations: Mapping[int, int], scheduler: Scheduler) -> Plan:

@@ -10,7 +10,7 @@ import torch
 from op_table import ROWS, composites
 from op_table.errors import ERRORS, RUN_TIME_ERRORS
 from op_table.references import function_in, reference
-from op_table.rows import numpy_dtype
+from op_table.rows import T, numpy_dtype
 
 import slope
 from slope.errors import ShapeError, TracedValueError
@@ -68,7 +68,7 @@ def as_list(result):
 
 
 def is_float(x):
-    return KINDS.get(str(x.dtype).rpartition(".")[2]) == "f"
+    return KINDS.get(str(x.dtype).rpartition(".")[2]) in ("f", "c")
 
 
 class Case:
@@ -88,7 +88,7 @@ class Case:
         return [operand.draw(self.rng, self.dtype) for operand in self.row.operands]
 
     def like(self, arrays):
-        return [np.asarray(self.rng.uniform(-1, 1, x.shape)).astype(x.dtype) for x in arrays]
+        return [T(*x.shape, low=-1, high=1).draw(self.rng, x.dtype.name) for x in arrays]
 
     def ours(self, *tensors):
         return as_list(self.row.call(function_in(slope, self.row.name), tensors, slope))
@@ -147,7 +147,7 @@ class Case:
         vectors, count = self.like(self.arrays[i] for i in self.floats), len(self.arrays)
 
         def loss(fn):  # curved, so that a linear op's rules are differentiated too
-            return lambda *xs: sum((out * (out + 1)).sum() for out in fn(*xs))
+            return lambda *xs: sum((out * (out + 1)).sum().real for out in fn(*xs))
 
         def run(*args):
             fn, primals = self.of_floats(self.ours, args[:count])
@@ -225,7 +225,7 @@ def check_compiled(cases, *names):
 
 
 def groups(rows, size=GROUP):
-    rows = [row for row in rows if row.traceable and row.kinds != "c"]
+    rows = [row for row in rows if row.traceable]
     parts = [rows[start : start + size] for start in range(0, len(rows), size)]
     return [pytest.param(part, id=f"{part[0].name}-{part[-1].name}") for part in parts]
 
@@ -236,6 +236,8 @@ def test_eagerly(row):
         Case(row, dtype).check_eagerly("value")
     case = Case(row, "float64" if "f" in row.kinds else dtypes_of(row)[0])
     case.check_eagerly("reverse", "forward", "second", "vmap")
+    if "c" in row.kinds and row.name not in ("slice_scatter", "select_scatter"):  # torch cannot
+        Case(row, "complex128").check_eagerly("reverse", "forward", "second")
     first = row.args[0] if row.args else None
     if "." not in row.name and row.name not in {*NOT_METHODS, "where"} and first in row.operands:
         method = function_in(slope, f"Tensor.{row.name}")
@@ -262,7 +264,7 @@ def test_compiled_under_transforms(rows, backend):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("dtype", [name for name in KINDS if KINDS[name] != "c"][1:])
+@pytest.mark.parametrize("dtype", list(KINDS)[1:])
 def test_compiled_in_other_dtypes(dtype, backend):
     for group in groups(row for row in ROWS if row.quick and KINDS[dtype] in row.kinds):
         check_compiled([Case(row, dtype) for row in group.values[0]], "value")
@@ -273,7 +275,7 @@ def test_a_dynamic_first_size_gives_the_same_answer_or_is_refused():
     for row in ROWS:
         case = Case(row, dtypes_of(row)[0])
         first = case.arrays[0].shape[:1] if case.arrays else ()
-        if not (row.quick and row.traceable and first > (1,)) or row.kinds == "c":
+        if not (row.quick and row.traceable and first > (1,)):
             continue
 
         def run(a, b=None, c=None, d=None, case=case):

@@ -96,6 +96,11 @@ TABLE = [
     *named("real imag", COMPLEX),
     row(p.conj, torch.conj_physical, COMPLEX),
     row(p.absolute, torch.abs, X),
+    row(p.absolute, torch.abs, COMPLEX),
+    row(p.sign, torch.sgn, COMPLEX),
+    row(p.make_complex, torch.complex, X, X),
+    row(p.as_pairs, torch.view_as_real, COMPLEX),
+    row(p.from_pairs, torch.view_as_complex, Draw(3, 2)),
     row(p.round_even, torch.round, X),
     row(p.power, torch.pow, POSITIVE, X),
     row(p.floor_div, torch.floor_divide, X, POSITIVE),
@@ -198,7 +203,7 @@ def test_primitive(primitive, oracle, draws, params):
     rng = np.random.default_rng(0)
     examples = [[draw(rng) for draw in draws] for _ in range(3)]
     assert_close(fn(*examples[0]), expected(*examples[0]))
-    if any(draw.kind == "f" for draw in draws):
+    if any(draw.kind in "fc" for draw in draws):
         check_grads(fn, examples[0], order=2)
     for dims in itertools.product([None, 0], repeat=len(draws)):
         if 0 in dims:

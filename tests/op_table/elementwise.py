@@ -149,7 +149,7 @@ ROWS += more(
     row("allclose", T(7), T(7), traceable=False),
     row("to", T(5), "cpu", Named("float64"), kinds=ORDERED),
     row("to", T(5), T(2, dtype="float64"), kinds=ORDERED),
-    row("to", T(5), dtype=Named("complex128"), kinds=ANY, order=0, traceable=False),
+    row("to", T(5), dtype=Named("complex128"), kinds=ANY, order=0),
     *(
         row(f"Tensor.{name}", Positive(5), kinds=ORDERED, order=0)
         for name in ("half", "bfloat16", "float", "double", "int", "long", "bool")

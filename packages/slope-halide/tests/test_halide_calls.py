@@ -153,11 +153,6 @@ def test_a_cached_program_needs_no_halide_and_survives_corruption(tmp_path):
     assert attempt() == ["True", "True"]
 
 
-def test_complex_numbers_are_refused():
-    with pytest.raises(DTypeError, match=r"cannot compile complex64.*numpy"):
-        slope.jit(lambda z: z.exp(), "halide")(slope.tensor([1j]))
-
-
 def test_an_unknown_autoscheduler():
     with pytest.raises(BackendError, match="Adams2019"):
         HalideBackend(autoscheduler="fastest")

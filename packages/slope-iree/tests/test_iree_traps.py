@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import slope
-from slope.errors import BackendError, DTypeError
+from slope.errors import BackendError
 from slope.testing import assert_close
 from slope_iree import _backend, _compiler
 from slope_iree._targets import HOST
@@ -138,8 +138,6 @@ def test_a_program_that_iree_cannot_fuse_is_compiled_unfused_with_a_warning(monk
 
 
 def test_what_cannot_be_compiled_is_an_error():
-    with pytest.raises(DTypeError, match="cannot compile complex64"):
-        jit(lambda z: z * z)(slope.tensor([1j]))
     with pytest.raises(MemoryError, match="not enough memory"):
         jit(lambda x: (x * slope.arange(2**47)[:, None]).cumsum(1).flip(0)[5])(slope.ones(2))
     with pytest.raises(BackendError, match=r"(?s)IREE could not compile.*error"):

@@ -38,7 +38,7 @@ class Function:
     def apply(cls, *args: Any) -> Any:
         """The result of `forward`, whose gradient is that of `backward`."""
         places = [i for i, x in enumerate(args) if is_tensor(x)]
-        needed = tuple(is_tensor(x) and x.dtype.is_floating_point for x in args)
+        needed = tuple(is_tensor(x) and x.dtype.is_inexact for x in args)
 
         def forward(*tensors: Any) -> tuple[Any, FunctionCtx]:
             given = dict(zip(places, tensors, strict=True))

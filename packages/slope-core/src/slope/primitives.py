@@ -41,6 +41,7 @@ from slope._primitives.elementwise import (
     log10,
     logaddexp,
     lt,
+    make_complex,
     maximum,
     minimum,
     mul,
@@ -71,6 +72,7 @@ from slope._primitives.indexing import gather, scatter
 from slope._primitives.markers import barrier, check
 from slope._primitives.moving import moving_add, moving_slice
 from slope._primitives.outlined import apply_each
+from slope._primitives.pairs import as_pairs, from_pairs
 from slope._primitives.products import dot_general
 from slope._primitives.quantized import packed_dot, quantized_linear
 from slope._primitives.random import random_bits
@@ -108,18 +110,18 @@ from slope._primitives.windows import conv, conv_input, conv_weight, fold, unfol
 
 # fmt: off
 __all__ = [
-    "absolute", "acos", "acosh", "add", "apply_each", "argmax", "argmin", "argsort", "asin",
-    "asinh", "atan", "atan2", "atanh", "barrier", "bit_and", "bit_not", "bit_or", "bit_xor",
+    "absolute", "acos", "acosh", "add", "apply_each", "argmax", "argmin", "argsort", "as_pairs",
+    "asin", "asinh", "atan", "atan2", "atanh", "barrier", "bit_and", "bit_not", "bit_or", "bit_xor",
     "bitcast", "broadcast", "cast", "ceil", "check", "concatenate", "cond", "conj", "conv",
     "conv_input", "conv_weight", "cos", "cosh", "cumprod", "cumsum", "div", "dot_general", "eq",
-    "erf", "exp", "expm1", "first_max", "flip", "floor", "floor_div", "fold", "full", "gather",
-    "hypot", "imag", "iota", "le", "log", "log10", "log1p", "log2", "logaddexp", "lt", "maximum",
-    "minimum", "moving_add", "moving_slice", "mul", "mul_add", "narrow", "ne", "neg", "packed_dot",
-    "pad", "padded", "permuted", "positions", "power", "quantized_linear", "random_bits", "real",
-    "reduce_max", "reduce_min", "reduce_prod", "reduce_sum", "relu", "remainder", "repeat_while",
-    "reshape", "reshaped", "restore", "round_even", "scan", "scan_over", "scatter", "sections",
-    "select", "shift_left", "shift_right", "sigmoid", "sign", "sin", "sinh", "size_as", "size_of",
-    "sqrt", "strided_slice", "sub", "tan", "tanh", "to_dtype", "transpose", "trunc", "unfold",
-    "while_loop",
+    "erf", "exp", "expm1", "first_max", "flip", "floor", "floor_div", "fold", "from_pairs", "full",
+    "gather", "hypot", "imag", "iota", "le", "log", "log10", "log1p", "log2", "logaddexp", "lt",
+    "make_complex", "maximum", "minimum", "moving_add", "moving_slice", "mul", "mul_add", "narrow",
+    "ne", "neg", "packed_dot", "pad", "padded", "permuted", "positions", "power",
+    "quantized_linear", "random_bits", "real", "reduce_max", "reduce_min", "reduce_prod",
+    "reduce_sum", "relu", "remainder", "repeat_while", "reshape", "reshaped", "restore",
+    "round_even", "scan", "scan_over", "scatter", "sections", "select", "shift_left", "shift_right",
+    "sigmoid", "sign", "sin", "sinh", "size_as", "size_of", "sqrt", "strided_slice", "sub", "tan",
+    "tanh", "to_dtype", "transpose", "trunc", "unfold", "while_loop",
 ]
 # fmt: on

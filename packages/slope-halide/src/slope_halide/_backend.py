@@ -11,7 +11,7 @@ from slope import primitives as p
 from slope.backend import Backend, Device, Emitted, Options, Params, Primitive, Program, Values
 from slope.errors import BackendError
 from slope_halide import _machine
-from slope_halide._lowering import has_kernel, refuse_complex, suits_kernel, worked_round
+from slope_halide._lowering import has_kernel, suits_kernel, worked_round
 from slope_halide._machine import Machine
 from slope_halide._packing import Packed, split
 from slope_halide._plan import make_plan, policy_for
@@ -41,6 +41,7 @@ class HalideBackend(Backend):
     protocol = 1
     priority = 20
     keeps_functions = True
+    takes_complex = False
     device_kinds: Mapping[str, int] = {"cuda": 0}  # behind iree, as these schedules are untuned
 
     def __init__(self, autoscheduler: str | None = None) -> None:
@@ -113,7 +114,6 @@ class HalideBackend(Backend):
         # Choosing a backend loads them all, so llvmlite is imported only to compile.
         from slope_halide._runtime.loading import load, load_timed
 
-        refuse_complex(program)
         scheduler, parts = self._scheduler(), split(program, options.donations)
         plan = make_plan(parts.rest if parts else program, options.donations, scheduler)
         code, packing = listing(plan), None

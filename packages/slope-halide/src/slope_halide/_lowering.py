@@ -6,8 +6,7 @@ import math
 
 import slope
 from slope import primitives as p
-from slope.backend import Elementwise, Literal, Params, Primitive, Program, Value, Values
-from slope.errors import DTypeError
+from slope.backend import Elementwise, Literal, Params, Primitive, Value, Values
 from slope_halide._codegen.source import FORMS, SPECIAL
 from slope_loops.fusion import can_nest
 from slope_loops.rewrites import BARRIERS
@@ -26,26 +25,8 @@ def suits_kernel(primitive: Primitive, args: Values, params: Params) -> bool:
     return has_kernel(primitive) and not too_wide and "accumulator" not in params
 
 
-def _refuse(what: Primitive, dtype: slope.DType) -> None:
-    if dtype.kind == "c":
-        raise DTypeError(
-            f"{what}: the halide backend cannot compile {dtype}. Keep the real and imaginary "
-            'parts as two tensors, run it without jit, or pass backend="numpy".'
-        )
-
-
-def refuse_complex(program: Program) -> None:
-    """Raise if a Program has complex numbers."""
-    for equation in program.walk():
-        for x in (*equation.inputs, *equation.outputs):
-            _refuse(equation.primitive, x.dtype)
-
-
 def worked_round(primitive: Primitive, args: Values, params: Params) -> Value | None:
-    """The first rewrite. It refuses complex numbers before a decomposition can hide their op."""
-    if not primitive.multiple:
-        for dtype in (primitive.infer(*args, **params)[1], *(x.dtype for x in args)):
-            _refuse(primitive, dtype)
+    """The first rewrite."""
     divisor = args[-1] if primitive is p.div else None
     if isinstance(divisor, Literal) and divisor.dtype.kind == "f" and divisor.number == 0:
         # Halide refuses to divide by a constant zero. This product has the same value.

@@ -13,7 +13,7 @@ import numpy as np
 
 import slope
 from slope.backend import Extent, Shape, Size, is_static
-from slope.errors import BackendError, DTypeError
+from slope.errors import BackendError
 from slope_iree._sizes import spell
 from slope_numpy import numpy_dtype
 
@@ -22,11 +22,6 @@ VIEW = "!hal.buffer_view"
 
 def element(dtype: slope.DType) -> str:
     """The MLIR type of a dtype. Integers are signless, and a bool is a byte that is 0 or 1."""
-    if dtype.kind == "c":
-        raise DTypeError(
-            f"the iree backend cannot compile {dtype}. Run that part eagerly, use the numpy "
-            "backend, or work with the real and imaginary parts."
-        )
     if dtype.kind == "f":
         return "bf16" if dtype is slope.bfloat16 else f"f{dtype.bits}"
     return f"i{dtype.bits}"

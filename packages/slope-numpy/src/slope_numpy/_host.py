@@ -29,7 +29,6 @@ _BY_KEYWORD = {primitive: getattr(kernels, name) for primitive, name in KERNELS.
 _QUIET = contextvars.Context()
 _QUIET.run(np.seterr, all="ignore")
 _LARGE = 1 << 12  # elements
-_PYTHON_DEFAULTS = {"f": slope.float32, "c": slope.complex64}
 
 
 def checked_result(primitive: Primitive, result: Any, spec: Any) -> Any:
@@ -60,6 +59,13 @@ def _of_uniform(function: Any, a: Any, b: Any) -> Any:
     if isinstance(function, np.ufunc) and (one := function(a.flat[0], b.flat[0])) == 0:
         return np.broadcast_to(one, a.shape)
     return function(a, b)
+
+
+def _for_python(dtype: slope.DType) -> slope.DType:
+    """The dtype for Python's numbers, of which NumPy made `dtype`."""
+    if dtype.kind == "c":
+        return slope.promote_types(slope.get_default_dtype(), slope.complex64)
+    return slope.get_default_dtype() if dtype.kind == "f" else dtype
 
 
 def _has_array(data: Any) -> bool:
@@ -129,7 +135,7 @@ class NumpyHost(Host):
             raise DTypeError(
                 f"tensor: the data is of type {source.dtype}. Pass only bools, ints and floats."
             ) from None
-        dtype = dtype or (_PYTHON_DEFAULTS.get(own.kind, own) if python else own)
+        dtype = dtype or (_for_python(own) if python else own)
         if own.kind == "c" and dtype.kind not in "cb":
             raise DTypeError(f"tensor: {own} to {dtype} would drop a part. Use .real or abs().")
         out = aligned_empty(source.shape, numpy_dtype(dtype))

@@ -15,11 +15,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 # fmt: off
 __all__ = [
-    "argsort", "bitcast", "broadcast", "cast", "check", "concatenate", "conv", "conv_input",
-    "conv_weight", "cumprod", "cumsum", "divide", "dot_general", "erf", "fold", "gather", "iota",
-    "logaddexp", "packed_dot", "pad", "power", "random_bits", "reduce_max", "reduce_min",
-    "reduce_prod", "reduce_sum", "relu", "scatter", "select", "sigmoid", "sign", "strided_slice",
-    "unfold",
+    "argsort", "as_pairs", "bitcast", "broadcast", "cast", "check", "concatenate", "conv",
+    "conv_input", "conv_weight", "cumprod", "cumsum", "divide", "dot_general", "erf", "fold",
+    "from_pairs", "gather", "iota", "logaddexp", "make_complex", "packed_dot", "pad", "power",
+    "random_bits", "reduce_max", "reduce_min", "reduce_prod", "reduce_sum", "relu", "scatter",
+    "select", "sigmoid", "sign", "strided_slice", "unfold",
 ]
 # fmt: on
 
@@ -53,6 +53,24 @@ def cast(x: Array, dtype: Any) -> Array:
 def bitcast(x: Array, dtype: Any) -> Array:
     """The same bits as another dtype."""
     return x.view(dtype)
+
+
+def make_complex(real: Array, imaginary: Array) -> Array:
+    """Complex numbers from their parts."""
+    out = np.empty(real.shape or imaginary.shape, np.promote_types(real.dtype, np.complex64))
+    out.real, out.imag = real, imaginary
+    return out
+
+
+def as_pairs(x: Array) -> Array:
+    """The real and the imaginary parts, along a new last axis."""
+    return np.asarray(x)[..., None].view(x.real.dtype)
+
+
+def from_pairs(x: Array) -> Array:
+    """The inverse of `as_pairs`."""
+    x = x if x.strides[-1] == x.itemsize else np.array(x, order="C")
+    return x.view(np.promote_types(x.dtype, np.complex64))[..., 0]
 
 
 def select(condition: Array, a: Array, b: Array) -> Array:

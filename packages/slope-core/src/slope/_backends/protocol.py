@@ -73,6 +73,8 @@ class Backend(ABC):
     shares_kernels = False
     # Whether a long elementwise decomposition that has many uses should come as `apply_each`.
     keeps_functions = False
+    # If not, it gets complex arrays as real ones, and an input or an output as `as_pairs` of it.
+    takes_complex = True
     # The kinds of device that it has besides the CPU, each with its rank in the automatic choice.
     device_kinds: Mapping[str, int] = {}
 

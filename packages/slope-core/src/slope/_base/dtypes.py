@@ -35,6 +35,11 @@ class DType:
         return self.kind == "f"
 
     @property
+    def is_inexact(self) -> bool:
+        """Whether this is a real or a complex floating-point type. Only those have derivatives."""
+        return self.kind in "fc"
+
+    @property
     def is_complex(self) -> bool:
         """Whether this is a complex type."""
         return self.kind == "c"
@@ -67,7 +72,7 @@ def as_dtype(spec: Any) -> DType:
     if type(spec) is DType:
         return spec
     if isinstance(spec, type) and spec in DEFAULTS:
-        if spec in (float, complex):
+        if spec in (float, complex) and DEFAULTS[float] is float32:
             porting.warn_of_op(
                 f"Python's {spec.__name__} stands for {DEFAULTS[spec]} here, but in PyTorch for a "
                 "dtype that is twice as wide. Name the one that you want, such as slope.float64."
@@ -79,6 +84,11 @@ def as_dtype(spec: Any) -> DType:
     return found
 
 
+def default_float() -> DType:
+    """The dtype that Python floats make."""
+    return DEFAULTS[float]
+
+
 def of_kind(kind: str, bits: int) -> DType:
     """The dtype of that kind and width; 16-bit floats give float16."""
     return DTYPES[{"u": "uint", "i": "int", "f": "float", "c": "complex"}[kind] + str(bits)]
@@ -87,6 +97,11 @@ def of_kind(kind: str, bits: int) -> DType:
 def real_part(dtype: DType) -> DType:
     """The dtype of each half of a complex dtype; any other dtype is its own."""
     return of_kind("f", dtype.bits // 2) if dtype.kind == "c" else dtype
+
+
+def complex_of(dtype: DType) -> DType:
+    """The narrowest complex dtype that holds a float or a complex one."""
+    return promote_types(dtype, complex64)
 
 
 def promote_types(a: DType, b: DType) -> DType:

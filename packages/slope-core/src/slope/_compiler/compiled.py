@@ -123,9 +123,11 @@ class Sized:
         self._shapes, self._dtypes = [x.shape for x in outputs], [x.dtype for x in outputs]
         if sizes:
             self._shapes = [tuple([at_sizes(n, sizes) for n in shape]) for shape in self._shapes]
+        self._paired = compiled.prepared.paired
 
-    def __call__(self, args: Values) -> list[Value]:
-        compiled = self._compiled
+    def __call__(self, operands: Values) -> list[Value]:
+        compiled, paired = self._compiled, self._paired
+        args = paired.operands(operands) if paired else operands
         if len(args) < MANY or _GONE in map(type, map(_storage_of, args)):
             for arg in args:
                 if arg.storage is None and isinstance(arg, Buffer):
@@ -156,8 +158,8 @@ class Sized:
             if failed:
                 raise check.failure(self.checks[failed - 1], int(hosts.get().to_array(detail)))
         if compiled.donated:
-            consume(args, compiled.donated)
-        return results
+            consume(operands, compiled.donated)
+        return paired.joined(results) if paired else results
 
     def _reusable(self, args: Any) -> list[int]:
         donors = self._compiled.donations

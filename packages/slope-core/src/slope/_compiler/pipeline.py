@@ -13,6 +13,7 @@ from slope._base.sizes import Shape, is_static, numel
 from slope._base.values import Literal, TensorSpec, Value
 from slope._compiler.images import note_images
 from slope._compiler.outlining import Outliner
+from slope._compiler.pairing import JOINS, Paired, decomposed, on_parts, touches_complex, with_pairs
 from slope._compiler.status import with_status
 from slope._primitives.elementwise import eq, select
 from slope._primitives.indexing import gather, scatter
@@ -36,6 +37,7 @@ class Prepared(NamedTuple):
     checks: list[Params]
     donations: dict[int, int]
     zeros: dict[int, Shape]  # the results that stand for arrays of this shape
+    paired: Paired | None  # the complex inputs and results, if `program` has them as pairs
 
 
 def prepare(
@@ -46,7 +48,9 @@ def prepare(
     With `lazy_zeros`, a large result that is all zeros is left to the caller, who needs no memory
     for it. The gradient of a frozen weight is one.
     """
-    count = len(program.outputs)
+    count, paired = len(program.outputs), None if backend.takes_complex else Paired.of(program)
+    if paired:
+        program, donated = with_pairs(program), set(donated) - paired.inputs
     program = tidy(simplify(program))
     pairs, zeros = _pair(program, donated), dict[int, Shape]()
     if lazy_zeros:
@@ -57,6 +61,14 @@ def prepare(
         program = _restoring(program, pairs) if pairs and checks else program
 
     def lower(primitive: Primitive, args: Values, params: Params, whole: bool = False) -> Any:
+        if not backend.takes_complex and touches_complex(primitive, args, params):
+            if primitive in JOINS:  # its users take it apart, and then it is dead
+                return None
+            if (result := on_parts(primitive, args, params)) is not None:
+                return result
+            # A library may have a complex form of a factorisation, which has several results.
+            offered = primitive.multiple and backend.rewrite(primitive, args, params)
+            return offered or decomposed(primitive, args, params)
         if (result := primitive.simplify(args, params)) is not None:
             return result
         if (
@@ -87,7 +99,7 @@ def prepare(
     final = Program(program.inputs, program.equations, computed)
     check_program(final)
     status = program.outputs[count:] if checks else ()
-    return Prepared(final, program.outputs[:count], status, checks, donations, zeros)
+    return Prepared(final, program.outputs[:count], status, checks, donations, zeros, paired)
 
 
 def is_large(x: Atom) -> bool:

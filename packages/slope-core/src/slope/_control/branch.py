@@ -98,7 +98,7 @@ class Cond(Nested):
 def _both_sides(pred: Value, *operands: Value, if_true: Program, if_false: Program) -> Values:
     def run(side: Program, live: Value) -> Values:
         # Without this, a NaN in the derivative of the side not taken would reach the operands.
-        fenced = [select(live, x, stop_gradient(x)) if x.dtype.kind == "f" else x for x in operands]
+        fenced = [select(live, x, stop_gradient(x)) if x.dtype.is_inexact else x for x in operands]
         return guarded(side)(live, *fenced)
 
     pairs = zip(run(if_true, pred), run(if_false, ~pred), strict=True)

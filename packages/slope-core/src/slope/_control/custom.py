@@ -54,7 +54,7 @@ def _transposed(linear: Callable[[list[Value]], Tangents], at: list[Value], cts:
         flags.extend(pattern(outs))
         return present(outs)
 
-    pullback = vjp_values(fn, at, [x.dtype.kind == "f" for x in at])[2]
+    pullback = vjp_values(fn, at, [x.dtype.is_inexact for x in at])[2]
     return pullback(list(compress(cts, flags)))
 
 

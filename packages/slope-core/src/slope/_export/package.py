@@ -17,6 +17,7 @@ from slope._base.bounds import in_words
 from slope._base.dispatch import Params, Primitive, Values
 from slope._base.sizes import Size
 from slope._base.values import TensorSpec, Value
+from slope._compiler.pairing import Paired
 from slope._compiler.pipeline import prepare
 from slope._export import folder as folders
 from slope._export import samples
@@ -25,6 +26,7 @@ from slope._export.interface import Exporter, ExportJob
 from slope._export.runner import _figures
 from slope._files import safetensors
 from slope._primitives.markers import check
+from slope._primitives.pairs import as_pairs
 from slope._program.ir import Atom, Program
 from slope._program.passes import needed_for, rewrite, simplify, tidy
 from slope.errors import BackendError, DTypeError, TransformError
@@ -55,15 +57,21 @@ def write(
     """Export to `destination`, and return its absolute path."""
     folder = Path(os.path.realpath(destination))
     program, checks = _lowered(function.program, exporter)
-    program, weights = _with_weights(program, function.weights, exporter)
+    pairs = not exporter.backend.takes_complex and Paired.of(function.program) is not None
+    given = {
+        name: as_pairs(x) if pairs and x.dtype.is_complex else x
+        for name, x in function.weights.items()
+    }
+    program, weights = _with_weights(program, given, exporter)
     inputs = _labels("input_names", input_names, function.input_names)
     outputs = _labels("output_names", output_names, function.output_names)
     outputs = distinct([*outputs, *(f"new {inputs[i]}" for i in function.replaced)])
     signature = {
         "arguments": _arguments(function, inputs),
         "result": function.result,
-        "inputs": _ports(inputs, program.inputs[len(weights) :]),
-        "outputs": _ports(outputs, program.outputs),
+        "inputs": _ports(inputs, function.program.inputs[len(given) :]),
+        "outputs": _ports(outputs, function.program.outputs),
+        **({"pairs": True} if pairs else {}),
         "replaces": function.replaced,
         "seed": function.takes_seed,
         "checks": [{"error": _built_in(c["error"]), "message": c["message"]} for c in checks],

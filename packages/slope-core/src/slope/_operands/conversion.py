@@ -30,7 +30,7 @@ _COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge", "isclose", "search
 
 def wrap(value: Value) -> Tensor:
     """A new handle on a value. Every op's result passes here, so this is where `no_grad` acts."""
-    if state.no_grad and value.trace is not None and value.dtype.kind == "f" and grad_is_off():
+    if state.no_grad and value.trace is not None and value.dtype.is_inexact and grad_is_off():
         value = stop_gradient(value)
     tensor: Tensor = _new(handles.Tensor)
     tensor._value, tensor._born = value, tick()
@@ -70,7 +70,7 @@ def weak(x: Any) -> tuple[Any, DType] | None:
     if kind in DEFAULTS:
         return x, DEFAULTS[kind]
     if isinstance(x, handles.Tensor):
-        return None if x._exact is None else (x._exact, dtypes.float32)
+        return None if x._exact is None else (x._exact, x._value.dtype)
     if isinstance(x, Wrapper):
         return None
     if isinstance(x, Size):
@@ -144,9 +144,9 @@ def scalar_of(op: str, what: str, x: TensorLike, dtype: DType | None = None) -> 
 
 
 def floating(op: str, x: TensorLike) -> Value:
-    """The value of `x`, with bools and integers made float32."""
+    """The value of `x`, with bools and integers made the default float."""
     value = x._value if type(x) is handles.Tensor else value_of(op, x)
-    return value if value.dtype.kind in "fc" else to_dtype(value, dtypes.float32)
+    return value if value.dtype.kind in "fc" else to_dtype(value, DEFAULTS[float])
 
 
 def _warn_if_a_scalar_widens(op: str, values: Values, dtype: DType) -> None:
@@ -164,7 +164,9 @@ def promoted(op: str, *xs: TensorLike, at_least: str = "b", wraps: bool = False)
     With `wraps`, a Python int that is out of range wraps round instead of raising.
     """
     dtype: DType | None = None
-    alone = dtypes.float32 if at_least == "f" else dtypes.int64 if at_least == "i" else dtypes.bool_
+    alone = (
+        DEFAULTS[float] if at_least == "f" else dtypes.int64 if at_least == "i" else dtypes.bool_
+    )
     items: list[tuple[Any, bool]] = []  # a value or a number, and whether it is weak
     for x in xs:
         scalar = None if type(x) is handles.Tensor else weak(x)
@@ -181,7 +183,8 @@ def promoted(op: str, *xs: TensorLike, at_least: str = "b", wraps: bool = False)
     if dtype is None:
         dtype = alone
     elif RANK[alone.kind] > RANK[dtype.kind]:
-        dtype = dtypes.promote_types(dtype, alone)
+        # A float gains an imaginary part of its own width, whatever the default is.
+        dtype = dtypes.promote_types(dtype, dtypes.complex64 if dtype.kind == "f" else alone)
     values = []
     for x, (item, is_weak) in zip(xs, items, strict=True):
         if is_weak:

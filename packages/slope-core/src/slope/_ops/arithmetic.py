@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import builtins
 import math
 from typing import TYPE_CHECKING
 
 from slope._base import dtypes
 from slope._base.dtypes import DType
+from slope._base.values import Value
 from slope._operands.conversion import (
     TensorLike,
     aligned,
@@ -23,11 +23,11 @@ from slope._operands.origins import viewing
 from slope._operands.override import overridable
 from slope._ops import elementwise as ops
 from slope._ops.elementwise import where
-from slope._ops.shape import stack
 from slope._primitives import elementwise as p
 from slope._primitives.elementwise import select, to_dtype
 from slope._primitives.families import check_kind
 from slope._primitives.markers import with_derivative_of
+from slope._primitives.pairs import as_pairs, from_pairs
 from slope.errors import DTypeError, ShapeError
 
 if TYPE_CHECKING:
@@ -251,30 +251,34 @@ def angle(input: TensorLike) -> Tensor:
     return where(x.isnan(), x.detach(), (x < 0).to(x.dtype) * math.pi)
 
 
+def _check_parts(op: str, x: Value) -> None:
+    if x.dtype not in (dtypes.float32, dtypes.float64):
+        raise DTypeError(f"{op}: the parts must be float32 or float64, not {x.dtype}.")
+
+
 @overridable
 def view_as_complex(input: TensorLike) -> Tensor:
     """Complex numbers from the pairs in the last dim."""
     x = value_of("view_as_complex", input)
     if x.shape[-1:] != (2,):
         raise ShapeError(f"view_as_complex: the last dim of {x.shape} must have the size 2.")
-    return complex(*wrap(x).unbind(-1))
+    _check_parts("view_as_complex", x)
+    return wrap(from_pairs(x))
 
 
 @overridable
 def view_as_real(input: TensorLike) -> Tensor:
     """The real and imaginary parts, in a new last dim."""
     check_kind("view_as_real", x := value_of("view_as_real", input), "c")
-    return stack([wrap(p.real(x)), wrap(p.imag(x))], -1)
+    return wrap(as_pairs(x))
 
 
 @overridable
 def complex(real: TensorLike, imag: TensorLike) -> Tensor:
-    """Complex numbers from their parts. An imaginary part that is not finite gives NaN."""
+    """Complex numbers from their parts."""
     a, b = aligned("complex", promoted("complex", real, imag))
-    if a.dtype not in (dtypes.float32, dtypes.float64):
-        raise DTypeError(f"complex: the parts must be float32 or float64, not {a.dtype}.")
-    dtype = dtypes.of_kind("c", 2 * a.dtype.bits)
-    return wrap(to_dtype(a, dtype)) + wrap(to_dtype(b, dtype)) * builtins.complex(0, 1)
+    _check_parts("complex", a)
+    return wrap(p.make_complex(a, b))
 
 
 @overridable

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from slope._base import dtypes, porting
 from slope._base.dispatch import is_differentiated
-from slope._base.dtypes import DType, float32, float64, int64
+from slope._base.dtypes import DType, default_float, float64, int64
 from slope._base.sizes import Shape, Size
 from slope._base.tree import Wrapper
 from slope._base.values import Value
@@ -63,7 +63,8 @@ def tensor(
 ) -> Tensor:
     """A tensor with a copy of numbers, nested lists, a NumPy array or other tensors.
 
-    Python floats make float32 and ints int64; an array keeps its dtype, a tensor its device too.
+    Python floats make the default dtype and ints int64. An array keeps its dtype, and a tensor
+    its device too.
     """
     value = value_of("tensor", data, chosen(dtype))
     if is_differentiated(value):
@@ -93,8 +94,8 @@ def from_numpy(ndarray: Any) -> Tensor:
 def scalar_tensor(
     s: Any, *, dtype: Any = None, device: str | None = None, requires_grad: bool = False
 ) -> Tensor:
-    """A 0-d tensor, by default of float32."""
-    return _filled("scalar_tensor", (), s, chosen(dtype, float32), device)
+    """A 0-d tensor, of the default dtype unless one is given."""
+    return _filled("scalar_tensor", (), s, chosen(dtype, default_float()), device)
 
 
 @overridable
@@ -108,7 +109,7 @@ def empty(
 ) -> Tensor:
     """A tensor to assign into. It holds zeros, which take no memory."""
     shape = as_shape("empty", listed("empty", sizes, size))
-    return _filled("empty", shape, 0, chosen(dtype, float32), device)
+    return _filled("empty", shape, 0, chosen(dtype, default_float()), device)
 
 
 @overridable
@@ -145,9 +146,9 @@ def zeros(
     device: str | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """Zeros, by default float32."""
+    """Zeros, of the default dtype unless one is given."""
     shape = as_shape("zeros", listed("zeros", sizes, size))
-    return _filled("zeros", shape, 0, chosen(dtype, float32), device)
+    return _filled("zeros", shape, 0, chosen(dtype, default_float()), device)
 
 
 @overridable
@@ -158,9 +159,9 @@ def ones(
     device: str | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """Ones, by default float32."""
+    """Ones, of the default dtype unless one is given."""
     shape = as_shape("ones", listed("ones", sizes, size))
-    return _filled("ones", shape, 1, chosen(dtype, float32), device)
+    return _filled("ones", shape, 1, chosen(dtype, default_float()), device)
 
 
 @overridable
@@ -215,7 +216,7 @@ def eye(
     """An `n` by `m` matrix with ones on its diagonal."""
     shape = as_shape("eye", (n, n if m is None else m))
     same = eq(positions(shape, 0), positions(shape, 1))
-    return wrap(created("eye", to_dtype(same, chosen(dtype, float32)), device))
+    return wrap(created("eye", to_dtype(same, chosen(dtype, default_float())), device))
 
 
 @overridable
@@ -249,7 +250,7 @@ def arange(
     line = to_dtype(positions((count if count >= 0 else 0,), 0), exact)
     line = line * value_of("arange", stride, exact) if stride != 1 else line
     line = line + value_of("arange", first, exact) if first != 0 else line
-    line = to_dtype(line, chosen(dtype, int64 if whole else float32))
+    line = to_dtype(line, chosen(dtype, int64 if whole else default_float()))
     return wrap(created("arange", line, device))
 
 
@@ -295,7 +296,7 @@ def logspace(
 def _cosine_window(
     op: str, length: int, periodic: bool, weights: list[float], dtype: Any, device: str | None
 ) -> Tensor:
-    (length,), dtype = as_shape(op, [length]), chosen(dtype, float32)
+    (length,), dtype = as_shape(op, [length]), chosen(dtype, default_float())
     if length <= 1:
         return ones(length, dtype=dtype, device=device)
     angles = arange(length, dtype=float64, device=device) * (2 * math.pi) / (length - 1 + periodic)

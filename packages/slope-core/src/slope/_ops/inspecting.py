@@ -58,9 +58,9 @@ def dtype_of(x: Any) -> DType:
     return as_dtype(x if isinstance(x, type) else getattr(x, "dtype", x))
 
 
-def finfo(type: Any = dtypes.float32) -> FloatInfo:
-    """The limits of a float dtype, or of each part of a complex one."""
-    dtype = dtypes.real_part(dtype_of(type))
+def finfo(type: Any = None) -> FloatInfo:
+    """The limits of a float dtype, by default the default one, or of each part of a complex one."""
+    dtype = dtypes.default_float() if type is None else dtypes.real_part(dtype_of(type))
     if dtype.kind != "f":
         raise DTypeError(f"finfo: {dtype} is not a floating-point dtype. For integers, use iinfo.")
     largest = dtypes.largest_finite(dtype)
@@ -80,7 +80,21 @@ def iinfo(type: Any) -> IntegerInfo:
 
 def get_default_dtype() -> DType:
     """The dtype that Python floats make."""
-    return dtypes.DEFAULTS[float]
+    return dtypes.default_float()
+
+
+def set_default_dtype(d: Any) -> None:
+    """Have Python floats, and ops that are given no dtype, make float32 or float64 in all threads.
+
+    Complex numbers follow. Tensors that exist keep their dtypes, and jitted functions trace again.
+    """
+    dtype = as_dtype(d)
+    if dtype not in (dtypes.float32, dtypes.float64):
+        raise DTypeError(
+            f"set_default_dtype: the default is float32 or float64, not {dtype}. For less "
+            "precision, cast the tensors or use slope.autocast."
+        )
+    dtypes.DEFAULTS.update({float: dtype, complex: dtypes.complex_of(dtype)})
 
 
 def result_type(tensor: TensorLike, other: TensorLike) -> DType:

@@ -69,7 +69,7 @@ def _below(shape: Shape, span: Extent) -> Value:
 
 
 def _float_dtype(op: str, dtype: Any) -> DType:
-    result: DType = chosen(dtype, float32)
+    result: DType = chosen(dtype, dtypes.default_float())
     if result.kind != "f":
         raise DTypeError(f"{op}: makes floats, not {result}. Use randint for integers.")
     return result

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from slope._base import dtypes, hosts
@@ -100,29 +100,23 @@ class Elementwise(Primitive):
             check_same_dtype(self, first, last)
         return self._shape(args), self._result(first.dtype) if self._result else first.dtype
 
+    def _partials_for(self, out: Value, args: Values, reverse: bool) -> Sequence[Partial | None]:
+        return self._partials
+
     def jvp(self, args: Values, tangents: Tangents, params: Params) -> tuple[Any, Any]:
         out = self.bind(args, params)
-        if not self._partials:
+        if not (partials := self._partials_for(out, args, False)):
             return out, None
-        pairs = zip(self._partials, tangents, strict=True)
+        pairs = zip(partials, tangents, strict=True)
         tangent = total(f(t, out, *args) for f, t in pairs if f and t is not None)
         return out, None if tangent is None else expand_scalar(tangent, out.shape)
 
     def vjp(self, args: Values, wanted: Flags, params: Params) -> tuple[Any, Any]:
         out = self.bind(args, params)
-        if not self._partials:
+        if not (partials := self._partials_for(out, args, True)):
             return out, None
         saved = (None,) * (len(args) + 1) if self._linear else (out, *args)
-        return out, functools.partial(self._pull_back, wanted, tuple(map(_SHAPE, args)), saved)
-
-    def _pull_back(self, wanted: Flags, shapes: Any, saved: Any, ct: Value) -> Tangents:
-        grads: list[Value | None] = [None] * len(shapes)
-        for i, partial in enumerate(self._partials):
-            if partial and wanted[i]:
-                grads[i] = grad = partial(ct, *saved)
-                if grad.shape != shapes[i]:
-                    grads[i] = reduce_sum(grad, axes=tuple(range(grad.ndim)))
-        return grads
+        return out, functools.partial(_pull_back, partials, wanted, tuple(map(_SHAPE, args)), saved)
 
     def batch(self, args: Values, batched: Flags, params: Params) -> Any:
         pairs = list(zip(args, batched, strict=True))
@@ -151,6 +145,16 @@ class Elementwise(Primitive):
         if (self is mul or self is div) and _is_one(args[1]):
             return args[0]
         return args[1] if self is mul and _is_one(args[0]) else None
+
+
+def _pull_back(partials: Any, wanted: Flags, shapes: Any, saved: Any, ct: Value) -> Tangents:
+    grads: list[Value | None] = [None] * len(shapes)
+    for i, partial in enumerate(partials):
+        if partial and wanted[i]:
+            grads[i] = grad = partial(ct, *saved)
+            if grad.shape != shapes[i]:
+                grads[i] = reduce_sum(grad, axes=tuple(range(grad.ndim)))
+    return grads
 
 
 def _is_one(x: Value) -> bool:
@@ -208,7 +212,11 @@ class Cast(Elementwise):
 
     def vjp(self, args: Values, wanted: Flags, params: Params) -> tuple[Any, Any]:
         out, dtype = self.bind(args, params), args[0].dtype
-        return out, (lambda ct: [self(ct, dtype=dtype)]) if out.dtype.kind in "fc" else None
+
+        def pullback(ct: Value) -> Tangents:
+            return [self(real(ct) if ct.dtype.kind != dtype.kind else ct, dtype=dtype)]
+
+        return out, pullback if out.dtype.kind in "fc" else None
 
     def simplify(self, args: Values, params: Params) -> Any:
         (x,), dtype = args, params["dtype"]
@@ -218,6 +226,23 @@ class Cast(Elementwise):
         if isinstance(x, Literal) and not (isinstance(x.number, int) and abs(x.number) > 2**53):
             return Literal(x.number, dtype)
         return super().simplify(args, params)
+
+
+class OfParts(Elementwise):
+    """A function that is not holomorphic, so that its partials differ between the two modes.
+
+    Those are given for complex operands or results, as `forward` and `backward`.
+    """
+
+    def __init__(
+        self, *args: Any, forward: Sequence[Partial], backward: Sequence[Partial], **options: Any
+    ) -> None:
+        super().__init__(*args, **options)
+        self._complex, self._declared = (forward, backward), True
+
+    def _partials_for(self, out: Value, args: Values, reverse: bool) -> Sequence[Partial | None]:
+        is_complex = out.dtype.is_complex or args[0].dtype.is_complex
+        return self._complex[reverse] if is_complex else self._partials
 
 
 class Bitcast(Elementwise):
@@ -233,6 +258,11 @@ class Bitcast(Elementwise):
 def to_dtype(x: Value, dtype: DType) -> Value:
     """`cast`, skipped if it would change nothing."""
     return x if x.dtype is dtype else cast(x, dtype=dtype)
+
+
+def conjugate(x: Value) -> Value:
+    """`conj`, skipped if it would change nothing."""
+    return conj(x) if x.dtype.kind == "c" else x
 
 
 def size_as(size: Extent, dtype: DType) -> Value:
@@ -258,14 +288,27 @@ def _share(t: Value, mine: Value, other: Value, loses: Value) -> Value:
 
 
 def _pow_base(t: Value, _: Value, x: Value, y: Value) -> Value:
-    if isinstance(y, Literal) and y.dtype.kind == "f" and y.number != 0:
+    if isinstance(y, Literal) and y.dtype.is_inexact and y.number != 0:
         return t * (y * power(x, Literal(y.number - 1, y.dtype)))  # the exponent stays a literal
     # x ** 0 is constant, so 0 * x ** -1 must not become NaN at x = 0.
     return t * (y * power(x, select(eq(y, 0) & eq(x, 0), 1, y - 1)))
 
 
 def _pow_exponent(t: Value, z: Value, x: Value, y: Value) -> Value:
-    return t * (z * log(select(eq(x, 0) & (y >= 0), 1, x)))
+    return t * (z * log(select(eq(x, 0) & ((real(y) if y.dtype.is_complex else y) >= 0), 1, x)))
+
+
+def _asinh_partial(t: Value, _: Value, x: Value) -> Value:
+    return t / (sqrt(x * x + 1) if x.dtype.is_complex else hypot(x, 1))
+
+
+def _over_twice_the_size(t: Value, x: Value) -> Value:
+    return select(eq(x, 0), 0, t / to_dtype(select(eq(x, 0), 1, abs(x) * 2), x.dtype))
+
+
+def _from_parts(x: Value, y: Value) -> Value:
+    dtype = dtypes.complex_of(x.dtype)
+    return to_dtype(x, dtype) + to_dtype(y, dtype) * Literal(1j, dtype)
 
 
 def _logaddexp_partial(t: Value, mine: Value, other: Value) -> Value:
@@ -341,8 +384,18 @@ minimum = Elementwise(
 relu = Elementwise(
     "relu", REALS, lambda t, y, x: select(y <= 0, 0, t), decompose=lambda x: maximum(x, 0)
 )
-absolute = Elementwise("abs", NUMBERS, lambda t, _, x: t * sign(x), result=dtypes.real_part)
-sign: Elementwise = _function("sign", None, kinds=NUMBERS)
+absolute = OfParts(
+    *("abs", NUMBERS, lambda t, _, x: t * sign(x)),
+    forward=[lambda t, _, x: real(t * conj(sign(x)))],
+    backward=[lambda t, _, x: make_complex(t, 0) * conj(sign(x))],
+    result=dtypes.real_part,
+)
+sign: Elementwise = OfParts(
+    *("sign", NUMBERS),
+    forward=[lambda t, y, x: _over_twice_the_size(t - y * y * conj(t), x)],
+    backward=[lambda t, y, x: _over_twice_the_size(t - conj(y * y * t), x)],
+    decompose=in_table,
+)
 floor, ceil = Elementwise("floor", "f"), Elementwise("ceil", "f")
 round_even = Elementwise("round", "fc")
 trunc = Elementwise("trunc", "f", None, decompose=lambda x: select(x < 0, ceil(x), floor(x)))
@@ -373,7 +426,7 @@ erf = _function("erf", lambda t, y, x: t * (exp(-(x * x)) * (2 / math.sqrt(math.
 sinh = _function("sinh", lambda t, y, x: t * cosh(x))
 cosh: Elementwise = _function("cosh", lambda t, y, x: t * sinh(x))
 tanh = _function("tanh", lambda t, y, x: t * (1 - y * y))
-asinh = _function("asinh", lambda t, y, x: t / hypot(x, 1))
+asinh = _function("asinh", _asinh_partial)
 acosh = _function("acosh", lambda t, y, x: t / (sqrt(x - 1) * sqrt(x + 1)))
 atanh = _function("atanh", lambda t, y, x: t / ((1 - x) * (1 + x)))
 
@@ -390,9 +443,30 @@ atan2 = _function(
     kinds="f",
 )
 
-real = Elementwise("real", "c", result=dtypes.real_part)
-imag = Elementwise("imag", "c", result=dtypes.real_part)
-conj = Elementwise("conj", "c")
+real: Elementwise = OfParts(
+    *("real", "c"),
+    forward=[lambda t, *_: real(t)],
+    backward=[lambda t, *_: make_complex(t, 0)],
+    result=dtypes.real_part,
+    linear=True,
+)
+imag: Elementwise = OfParts(
+    *("imag", "c"),
+    forward=[lambda t, *_: imag(t)],
+    backward=[lambda t, *_: make_complex(0, -t)],
+    result=dtypes.real_part,
+    linear=True,
+)
+conj: Elementwise = Elementwise("conj", "c", lambda t, *_: conj(t), linear=True)
+# From the real and the imaginary part, which are float32 or float64.
+make_complex: Elementwise = OfParts(
+    *("slope.complex", "f"),
+    forward=[lambda t, *_: make_complex(t, 0), lambda t, *_: make_complex(0, t)],
+    backward=[lambda t, *_: real(t), lambda t, *_: -imag(t)],
+    result=dtypes.complex_of,
+    decompose=_from_parts,
+    linear=True,
+)
 
 add.traits = Traits(identity=lambda dtype: 0)
 mul.traits = Traits(identity=lambda dtype: 1)

@@ -46,14 +46,14 @@ def is_parameter(tensor: Tensor) -> bool:
 
 def is_trained(tensor: Tensor) -> bool:
     """Whether it is a parameter of floats that is frozen nowhere."""
-    if tensor.dtype.kind != "f" or tensor._origin is Mark.FROZEN or not is_parameter(tensor):
+    if not tensor.dtype.is_inexact or tensor._origin is Mark.FROZEN or not is_parameter(tensor):
         return False
     return not any(field in module._frozen for module, field in _fields(tensor))
 
 
 def set_trained(tensor: Tensor, trained: bool) -> None:
     """Freeze or unfreeze it in its modules, or mark it for the field that it will be put in."""
-    if trained and tensor.dtype.kind != "f":
+    if trained and not tensor.dtype.is_inexact:
         raise DTypeError(f"requires_grad: only floats have gradients, and this is {tensor.dtype}.")
     if trained == tensor.requires_grad:
         return

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from slope._base.dtypes import float32, float64
+from slope._base.dtypes import default_float, float64
 from slope._base.sizes import Size
 from slope._base.values import Literal, Value
 from slope._operands import handles
@@ -15,11 +15,10 @@ from slope._primitives.elementwise import to_dtype
 from slope._tensor import foreign
 
 
-def as_float32(exact: Value) -> Value:
-    """A float64 scalar as float32."""
-    return (
-        Literal(exact.number, float32) if isinstance(exact, Literal) else to_dtype(exact, float32)
-    )
+def as_default(exact: Value) -> Value:
+    """A float64 scalar in the default dtype."""
+    dtype = default_float()
+    return Literal(exact.number, dtype) if isinstance(exact, Literal) else to_dtype(exact, dtype)
 
 
 def _like_python(op: Callable[..., Any], swap: bool = False) -> Callable[..., Any]:

@@ -289,15 +289,15 @@ class PythonFloat(scalars.FloatArithmetic, Tensor):
     """A Python float that `jit` traces. It keeps behaving like one.
 
     It holds all 64 bits of the float64 value that it is made from, adopts the dtype of a tensor
-    that it meets, and is float32 on its own. Arithmetic with other Python numbers gives another of
-    its kind.
+    that it meets, and has the default dtype on its own. Arithmetic with other Python numbers gives
+    another of its kind.
     """
 
     __slots__ = ("_exact",)
 
     def __init__(self, exact: Value) -> None:
         self._exact = exact
-        self._begin(scalars.as_float32(exact), ARGUMENT)
+        self._begin(scalars.as_default(exact), ARGUMENT)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return python_float, (float(self),)

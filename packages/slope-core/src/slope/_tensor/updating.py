@@ -70,7 +70,7 @@ def replace(tensor: Tensor, value: Value, unseen: bool) -> None:
         tensor._origin = None
     old = tensor._value
     hidden = (unseen or grad_is_off()) and old.trace is not None and old.spec == value.spec
-    tensor._value = with_derivative_of(value, old) if hidden and old.dtype.kind == "f" else value
+    tensor._value = with_derivative_of(value, old) if hidden and old.dtype.is_inexact else value
 
 
 def _holders(operand: object) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 from slope._base.dispatch import Params, Primitive, Tangents, Trace, Values
 from slope._base.values import Tracer, Value
 from slope._program.staging import Function
-from slope.errors import DTypeError, TransformError
+from slope.errors import TransformError
 
 
 def closure_error(primitive: Primitive) -> TransformError:
@@ -23,12 +23,7 @@ def is_differentiable(trace: Trace, primitive: Primitive, out: Value) -> bool:
     """Whether a rule's result can carry a derivative. Raises where one would be lost."""
     if out.trace is not None and out.trace.level >= trace.level:
         raise closure_error(primitive)
-    if out.dtype.kind == "c":
-        raise DTypeError(
-            f"{primitive}: complex values cannot be differentiated. Compute with the real and "
-            "imaginary parts as two tensors, or use stop_gradient."
-        )
-    return out.dtype.kind == "f"
+    return out.dtype.is_inexact
 
 
 class Dual(Tracer):

@@ -1,4 +1,8 @@
-"""Reverse mode: a tape of pullbacks. They apply primitives, so they can be transformed in turn."""
+"""Reverse mode: a tape of pullbacks. They apply primitives, so they can be transformed in turn.
+
+On the tape, a complex cotangent `c` stands for the map from a tangent `t` to `real(c * t)`, so the
+rule of a holomorphic function is that of the real one. Users see its conjugate, as in PyTorch.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +22,7 @@ from slope._base.dispatch import (
 )
 from slope._base.source import Source
 from slope._base.values import Tracer, Value
+from slope._primitives.elementwise import conjugate
 from slope._program.staging import Function
 from slope._traces.forward import is_differentiable
 
@@ -116,6 +121,11 @@ class Tape(Trace):
         finally:
             state.source = outer
         return [sums.get(slot) for slot in inputs]
+
+
+def conjugated(cts: Tangents) -> list[Value | None]:
+    """Cotangents on their way between users and the tape."""
+    return [ct and conjugate(ct) for ct in cts]
 
 
 def vjp_values(

@@ -26,24 +26,21 @@ from slope._program.passes import needed_for
 from slope._program.staging import Staging, specs_of
 from slope._traces.forward import Forward
 from slope._traces.programs import pattern, present, refill
-from slope._traces.reverse import Recorded, Tape
+from slope._traces.reverse import Recorded, Tape, conjugated
 from slope.errors import DTypeError, TransformError
 
 Function = Callable[..., Any]
+_REDUCE = "Reduce it with .sum() or .mean()"
 
 
 def differentiable(name: str, primals: Sequence[Any], *, each: bool) -> tuple[list[Value], Layout]:
     """The values of the arguments. With `each`, an argument that has no float in it raises."""
     values, layout = tensors(f"{name}: the argument", tuple(primals))
-    if any(x.dtype.kind == "c" for x in values):
-        raise DTypeError(
-            f"{name}: complex values cannot be differentiated. Pass the real and imaginary parts."
-        )
     start = 0
     for part in layout.structure[2] if each and layout.structure else ():
         own = values[start : start + tree.count(part)]
         start += len(own)
-        if own and not any(x.dtype.kind == "f" for x in own):
+        if own and not any(x.dtype.is_inexact for x in own):
             raise DTypeError(
                 f"{name}: cannot differentiate with respect to {own[0].dtype}. Pass a float (3.0, "
                 "not 3), cast it with .float(), or choose another argument with argnums."
@@ -54,7 +51,7 @@ def differentiable(name: str, primals: Sequence[Any], *, each: bool) -> tuple[li
 def _varying(values: Values, layout: Layout) -> list[bool]:
     """Which arguments have derivatives: floats, other than buffers and frozen parameters."""
     pairs = zip(values, trained(layout.structure), strict=True)
-    return [flag and x.dtype.kind == "f" for x, flag in pairs]
+    return [flag and x.dtype.is_inexact for x, flag in pairs]
 
 
 def _run(
@@ -92,7 +89,7 @@ def jvp(
         raise TransformError("jvp: primals and tangents must be tuples, as in jvp(f, (x,), (t,)).")
     values, layout = differentiable("jvp", primals, each=False)
     given = matching("jvp: tangents", tuple(tangents), layout, values)
-    if values and not any(x.dtype.kind == "f" for x in values):
+    if values and not any(x.dtype.is_inexact for x in values):
         differentiable("jvp", primals, each=True)
     given = [t if flag else None for t, flag in zip(given, _varying(values, layout), strict=True)]
     with Forward("jvp") as trace:
@@ -168,8 +165,8 @@ class _Recording:
         self._inputs = self._tape.split(inputs)[1]
 
     def pull(self, cts: Sequence[Value | None], once: bool = False) -> Any:
-        grads = self._tape.backward(self._outputs, cts, self._inputs, once=once)
-        return densely(grads, self._likes, self._layout)
+        grads = self._tape.backward(self._outputs, conjugated(cts), self._inputs, once=once)
+        return densely(conjugated(grads), self._likes, self._layout)
 
 
 def vjp(fn: Function, *primals: Any, has_aux: bool = False) -> Any:
@@ -217,7 +214,7 @@ def value_and_grad(
         if out.shape or out.dtype.kind != "f":
             raise TransformError(
                 f"grad: the function must return a floating-point scalar, but returned {out.spec}. "
-                "Reduce it with .sum() or .mean(), or use vjp or jacrev."
+                f"{'Take its .real or .abs()' if out.dtype.is_complex else _REDUCE}, or use vjp."
             )
         grads, value = run.pull([Literal(1, out.dtype)], once=True), run.layout.build(run.outs)
         chosen = grads[0] if isinstance(argnums, int) else grads

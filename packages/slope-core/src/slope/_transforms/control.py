@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from slope._base import dtypes, hosts, tree
 from slope._base.dispatch import Values, peek
+from slope._base.sizes import sym_max
 from slope._base.values import Literal, TensorSpec, Value
 from slope._boundary.layout import Layout, argument, named_like, numeric_leaves, split, tensors
 from slope._boundary.state import Assignments, Writes
@@ -17,6 +20,8 @@ from slope._operands.arguments import as_axis, as_extent, as_int, as_shape
 from slope._operands.conversion import value_of, weak
 from slope._primitives.elementwise import lt, to_dtype
 from slope._primitives.shape import concatenate, flip, move_axis, narrow, replaced, reshaped
+from slope._program.ir import Atom
+from slope._program.passes import needed_for
 from slope._program.staging import specs_of
 from slope._traces.stream import Traced, next_seed, reserve, trace_function
 from slope.errors import DTypeError, ShapeError, TransformError, TreeError
@@ -202,11 +207,48 @@ class _Body:
             self.init, self._traced = settled, trace_function(name, fn, specs_of(settled) + rows)
         rule = f"{name}: the carry must keep its types"
         _agree(rule, self.layout.paths("carry"), self.init, self._traced.program.outputs[:n])
+        if narrow := self._narrow_floats(leaves, rows):
+            self._widen(name, {i: value_of(name, leaves[i], dtypes.float64) for i in narrow}, fn)
         if self._traced.leaves_at:
             raise _cannot_seed(f"{name}: the body")
         if self._traced.draws:
             self._seed = ~next_seed()
             self.init.append(Literal(0, dtypes.uint64))
+
+    def _narrow_floats(self, leaves: Sequence[Any], rows: list[TensorSpec]) -> list[int]:
+        """The Python floats in a float64 loop's carry that no narrower tensor ever reaches."""
+        if dtypes.float64 not in (dtypes.real_part(x.dtype) for x in specs_of(self.init) + rows):
+            return []
+        program = self._traced.program
+        carry = program.inputs[len(self._traced.captured) :]
+        loose = [i for i, x in enumerate(leaves) if weak(x) and carry[i].dtype is dtypes.float32]
+        narrow = {x for x in program.inputs if x.dtype.kind == "f" and x.dtype.bits < 64}
+        narrow -= {carry[i] for i in loose}
+
+        def is_reached(out: Atom) -> bool:
+            read = (x for equation in needed_for(program, [out]) for x in equation.inputs)
+            return not narrow.isdisjoint([out, *read])
+
+        return [i for i in loose if not is_reached(program.outputs[i])]
+
+    def _widen(self, name: str, wide: dict[int, Value], fn: Callable[..., Values]) -> None:
+        """Start those leaves in float64, unless that would change the type of another."""
+        init, n = [wide.get(i, x) for i, x in enumerate(self.init)], self._carries
+        rows = specs_of(self._traced.program.inputs[len(self._traced.captured) + n :])
+        with suppress(TransformError, DTypeError):
+            traced = trace_function(name, fn, specs_of(init) + rows)
+            outs = specs_of(traced.program.outputs[:n])
+            if outs == specs_of(init):
+                self.init, self._traced = init, traced
+            if outs in (specs_of(init), specs_of(self.init)):  # or the body asks for float32
+                return
+        paths = ", ".join(self.layout.paths("carry")[i] for i in wide)
+        warnings.warn(
+            f"{name}: the Python float at {paths} is carried in float32 beside float64 state, "
+            "since the body mixes it with float32. Start it as a tensor of the dtype you want.",
+            RuntimeWarning,
+            stacklevel=4,
+        )
 
     def __call__(self, carry: Values, rows: Values) -> tuple[list[Value], list[Value]]:
         n, traced = self._carries, self._traced
@@ -265,7 +307,7 @@ def fori_loop(lower: Any, upper: Any, body: Function, init: Any) -> Any:
 
     first = [start, *loop.init]
     if weak(lower) and weak(upper):
-        length = max(as_extent("fori_loop", upper) - as_extent("fori_loop", lower), 0)
+        length = sym_max(as_extent("fori_loop", upper) - as_extent("fori_loop", lower), 0)
         final = scan_over(lambda state, _: (step(state), []), first, [], length)[0]
     else:
         final = repeat_while(lambda _, *state: flagged(step(state)), flagged(first))[1:]

@@ -21,6 +21,7 @@ from slope._boundary.layout import (
 from slope._boundary.state import unchanged
 from slope._control import custom
 from slope._operands.autocasting import casting_to
+from slope._primitives.elementwise import conjugate
 from slope._primitives.markers import stop_gradient
 from slope._primitives.shape import or_zeros
 from slope._program.staging import Function as Flat
@@ -245,8 +246,9 @@ class custom_vjp(_WithRule):  # noqa: N801
                 return present(grads)
 
             def pull(residuals: Values, cts: Values) -> Tangents:
-                grads = call.reopened(flat_backward, residuals[:k], [*cts, *residuals[k:]])
-                return [None] * k + refill(grads, nonzero)
+                given = [*map(conjugate, cts), *residuals[k:]]
+                grads = call.reopened(flat_backward, residuals[:k], given)
+                return [None] * k + refill(map(conjugate, grads), nonzero)
 
             return results[:n], [*operands[:k], *results[n:]], pull
 

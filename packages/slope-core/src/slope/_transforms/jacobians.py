@@ -40,12 +40,22 @@ def _blocks(stacked: Value, values: Values, *, last: bool) -> list[Value]:
     return blocks
 
 
+def _refuse_complex(name: str, what: str, values: Values) -> None:
+    """One complex number would hold only half of the derivative."""
+    if any(x.dtype.is_complex for x in values):
+        raise DTypeError(
+            f"{name}: the {what} must be real. Turn complex numbers into pairs with "
+            "slope.view_as_real, or use jvp or vjp."
+        )
+
+
 def _jacobian(
     name: str, compute: Callable[..., Any], fn: Function, argnums: Any, has_aux: bool
 ) -> Function:
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         partial, primals = of_chosen(name, fn, argnums, args, kwargs)
         values, layout = differentiable(name, primals, each=True)
+        _refuse_complex(name, "arguments", values)
         remedy = "Make them positional, and bind them inside the function."
         tree.refuse_hidden(layout.structure, f"{name}: each argument must be plain", remedy)
         rows, out_layout, aux = compute(partial, primals, values, layout, has_aux)
@@ -73,6 +83,7 @@ def _by_columns(fn: Function, primals: Any, values: Values, layout: Layout, has_
 def _by_rows(fn: Function, primals: Any, values: Values, layout: Layout, has_aux: bool) -> Any:
     out, pullback, *aux = vjp(fn, *primals, has_aux=has_aux)
     outs, out_layout = tensors("jacrev: the result", out)
+    _refuse_complex("jacrev", "results", outs)
     if not all(x.dtype.kind == "f" for x in outs):
         raise DTypeError(
             "jacrev: the function must return floats. Return the rest with has_aux=True."

@@ -14,6 +14,7 @@ from slope._backends import devices, progress, registry
 from slope._backends.protocol import Backend
 from slope._base import placement, porting, tree
 from slope._base.dispatch import Values, state, tick
+from slope._base.dtypes import DEFAULTS
 from slope._base.forks import fork_safe_lock, lazy
 from slope._base.sizes import Size
 from slope._base.static import Static
@@ -139,14 +140,14 @@ class Jitted:
         if state.traces or state.watch:
             return self._call(flat, keywords)
         backend = self._backend or registry.get_backend()
-        key: list[Hashable] = [backend, keywords, state.autocast]
+        key: list[Hashable] = [backend, keywords, state.autocast, DEFAULTS[float]]
         found, values = None, []
         for arg in flat:  # a few plain tensors need no fingerprint
             if type(arg) is not Tensor or len(flat) >= MANY:
                 if (found := fingerprint(flat)) is None:
                     return self._call(flat, keywords)
                 key = found.key
-                key += backend, keywords, state.autocast
+                key += backend, keywords, state.autocast, DEFAULTS[float]
                 break
             values.append(value := arg._value)
             key += value.shape, value.dtype, value.device, value.trace

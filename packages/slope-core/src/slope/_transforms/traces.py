@@ -11,6 +11,7 @@ from slope._base import placement, tree
 from slope._base.axes import Axis
 from slope._base.bounds import Bounds, hold, in_words
 from slope._base.dispatch import Values, state
+from slope._base.dtypes import default_float, float32
 from slope._base.forks import fork_safe_lock
 from slope._base.sizes import Size
 from slope._base.static import Static
@@ -165,15 +166,17 @@ class Traces:
 
 def _scoped(signature: Signature) -> Any:
     """Its key. The symbols of an outer trace are that trace's alone, as are their bounds."""
+    is_usual = state.autocast is None and default_float() is float32
+    modes = () if is_usual else (state.autocast, default_float())
     if state.staging is None:
-        return (signature, state.autocast) if state.autocast else signature
+        return (signature, *modes) if modes else signature
     leaves = (
         entry[0] if type(entry) is tuple else tree.leaves_in(getattr(entry, "value", None))
         for entry in signature.entries
     )
     sizes = (n for some in leaves for n in some if isinstance(n, Size))
     scopes = {getattr(name, "scope", None) for size in sizes for name in size.symbols} - {None}
-    return (signature, state.autocast, *scopes) if scopes or state.autocast else signature
+    return (signature, *modes, *scopes) if scopes or modes else signature
 
 
 def _check_results(layout: Layout, signature: Signature) -> None:

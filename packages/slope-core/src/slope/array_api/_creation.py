@@ -6,7 +6,7 @@ import contextlib
 from typing import Any, Literal, TypeAlias
 
 from slope._base import hosts
-from slope._base.dtypes import DType, as_dtype, float32
+from slope._base.dtypes import DType, as_dtype, default_float
 from slope._files import dlpack
 from slope._operands.arguments import as_int, as_shape, one_of
 from slope._operands.conversion import is_operand, value_of, wrap
@@ -103,7 +103,7 @@ def eye(
     shape = as_shape("eye", (n_rows, n_rows if n_cols is None else n_cols))
     rows, columns = (creation.arange(n, device=device) for n in shape)
     chosen = columns - rows.unsqueeze(1) == as_int("eye", "k", k)
-    return Array(chosen.cast(float32 if dtype is None else dtype))
+    return Array(chosen.cast(default_float() if dtype is None else dtype))
 
 
 def meshgrid(*arrays: Array, indexing: Literal["xy", "ij"] = "xy") -> list[Array]:

@@ -33,7 +33,7 @@ def parameters(model: Any) -> tuple[tree.Structure, list[Any], list[int]]:
     leaves: list[Any] = []
     structure = tree.flatten(model, leaves)
     pairs = enumerate(zip(leaves, trained(structure), strict=True))
-    chosen = [i for i, (x, flag) in pairs if flag and isinstance(x, Tensor) and x.dtype.kind == "f"]
+    chosen = [i for i, (x, flag) in pairs if flag and isinstance(x, Tensor) and x.dtype.is_inexact]
     return structure, leaves, chosen
 
 
@@ -43,7 +43,9 @@ def is_unused(grad: Any) -> bool:
 
 
 def wide(x: Tensor) -> Tensor:
-    """`x` in at least float32."""
+    """`x` in at least float32, and complex numbers as pairs of reals."""
+    if x.dtype.is_complex:
+        return x.view_as_real()
     return x.to(dtypes.promote_types(x.dtype, dtypes.float32))
 
 
@@ -241,7 +243,8 @@ class Optimizer(Saveable):
                     "it is decayed. PyTorch would leave it alone. Freeze it, or give it no decay."
                 )
             param = wide(leaves[i])
-            grad = wrap(value_of(name, gradients[i], param.dtype))
+            dtype = dtypes.promote_types(leaves[i].dtype, param.dtype)
+            grad = wide(wrap(value_of(name, gradients[i], dtype)))
             if grad.shape != param.shape:
                 raise ShapeError(
                     f"{name}: {tree.paths(structure, 'model')[i]} has shape {param.shape}, but its "
@@ -251,6 +254,7 @@ class Optimizer(Saveable):
             state = {s: x.to(param.dtype) for s, x in zip(slots, self._state[own], strict=True)}
             rate = lr.to(param.dtype) if type(lr) is Tensor else lr
             result = new.update(param, grad, state, rate, **settings)
+            result = result.view_as_complex() if dtype.is_complex else result
             updated[i], new._state[own] = result.to(leaves[i].dtype), [state[s] for s in slots]
         return tree.build(structure, iter(updated)), new
 

@@ -88,7 +88,7 @@ class AveragedModel(Module):
         roles = ["parameter", *["buffer", "unsaved"] * self.use_buffers]
         frozen = {place.number for place in found if place.role == "frozen"}
         averaged = {place.number for place in found if place.role in roles} - frozen
-        chosen = [i for i in sorted(averaged) if own.children[i].dtype.kind == "f"]
+        chosen = [i for i in sorted(averaged) if own.children[i].dtype.is_inexact]
         leaves = [x.detach().clone() for x in theirs.children]
         averages = [wide(own.children[i]).clone() for i in chosen]
         rule = self.multi_avg_fn or partial(_each, self.avg_fn or _equal)

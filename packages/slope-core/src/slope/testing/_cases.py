@@ -12,7 +12,7 @@ import slope
 from slope import primitives as p
 from slope._base import dtypes
 from slope._base.values import PRIMITIVES
-from slope._primitives.elementwise import Elementwise
+from slope._primitives.elementwise import Elementwise, OfParts
 from slope.backend import Primitive, Value
 from slope.extend import to_tensor, to_value
 
@@ -72,9 +72,10 @@ _BINARY = (
 _ELEMENTWISE = [
     primitive
     for primitive in PRIMITIVES.values()
-    if type(primitive) is Elementwise
+    if isinstance(primitive, Elementwise)
+    and type(primitive) in (Elementwise, OfParts)
     and primitive in vars(p).values()
-    and primitive is not p.mul_add
+    and primitive not in (p.mul_add, p.make_complex)
 ]
 
 

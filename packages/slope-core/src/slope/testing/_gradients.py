@@ -14,11 +14,15 @@ from slope.testing._compare import assert_close
 
 def _floats(pytree: Any) -> list[slope.Tensor]:
     leaves = map(slope.tensor, slope.tree_flatten(pytree)[0])
-    return [leaf for leaf in leaves if leaf.dtype.is_floating_point]
+    return [leaf for leaf in leaves if leaf.dtype.is_inexact]
 
 
 def _direction(like: Sequence[slope.Tensor], rng: random.Random) -> list[slope.Tensor]:
-    draws = ([rng.uniform(-1, 1) for _ in range(x.numel())] for x in like)
+    def draw(x: slope.Tensor) -> complex:
+        real = rng.uniform(-1, 1)
+        return complex(real, rng.uniform(-1, 1)) if x.dtype.is_complex else real
+
+    draws = ([draw(x) for _ in range(x.numel())] for x in like)
     return [slope.tensor(d, x.dtype).reshape(x.shape) for d, x in zip(draws, like, strict=True)]
 
 
@@ -33,13 +37,13 @@ def check_grads(
     """Raise AssertionError unless the derivatives of `fn` at `args` match finite differences.
 
     Every sequence of `modes` up to `order` is checked, along fixed random directions. The floats
-    in `args` must be float64, since differences in less precision prove little.
+    in `args` must be float64 or complex128, since differences in less precision prove little.
     """
     for mode in modes:
         one_of("check_grads", "a mode", mode, ("forward", "reverse"))
     leaves, structure = slope.tree_flatten(tuple(args))
     leaves = [slope.tensor(x, slope.float64 if isinstance(x, float) else None) for x in leaves]
-    if order < 1 or not modes or {x.dtype for x in _floats(leaves)} != {slope.float64}:
+    if order < 1 or not modes or {x.real.dtype for x in _floats(leaves)} != {slope.float64}:
         raise DTypeError(
             "check_grads: needs an order of at least 1, a mode, and arguments whose floats are "
             "all float64. Cast them with .double()."
@@ -47,7 +51,7 @@ def check_grads(
 
     def flat(*floats: slope.Tensor) -> list[slope.Tensor]:
         given = iter(floats)
-        merged = [next(given) if x.dtype.is_floating_point else x for x in leaves]
+        merged = [next(given) if x.dtype.is_inexact else x for x in leaves]
         return _floats(fn(*slope.tree_unflatten(structure, merged)))
 
     def check(fn: Callable[..., Any], xs: list[slope.Tensor], path: tuple[str, ...]) -> None:
@@ -65,7 +69,7 @@ def check_grads(
             return list(slope.vjp(fn, *xs)[1](cts))
 
         def inner(a: Sequence[slope.Tensor], b: Sequence[slope.Tensor]) -> Any:
-            terms = ((x * y).double().sum() for x, y in zip(a, b, strict=True))
+            terms = ((x.conj() * y).real.double().sum() for x, y in zip(a, b, strict=True))
             return sum(terms, slope.zeros((), dtype=slope.float64))
 
         for mode in modes:

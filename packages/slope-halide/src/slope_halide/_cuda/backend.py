@@ -27,7 +27,7 @@ from slope.backend import (
 from slope.errors import DeviceError
 from slope_halide._cuda import forks
 from slope_halide._cuda.plan import POLICY, listing, sources_of
-from slope_halide._lowering import has_kernel, refuse_complex, suits_kernel, worked_round
+from slope_halide._lowering import has_kernel, suits_kernel, worked_round
 from slope_loops.partition import partition
 from slope_loops.rewrites.products import thin_products
 from slope_loops.rewrites.reductions import in_stages, wide_running_sums
@@ -80,6 +80,7 @@ class CudaBackend(Backend):
 
     name = "halide"
     protocol = 1
+    takes_complex = False
 
     def __init__(self, target: str = CUDA) -> None:
         self._target = target
@@ -107,7 +108,6 @@ class CudaBackend(Backend):
 
     def emit(self, program: Program, options: Options) -> Emitted:
         """Partition and schedule. Donated arrays are released, and not written to."""
-        refuse_complex(program)
         sources = sources_of(fused := partition(program, POLICY))
 
         def load() -> Executable:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from slope import primitives as p
 from slope.backend import Backend, Exporter, ExportJob, Program
-from slope.errors import BackendError, DTypeError
+from slope.errors import BackendError
 from slope_halide import _machine
 from slope_halide._codegen.objects import job_for, object_files
 from slope_halide._export._interface import NATIVE, Interface
@@ -89,8 +89,6 @@ class HalideExporter(Exporter):
     def write(self, job: ExportJob) -> Mapping[str, Any]:
         """Write the libraries, the header and the C program, and under source/ what they are of."""
         program, processor, machine = job.program, self._processor, self._machine
-        if odd := [x for x in (*program.inputs, *program.outputs) if x.dtype.kind == "c"]:
-            raise DTypeError(f"export: halide has no {odd[0].dtype}. Use the numpy backend.")
         plan = make_plan(program, {}, Scheduler(machine, policy_for(machine), self._autoscheduler))
         interface, sources = Interface(job), job.folder / "source"
         interface.write(job.folder)

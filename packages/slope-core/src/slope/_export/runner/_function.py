@@ -18,6 +18,7 @@ from ._weights import load_weights
 
 _VERSION = 1
 _KINDS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}  # a Python number fits its own kind and higher
+_PARTS = {"complex64": "float32", "complex128": "float64"}
 
 
 class Function:
@@ -34,7 +35,10 @@ class Function:
         self.output_names = [x["name"] for x in manifest["outputs"][: self._results]]
         weights = load_weights(folder / "weights.safetensors", manifest["weights"])
         engine = importlib.import_module("._engine", __package__)
-        self._engine = engine.load(folder, manifest, weights)
+        if manifest.get("pairs"):
+            self._engine = _OnPairs(engine.load(folder, _with_pairs(manifest), weights), manifest)
+        else:
+            self._engine = engine.load(folder, manifest, weights)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         manifest, sizes = self.manifest, dict[str, int]()
@@ -103,6 +107,37 @@ class Function:
         ]
         parts += ["*, seed: int"] * manifest["seed"]
         return f"run({', '.join(parts)}) -> {sketch(manifest['result'], outputs)}"
+
+
+def _with_pairs(manifest: Any) -> Any:
+    """The manifest as an engine sees it that takes each complex number as a pair of reals."""
+
+    def paired(port: Any) -> Any:
+        if port["dtype"] not in _PARTS:
+            return port
+        return {**port, "dtype": _PARTS[port["dtype"]], "shape": [*port["shape"], 2]}
+
+    return manifest | {key: list(map(paired, manifest[key])) for key in ("inputs", "outputs")}
+
+
+class _OnPairs:
+    """Such an engine, as one that takes complex numbers."""
+
+    def __init__(self, engine: Any, manifest: Any) -> None:
+        self._engine = engine
+        types = enumerate(port["dtype"] for port in manifest["outputs"])
+        self._complex = {i: dtype for i, dtype in types if dtype in _PARTS}
+
+    def new_stop(self) -> Any:
+        return self._engine.new_stop()
+
+    def __call__(self, inputs: list[Any], shapes: list[Any], *stop: Any) -> list[Any]:
+        inputs = [x[..., None].view(x.real.dtype) if x.dtype.kind == "c" else x for x in inputs]
+        shapes = [(*shape, 2) if i in self._complex else shape for i, shape in enumerate(shapes)]
+        outputs = list(self._engine(inputs, shapes, *stop))
+        for i, dtype in self._complex.items():
+            outputs[i] = outputs[i].view(dtype)[..., 0]
+        return outputs
 
 
 def _read_manifest(folder: Path) -> Any:

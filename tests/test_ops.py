@@ -33,16 +33,19 @@ GROUP = 25  # rows in a compiled program
 
 # These have no oracle that draws the same numbers; test_random.py checks their distributions.
 RANDOM = {"rand", "randn", "randint", "randperm", "bernoulli", "multinomial"}
-RANDOM |= {"rand_like", "randn_like", "randint_like", "normal"}
+RANDOM |= {"rand_like", "randn_like", "randint_like", "normal", "poisson", "binomial"}
 # These give no tensor, or none with values to compare; test_porting.py checks them.
 ELSEWHERE = {"as_tensor", "from_numpy", "empty", "empty_like", "equal"}
+# test_linalg.py, test_fft.py and test_special.py check these, on operands that suit them.
+ELSEWHERE |= {"cholesky_inverse", "cholesky_solve", "lu_unpack", "stft", "istft", "polygamma"}
 # Functions whose first argument is not the tensor that they work on.
 NOT_METHODS = {"tensor", "full", "zeros", "ones", "eye", "arange", "linspace", "cat", "stack"}
 NOT_METHODS |= {"einsum", "rand", "randn", "randint", "randperm", "normal", "polar", "meshgrid"}
 NOT_METHODS |= {"as_tensor", "from_numpy", "empty", "logspace", "scalar_tensor", "block_diag"}
 NOT_METHODS |= {"hamming_window", "hann_window", "tril_indices", "triu_indices", "cartesian_prod"}
 NOT_METHODS |= {"column_stack", "dstack", "hstack", "vstack", "broadcast_tensors"}
-NOT_METHODS |= {"atleast_1d", "atleast_2d", "atleast_3d"}
+NOT_METHODS |= {"atleast_1d", "atleast_2d", "atleast_3d", "poisson", "binomial", "lu_unpack"}
+NOT_METHODS |= {"bartlett_window", "blackman_window", "kaiser_window", "polygamma"}
 
 
 def dtypes_of(row):

@@ -188,7 +188,8 @@ def test_the_table_has_every_primitive():
     public = {item for item in vars(p).values() if isinstance(item, Primitive)}
     # Other files check these against Python loops, distributions and NumPy.
     elsewhere = {p.apply_each, p.cond, p.scan, p.while_loop, p.check, p.random_bits}
-    elsewhere |= {p.packed_dot, p.quantized_linear}
+    elsewhere |= {p.packed_dot, p.quantized_linear, p.row_order}
+    elsewhere |= {primitive for primitive in public if primitive.traits.library}
     assert public - {case.values[0] for case in TABLE} == elsewhere
 
 

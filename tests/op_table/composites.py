@@ -11,6 +11,7 @@ flat = functools.partial(rows.row, order=0)
 GAPS = Given([[1.5, math.nan, -2, 0.25, 4], [math.nan, 3, 0.5, math.nan, -1]])
 EDGES = Given([-math.inf, -1, 0, 2, math.inf, math.nan])
 APART = Given([[3, -1, 7, 0, 5], [2, 9, -4, 6, 1]])  # which of equal elements is chosen is open
+MATRIX = Given([[2, -1, 0.5], [0.25, 1.5, 1], [-0.5, 0.75, 3]], "float64")
 RISING = Given([-3, -1, 0, 0, 2])
 
 ROWS = [
@@ -35,6 +36,13 @@ ROWS += more(
     *(row(name, T(2, 3), T(3), Positive(3), value=2) for name in ("addcdiv", "addcmul")),
     *(flat(name, EDGES) for name in ("isneginf", "isposinf", "isreal", "angle")),
     row("erfinv", T(2, 3, low=-0.9, high=0.9)),
+    *(row(name, Positive(2, 3)) for name in ("erfc", "lgamma", "digamma", "i0")),
+    row("mvlgamma", T(2, 3, low=1.1, high=4), 3),
+    *(flat(name, Positive(2, 3), Positive(3)) for name in ("igamma", "igammac")),
+    *(flat(f"{name}_window", 6) for name in ("bartlett", "blackman", "kaiser")),
+    *(row(name, MATRIX) for name in ("det", "logdet", "slogdet", "inverse", "pinverse")),
+    row("matrix_exp", MATRIX),
+    row("matrix_power", MATRIX, 3),
     row("logit", T(2, 3, low=0.1, high=0.9)),
     row("xlogy", T(2, 3), Positive(3)),
     row("float_power", Positive(2, 3), T(3)),

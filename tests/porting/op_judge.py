@@ -89,11 +89,16 @@ def _flat(result):
 
 
 def _is_float(x):
-    return isinstance(x, torch.Tensor | slope.Tensor) and x.dtype.is_floating_point
+    is_tensor = isinstance(x, torch.Tensor | slope.Tensor)
+    return is_tensor and (x.dtype.is_floating_point or x.dtype.is_complex)
 
 
-def _is_real(x):
-    return isinstance(x, torch.Tensor) and not x.is_complex()
+def _without_signs(name, results):
+    """What is defined of a spectrum: not a vector's sign, nor a square basis's extra vectors."""
+    if name == "linalg.svd":
+        u, s, vh = results
+        return [u[..., : s.shape[-1]].abs(), s, vh[..., : s.shape[-1], :].abs()]
+    return [results[0], results[1].abs()] if name in ("linalg.eig", "linalg.eigh") else results
 
 
 def difference(got, wanted, values=True):
@@ -119,7 +124,7 @@ class Sample:
     """One call. Its tensors are the arguments of `ours` and `theirs`."""
 
     def __init__(self, op, given):
-        self._functions = functions(op)
+        self._name, self._functions = op.name, functions(op)
         call = (given.input, *given.args), dict(given.kwargs)
         self._leaves, self._structure = _pytree.tree_flatten(call)
         self._places = [i for i, x in enumerate(self._leaves) if isinstance(x, torch.Tensor)]
@@ -133,7 +138,11 @@ class Sample:
         args, kwargs = _pytree.tree_unflatten(leaves, self._structure)
         result = fn(*args, **kwargs)
         is_pair = isinstance(result, slope.Tensor) and hasattr(result, "indices")
-        return [result.values, result.indices] if is_pair else _flat(result)
+        return (
+            [result.values, result.indices]
+            if is_pair
+            else _without_signs(self._name, _flat(result))
+        )
 
     def theirs(self, *tensors):
         return self._call(self._functions[0], lambda x: x, tensors)
@@ -217,7 +226,7 @@ def traceable_sample(name, op):
             wanted = sample.expected()
         except (RuntimeError, TypeError, ValueError):
             continue
-        if _judged(name, sample)[0] == "passes" and all(map(_is_real, wanted + sample.tensors)):
+        if _judged(name, sample)[0] == "passes" and all(map(torch.is_tensor, wanted)):
             with contextlib.suppress(slope.errors.TracedValueError, slope.errors.MutationError):
                 slope.jit(sample.ours, backend="numpy")(*sample.arguments())
                 return sample

@@ -31,8 +31,9 @@ def test_every_primitive_has_a_case():
                 traced = slope.jit(lambda *xs, case=case: _conformance._results(case, xs))
                 seen |= traced.lower(*case.args)._entry.traced.program.primitives
     public = {item for item in vars(p).values() if isinstance(item, Primitive)}
-    # The group "calls" has the first three; the others are for complex numbers, which are eager.
-    assert public - seen == {p.check, p.size_of, p.apply_each, p.real, p.imag, p.conj}
+    # The group "calls" has the first two. A backend need not have `eig`, and sees the last three
+    # only where it leaves `solve` to core.
+    assert public - seen == {p.size_of, p.apply_each, p.eig, p.lu, p.row_order, p.triangular_solve}
 
 
 @pytest.mark.parametrize(

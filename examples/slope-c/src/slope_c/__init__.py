@@ -43,7 +43,6 @@ class CBackend(Backend):
     name = "c"
     protocol = 1
     priority = -10  # below the built-in ones, so installing it changes no program
-    takes_complex = False  # so core turns complex numbers into pairs of reals
 
     def __init__(self) -> None:
         self._compiler = shlex.split(os.environ.get("CC") or "cc")

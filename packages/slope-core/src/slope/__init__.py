@@ -37,7 +37,6 @@ from slope._ops.arithmetic import (
     clamp_max,
     clamp_min,
     deg2rad,
-    erfinv,
     float_power,
     fmax,
     fmin,
@@ -102,8 +101,6 @@ from slope._ops.creation import (
     from_numpy,
     full,
     full_like,
-    hamming_window,
-    hann_window,
     linspace,
     logspace,
     ones,
@@ -195,6 +192,7 @@ from slope._ops.elementwise import (
     trunc,
     where,
 )
+from slope._ops.incomplete_gamma import igamma, igammac
 from slope._ops.inspecting import (
     broadcast_shapes,
     finfo,
@@ -208,6 +206,9 @@ from slope._ops.inspecting import (
     result_type,
     set_default_dtype,
 )
+from slope._ops.linalg.products import matrix_exp, matrix_power
+from slope._ops.linalg.shorthands import inverse, logdet, pinverse
+from slope._ops.linalg.solving import cholesky_inverse, cholesky_solve, det, lu_unpack, slogdet
 from slope._ops.lookup import (
     gather,
     gather_nd,
@@ -281,6 +282,7 @@ from slope._ops.reductions import (
     topk,
     var,
 )
+from slope._ops.sampling import binomial, poisson
 from slope._ops.searching import (
     argwhere,
     bincount,
@@ -320,6 +322,8 @@ from slope._ops.shape import (
     unflatten,
     unsqueeze,
 )
+from slope._ops.special import digamma, erfc, erfinv, i0, lgamma, mvlgamma, polygamma
+from slope._ops.spectrograms import istft, stft
 from slope._ops.statistics import (
     aminmax,
     corrcoef,
@@ -335,6 +339,13 @@ from slope._ops.statistics import (
     quantile,
     std_mean,
     var_mean,
+)
+from slope._ops.tapers import (
+    bartlett_window,
+    blackman_window,
+    hamming_window,
+    hann_window,
+    kaiser_window,
 )
 from slope._ops.updates import (
     diagonal_scatter,
@@ -395,7 +406,8 @@ from slope._transforms.vmap import vmap
 _wiring.connect()
 
 if _typing.TYPE_CHECKING:
-    from slope import autograd, linalg, nn, optim, special, utils
+    from slope import autograd, distributions, fft, linalg, nn, optim, signal, special, utils
+    from slope.nn._generator import Generator
     from slope.nn.functional import cosine_similarity
 else:
 
@@ -405,7 +417,9 @@ else:
 
         if name == "cosine_similarity":
             return importlib.import_module("slope.nn.functional").cosine_similarity
-        if name not in ("autograd", "linalg", "nn", "optim", "special", "utils"):
+        if name == "Generator":
+            return importlib.import_module("slope.nn._generator").Generator
+        if name not in __all__:
             raise AttributeError(f"module 'slope' has no attribute {name!r}")
         return importlib.import_module(f"slope.{name}")
 
@@ -460,61 +474,65 @@ e, inf, nan, pi, newaxis = _math.e, _math.inf, _math.nan, _math.pi, None
 # fmt: off
 __all__ = [
     "BFloat16Tensor", "BoolTensor", "ByteTensor", "CharTensor", "DType", "DoubleTensor",
-    "FloatTensor", "HalfTensor", "IntTensor", "KernelStats", "LongTensor", "Profile", "Program",
-    "ShortTensor", "Size", "Tensor", "TensorSpec", "TreeDef", "abs", "absolute", "acos", "acosh",
-    "add", "addbmm", "addcdiv", "addcmul", "addmm", "addmv", "addr", "adjoint", "all", "allclose",
-    "amax", "amin", "aminmax", "angle", "any", "arange", "arccos", "arccosh", "arcsin", "arcsinh",
-    "arctan", "arctan2", "arctanh", "argmax", "argmin", "argsort", "argwhere", "as_tensor", "asin",
-    "asinh", "associative_scan", "astype", "atan", "atan2", "atanh", "atleast_1d", "atleast_2d",
-    "atleast_3d", "autocast", "autograd", "avg_pool", "backends", "baddbmm", "bernoulli",
-    "bfloat16", "bincount", "bitwise_and", "bitwise_left_shift", "bitwise_not", "bitwise_or",
-    "bitwise_right_shift", "bitwise_xor", "block_diag", "bmm", "bool", "broadcast_shapes",
-    "broadcast_tensors", "broadcast_to", "bucketize", "cartesian_prod", "cast", "cat", "cdist",
-    "cdouble", "ceil", "cfloat", "channels_last", "channels_last_3d", "checkpoint", "chunk",
-    "clamp", "clamp_max", "clamp_min", "clip", "clone", "column_stack", "combinations",
-    "complex128", "complex64", "concat", "concatenate", "cond", "conj", "contiguous_format", "conv",
-    "conv_transpose", "copysign", "corrcoef", "cos", "cosh", "cosine_similarity", "count_nonzero",
-    "cov", "cross", "cummax", "cummin", "cumprod", "cumsum", "cumulative_trapezoid", "custom_jvp",
-    "custom_vjp", "debug_nans", "deg2rad", "detach", "device", "devices", "diag", "diag_embed",
-    "diagflat", "diagonal", "diagonal_scatter", "diff", "dist", "div", "divide", "dot", "double",
-    "dsplit", "dstack", "dtype", "e", "einsum", "empty", "empty_like", "enable_grad", "eq", "equal",
-    "erf", "erfinv", "errors", "exp", "exp2", "expand", "expand_dims", "expm1", "eye", "fill",
+    "FloatTensor", "Generator", "HalfTensor", "IntTensor", "KernelStats", "LongTensor", "Profile",
+    "Program", "ShortTensor", "Size", "Tensor", "TensorSpec", "TreeDef", "abs", "absolute", "acos",
+    "acosh", "add", "addbmm", "addcdiv", "addcmul", "addmm", "addmv", "addr", "adjoint", "all",
+    "allclose", "amax", "amin", "aminmax", "angle", "any", "arange", "arccos", "arccosh", "arcsin",
+    "arcsinh", "arctan", "arctan2", "arctanh", "argmax", "argmin", "argsort", "argwhere",
+    "as_tensor", "asin", "asinh", "associative_scan", "astype", "atan", "atan2", "atanh",
+    "atleast_1d", "atleast_2d", "atleast_3d", "autocast", "autograd", "avg_pool", "backends",
+    "baddbmm", "bartlett_window", "bernoulli", "bfloat16", "bincount", "binomial", "bitwise_and",
+    "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
+    "blackman_window", "block_diag", "bmm", "bool", "broadcast_shapes", "broadcast_tensors",
+    "broadcast_to", "bucketize", "cartesian_prod", "cast", "cat", "cdist", "cdouble", "ceil",
+    "cfloat", "channels_last", "channels_last_3d", "checkpoint", "cholesky_inverse",
+    "cholesky_solve", "chunk", "clamp", "clamp_max", "clamp_min", "clip", "clone", "column_stack",
+    "combinations", "complex128", "complex64", "concat", "concatenate", "cond", "conj",
+    "contiguous_format", "conv", "conv_transpose", "copysign", "corrcoef", "cos", "cosh",
+    "cosine_similarity", "count_nonzero", "cov", "cross", "cummax", "cummin", "cumprod", "cumsum",
+    "cumulative_trapezoid", "custom_jvp", "custom_vjp", "debug_nans", "deg2rad", "det", "detach",
+    "device", "devices", "diag", "diag_embed", "diagflat", "diagonal", "diagonal_scatter", "diff",
+    "digamma", "dist", "distributions", "div", "divide", "dot", "double", "dsplit", "dstack",
+    "dtype", "e", "einsum", "empty", "empty_like", "enable_grad", "eq", "equal", "erf", "erfc",
+    "erfinv", "errors", "exp", "exp2", "expand", "expand_dims", "expm1", "eye", "fft", "fill",
     "finfo", "flatten", "flip", "fliplr", "flipud", "float16", "float32", "float64", "float_power",
     "floor", "floor_divide", "fmax", "fmin", "fmod", "fori_loop", "frac", "from_dlpack",
     "from_numpy", "full", "full_like", "gather", "gather_nd", "ge", "get_default_dtype",
     "get_rng_state", "grad", "greater", "greater_equal", "gt", "half", "hamming_window",
-    "hann_window", "heaviside", "hessian", "histc", "hsplit", "hstack", "hypot", "iinfo", "imag",
-    "index_add", "index_copy", "index_fill", "index_put", "index_reduce", "index_select", "inf",
-    "inference_mode", "inner", "int16", "int32", "int64", "int8", "invert", "iota",
-    "is_autocast_enabled", "is_complex", "is_floating_point", "is_grad_enabled", "is_tensor",
-    "isclose", "isfinite", "isin", "isinf", "isnan", "isneginf", "isposinf", "isreal", "jacfwd",
-    "jacrev", "jit", "jvp", "kron", "kthvalue", "lasting", "ldexp", "le", "lerp", "less",
-    "less_equal", "linalg", "linearize", "linspace", "load", "load_metadata", "log", "log10",
-    "log1p", "log2", "log_softmax", "logaddexp", "logaddexp2", "logcumsumexp", "logical_and",
+    "hann_window", "heaviside", "hessian", "histc", "hsplit", "hstack", "hypot", "i0", "igamma",
+    "igammac", "iinfo", "imag", "index_add", "index_copy", "index_fill", "index_put",
+    "index_reduce", "index_select", "inf", "inference_mode", "inner", "int16", "int32", "int64",
+    "int8", "inverse", "invert", "iota", "is_autocast_enabled", "is_complex", "is_floating_point",
+    "is_grad_enabled", "is_tensor", "isclose", "isfinite", "isin", "isinf", "isnan", "isneginf",
+    "isposinf", "isreal", "istft", "jacfwd", "jacrev", "jit", "jvp", "kaiser_window", "kron",
+    "kthvalue", "lasting", "ldexp", "le", "lerp", "less", "less_equal", "lgamma", "linalg",
+    "linearize", "linspace", "load", "load_metadata", "log", "log10", "log1p", "log2",
+    "log_softmax", "logaddexp", "logaddexp2", "logcumsumexp", "logdet", "logical_and",
     "logical_not", "logical_or", "logical_xor", "logit", "logspace", "logsumexp", "long", "lt",
-    "manual_seed", "masked_fill", "masked_scatter", "masked_select", "matmul", "max", "max_pool",
-    "maximum", "mean", "median", "memory_format", "meshgrid", "min", "minimum", "mm", "mode",
-    "moveaxis", "movedim", "msort", "mul", "multinomial", "multiply", "mv", "nan", "nan_to_num",
-    "nanmean", "nanmedian", "nanquantile", "nansum", "narrow", "ne", "neg", "negative", "newaxis",
-    "nextafter", "nn", "no_grad", "nonzero", "nonzero_static", "norm", "normal", "not_equal",
-    "numel", "one_hot", "ones", "ones_like", "optim", "outer", "pad", "pad2d", "padslice",
-    "permute", "pi", "polar", "positive", "pow", "preserve_format", "prod", "profile",
+    "lu_unpack", "manual_seed", "masked_fill", "masked_scatter", "masked_select", "matmul",
+    "matrix_exp", "matrix_power", "max", "max_pool", "maximum", "mean", "median", "memory_format",
+    "meshgrid", "min", "minimum", "mm", "mode", "moveaxis", "movedim", "msort", "mul",
+    "multinomial", "multiply", "mv", "mvlgamma", "nan", "nan_to_num", "nanmean", "nanmedian",
+    "nanquantile", "nansum", "narrow", "ne", "neg", "negative", "newaxis", "nextafter", "nn",
+    "no_grad", "nonzero", "nonzero_static", "norm", "normal", "not_equal", "numel", "one_hot",
+    "ones", "ones_like", "optim", "outer", "pad", "pad2d", "padslice", "permute", "pi", "pinverse",
+    "poisson", "polar", "polygamma", "positive", "pow", "preserve_format", "prod", "profile",
     "promote_types", "put", "quantile", "rad2deg", "rand", "rand_like", "randint", "randint_like",
     "randn", "randn_like", "random_normal", "random_uniform", "randperm", "ravel", "real",
     "reciprocal", "register_node", "relu", "remainder", "renorm", "repeat", "repeat_interleave",
     "reshape", "result_type", "roll", "rot90", "round", "row_stack", "rsqrt", "rsub", "save",
     "scalar_tensor", "scan", "scatter", "scatter_add", "scatter_nd", "scatter_reduce",
     "searchsorted", "select", "select_scatter", "set_backend", "set_default_dtype",
-    "set_grad_enabled", "set_rng_state", "sgn", "short", "sigmoid", "sign", "signbit", "sin",
-    "sinc", "sinh", "slice", "slice_scatter", "softmax", "sort", "special", "split",
-    "split_with_sizes", "sqrt", "square", "squeeze", "stack", "std", "std_mean", "stop_gradient",
-    "sub", "subtract", "sum", "sum_to_size", "swapaxes", "swapdims", "switch", "sym_max", "sym_min",
-    "t", "take", "take_along_dim", "tan", "tanh", "tensor", "tensor_split", "tensordot", "tile",
-    "to", "topk", "trace", "transpose", "trapezoid", "tree_flatten", "tree_map", "tree_unflatten",
-    "tril", "tril_indices", "triu", "triu_indices", "true_divide", "trunc", "uint16", "uint32",
-    "uint64", "uint8", "unbind", "unflatten", "unfold", "unique", "unique_consecutive",
-    "unravel_index", "unsqueeze", "use_backend", "utils", "value_and_grad", "var", "var_mean",
-    "vdot", "view", "view_as_complex", "view_as_real", "vjp", "vmap", "vsplit", "vstack", "where",
-    "while_loop", "xlogy", "zeros", "zeros_like",
+    "set_grad_enabled", "set_rng_state", "sgn", "short", "sigmoid", "sign", "signal", "signbit",
+    "sin", "sinc", "sinh", "slice", "slice_scatter", "slogdet", "softmax", "sort", "special",
+    "split", "split_with_sizes", "sqrt", "square", "squeeze", "stack", "std", "std_mean", "stft",
+    "stop_gradient", "sub", "subtract", "sum", "sum_to_size", "swapaxes", "swapdims", "switch",
+    "sym_max", "sym_min", "t", "take", "take_along_dim", "tan", "tanh", "tensor", "tensor_split",
+    "tensordot", "tile", "to", "topk", "trace", "transpose", "trapezoid", "tree_flatten",
+    "tree_map", "tree_unflatten", "tril", "tril_indices", "triu", "triu_indices", "true_divide",
+    "trunc", "uint16", "uint32", "uint64", "uint8", "unbind", "unflatten", "unfold", "unique",
+    "unique_consecutive", "unravel_index", "unsqueeze", "use_backend", "utils", "value_and_grad",
+    "var", "var_mean", "vdot", "view", "view_as_complex", "view_as_real", "vjp", "vmap", "vsplit",
+    "vstack", "where", "while_loop", "xlogy", "zeros", "zeros_like",
 ]
 # fmt: on

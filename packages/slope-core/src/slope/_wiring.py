@@ -11,6 +11,7 @@ from typing import Any
 
 from slope._base.dispatch import Primitive
 from slope._base.values import PRIMITIVES, Value
+from slope._compiler.complex_functions import FUNCTIONS
 from slope._operands import handles, override
 from slope._primitives.families import in_table
 from slope._tensor import methods
@@ -27,7 +28,9 @@ def connect() -> None:
             primitive.decompose = partial(_decompose, primitive)
 
 
-def _decompose(primitive: Primitive, /, *args: Value, **params: Any) -> Value:
+def _decompose(primitive: Primitive, /, *args: Value, **params: Any) -> Any:
     from slope._decompositions.table import TABLE  # slow to import, so not at the top
 
+    if primitive in FUNCTIONS and args[0].dtype.is_complex:
+        return FUNCTIONS[primitive](*args)
     return TABLE[primitive](*args, **params)

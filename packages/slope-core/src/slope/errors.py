@@ -11,6 +11,7 @@ __all__ = [
     "DonatedError",
     "FileFormatError",
     "LeakedTracerError",
+    "LinAlgError",
     "MutationError",
     "NaNError",
     "PlatformError",
@@ -84,6 +85,10 @@ class ProgramError(SlopeError, ValueError):
 
 class NaNError(SlopeError, FloatingPointError):
     """An op made a NaN under `debug_nans`."""
+
+
+class LinAlgError(SlopeError, ValueError, RuntimeError):
+    """A matrix that an op needs to be invertible, positive definite or finite, and is not."""
 
 
 class StateDictError(SlopeError, RuntimeError):

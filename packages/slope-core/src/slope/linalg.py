@@ -1,18 +1,55 @@
-"""Linear algebra, under the names of `torch.linalg`."""
+"""Linear algebra, under the names of `torch.linalg`. Each op takes a matrix or a stack of them."""
 
-from __future__ import annotations
+from slope._ops.linalg.norms import cond, matrix_norm, norm, vector_norm
+from slope._ops.linalg.products import (
+    cross,
+    diagonal,
+    matrix_exp,
+    matrix_power,
+    multi_dot,
+    tensorinv,
+    tensorsolve,
+    vander,
+    vecdot,
+)
+from slope._ops.linalg.solving import (
+    cholesky,
+    cholesky_ex,
+    det,
+    householder_product,
+    inv,
+    inv_ex,
+    lu,
+    lu_factor,
+    lu_factor_ex,
+    lu_solve,
+    qr,
+    slogdet,
+    solve,
+    solve_ex,
+    solve_triangular,
+)
+from slope._ops.linalg.spectra import (
+    eig,
+    eigh,
+    eigvals,
+    eigvalsh,
+    lstsq,
+    matrix_rank,
+    pinv,
+    svd,
+    svdvals,
+)
+from slope._ops.products import matmul
+from slope.errors import LinAlgError
 
-from typing import Any
-
-from slope._operands.conversion import TensorLike
-from slope._ops import reductions
-from slope._tensor.tensor import Tensor
-
-__all__ = ["vector_norm"]
-
-
-def vector_norm(
-    x: TensorLike, ord: float = 2, dim: Any = None, keepdim: bool = False, *, dtype: Any = None
-) -> Tensor:
-    """The norm over `dim`, or of all elements."""
-    return reductions.norm(x, ord, dim, keepdim, dtype=dtype)
+# fmt: off
+__all__ = [
+    "LinAlgError", "cholesky", "cholesky_ex", "cond", "cross", "det", "diagonal", "eig", "eigh",
+    "eigvals", "eigvalsh", "householder_product", "inv", "inv_ex", "lstsq", "lu", "lu_factor",
+    "lu_factor_ex", "lu_solve", "matmul", "matrix_exp", "matrix_norm", "matrix_power",
+    "matrix_rank", "multi_dot", "norm", "pinv", "qr", "slogdet", "solve", "solve_ex",
+    "solve_triangular", "svd", "svdvals", "tensorinv", "tensorsolve", "vander", "vecdot",
+    "vector_norm",
+]
+# fmt: on

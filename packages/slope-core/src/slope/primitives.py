@@ -5,6 +5,8 @@ Each has a `name`, which is how a printed Program shows it, and a docstring on i
 
 from slope._control.branch import cond
 from slope._control.loops import repeat_while, scan, scan_over, sections, while_loop
+from slope._linalg.spectral import eig, eigh, svd
+from slope._linalg.triangular import cholesky, lu, qr, row_order, solve, triangular_solve
 from slope._primitives.elementwise import (
     absolute,
     acos,
@@ -68,6 +70,7 @@ from slope._primitives.elementwise import (
     to_dtype,
     trunc,
 )
+from slope._primitives.fourier import fft, irfft, rfft
 from slope._primitives.indexing import gather, scatter
 from slope._primitives.markers import barrier, check
 from slope._primitives.moving import moving_add, moving_slice
@@ -112,16 +115,17 @@ from slope._primitives.windows import conv, conv_input, conv_weight, fold, unfol
 __all__ = [
     "absolute", "acos", "acosh", "add", "apply_each", "argmax", "argmin", "argsort", "as_pairs",
     "asin", "asinh", "atan", "atan2", "atanh", "barrier", "bit_and", "bit_not", "bit_or", "bit_xor",
-    "bitcast", "broadcast", "cast", "ceil", "check", "concatenate", "cond", "conj", "conv",
-    "conv_input", "conv_weight", "cos", "cosh", "cumprod", "cumsum", "div", "dot_general", "eq",
-    "erf", "exp", "expm1", "first_max", "flip", "floor", "floor_div", "fold", "from_pairs", "full",
-    "gather", "hypot", "imag", "iota", "le", "log", "log10", "log1p", "log2", "logaddexp", "lt",
-    "make_complex", "maximum", "minimum", "moving_add", "moving_slice", "mul", "mul_add", "narrow",
-    "ne", "neg", "packed_dot", "pad", "padded", "permuted", "positions", "power",
-    "quantized_linear", "random_bits", "real", "reduce_max", "reduce_min", "reduce_prod",
-    "reduce_sum", "relu", "remainder", "repeat_while", "reshape", "reshaped", "restore",
-    "round_even", "scan", "scan_over", "scatter", "sections", "select", "shift_left", "shift_right",
-    "sigmoid", "sign", "sin", "sinh", "size_as", "size_of", "sqrt", "strided_slice", "sub", "tan",
-    "tanh", "to_dtype", "transpose", "trunc", "unfold", "while_loop",
+    "bitcast", "broadcast", "cast", "ceil", "check", "cholesky", "concatenate", "cond", "conj",
+    "conv", "conv_input", "conv_weight", "cos", "cosh", "cumprod", "cumsum", "div", "dot_general",
+    "eig", "eigh", "eq", "erf", "exp", "expm1", "fft", "first_max", "flip", "floor", "floor_div",
+    "fold", "from_pairs", "full", "gather", "hypot", "imag", "iota", "irfft", "le", "log", "log10",
+    "log1p", "log2", "logaddexp", "lt", "lu", "make_complex", "maximum", "minimum", "moving_add",
+    "moving_slice", "mul", "mul_add", "narrow", "ne", "neg", "packed_dot", "pad", "padded",
+    "permuted", "positions", "power", "qr", "quantized_linear", "random_bits", "real", "reduce_max",
+    "reduce_min", "reduce_prod", "reduce_sum", "relu", "remainder", "repeat_while", "reshape",
+    "reshaped", "restore", "rfft", "round_even", "row_order", "scan", "scan_over", "scatter",
+    "sections", "select", "shift_left", "shift_right", "sigmoid", "sign", "sin", "sinh", "size_as",
+    "size_of", "solve", "sqrt", "strided_slice", "sub", "svd", "tan", "tanh", "to_dtype",
+    "transpose", "triangular_solve", "trunc", "unfold", "while_loop",
 ]
 # fmt: on

@@ -11,6 +11,7 @@ from slope import primitives as p
 from slope.backend import Backend, Device, Emitted, Options, Params, Primitive, Program, Values
 from slope.errors import BackendError
 from slope_halide import _machine
+from slope_halide._libraries import by_library
 from slope_halide._lowering import has_kernel, suits_kernel, worked_round
 from slope_halide._machine import Machine
 from slope_halide._packing import Packed, split
@@ -41,7 +42,6 @@ class HalideBackend(Backend):
     protocol = 1
     priority = 20
     keeps_functions = True
-    takes_complex = False
     device_kinds: Mapping[str, int] = {"cuda": 0}  # behind iree, as these schedules are untuned
 
     def __init__(self, autoscheduler: str | None = None) -> None:
@@ -104,6 +104,8 @@ class HalideBackend(Backend):
         """Bring an application to a form that the kernels take."""
         if (result := worked_round(primitive, args, params)) is not None:
             return result
+        if primitive.traits.library and self._target is None:  # an export must stand alone
+            return by_library(primitive, args, params, self._threads or self._processor().threads)
         known = self.supports(primitive) or primitive in WINDOWED
         if not known or self.name in primitive.lowerings or primitive.traits.routine:
             return None

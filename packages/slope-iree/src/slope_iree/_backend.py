@@ -50,7 +50,6 @@ class IreeBackend(Backend):
     protocol = 1
     priority = 10
     dynamic_shapes = size_operations = True
-    takes_complex = False
     device_kinds: Mapping[str, int] = dict.fromkeys(["cuda", "metal", "vulkan"], 10)
 
     def __init__(self, target: Target = HOST, index: int = 0) -> None:

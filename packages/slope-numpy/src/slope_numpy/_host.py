@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextvars
-import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -17,13 +16,17 @@ from slope_numpy import _dlpack, kernels
 from slope_numpy._foreign import array_at
 from slope_numpy._memory import aligned_empty, as_array, numpy_dtype
 from slope_numpy._pool import host_pool
-from slope_numpy._table import FUNCTIONS, KERNELS
+from slope_numpy._table import FUNCTIONS, KERNELS, NAMESPACE
 
-_BY_POSITION: dict[Primitive, Callable[..., Any]] = {
-    primitive: functools.reduce(getattr, path.split(".")[1:], np)  # type: ignore[misc]
-    for primitive, path in FUNCTIONS.items()
-}
-_BY_KEYWORD = {primitive: getattr(kernels, name) for primitive, name in KERNELS.items()}
+
+def _found(path: str) -> Callable[..., Any]:
+    module, name = path.split(".")
+    function: Callable[..., Any] = getattr(NAMESPACE[module], name)
+    return function
+
+
+_BY_POSITION = {primitive: _found(path) for primitive, path in FUNCTIONS.items()}
+_BY_KEYWORD = {primitive: _found(path) for primitive, path in KERNELS.items()}
 # NumPy keeps its error state in a context variable. Running in a copy of this context silences
 # its warnings at a fraction of the cost of entering `np.errstate`.
 _QUIET = contextvars.Context()
@@ -107,7 +110,7 @@ class NumpyHost(Host):
             if not host_pool.release():
                 raise
             return self.run(primitive, args, params)
-        return result if type(result) is np.ndarray else np.asarray(result)
+        return result if type(result) is np.ndarray or primitive.multiple else np.asarray(result)
 
     @np.errstate(all="ignore")
     def from_data(self, data: Any, dtype: slope.DType | None) -> Buffer:

@@ -128,7 +128,7 @@ class Source:
             )
         elif primitive in KERNELS:
             keywords = [f"{key}={self._param(value)}" for key, value in params.items()]
-            call = f"kernels.{KERNELS[primitive]}({', '.join(args + keywords)})"
+            call = f"{KERNELS[primitive]}({', '.join(args + keywords)})"
         else:
             kernel = self._object(functools.partial(run_lowering, primitive, params))
             call = f"{kernel}({', '.join(args)})"

@@ -9,9 +9,14 @@ import numpy as np
 
 from slope import primitives as p
 from slope.backend import Primitive
-from slope_numpy import kernels
+from slope_numpy import kernels, matrix_kernels
 
-NAMESPACE: dict[str, Any] = {"np": np, "ml_dtypes": ml_dtypes, "kernels": kernels}
+NAMESPACE: dict[str, Any] = {
+    "np": np,
+    "ml_dtypes": ml_dtypes,
+    "kernels": kernels,
+    "matrix_kernels": matrix_kernels,
+}
 
 OPERATORS = {
     p.add: "{} + {}",
@@ -68,8 +73,9 @@ FUNCTIONS: dict[Primitive, str] = {
     p.size_of: "np.int64",
 }
 
-# Functions of `kernels`, which take the parameters by keyword.
+# Slope's own functions, which take the parameters by keyword.
 KERNELS: dict[Primitive, str] = {
-    **{getattr(p, name): name for name in kernels.__all__ if hasattr(p, name)},
-    p.div: "divide",
+    **{getattr(p, name): f"kernels.{name}" for name in kernels.__all__ if hasattr(p, name)},
+    **{getattr(p, name): f"matrix_kernels.{name}" for name in matrix_kernels.__all__},
+    p.div: "kernels.divide",
 }

@@ -73,14 +73,15 @@ class Backend(ABC):
     shares_kernels = False
     # Whether a long elementwise decomposition that has many uses should come as `apply_each`.
     keeps_functions = False
-    # If not, it gets complex arrays as real ones, and an input or an output as `as_pairs` of it.
-    takes_complex = True
     # The kinds of device that it has besides the CPU, each with its rank in the automatic choice.
     device_kinds: Mapping[str, int] = {}
 
     @abstractmethod
     def supports(self, primitive: Primitive) -> bool:
-        """Whether `emit` handles the primitive. Core decomposes those that it does not."""
+        """Whether `emit` handles the primitive. Core decomposes those that it does not.
+
+        Without `real`, it gets no complex dtype: such an input or output comes as `as_pairs` of it.
+        """
 
     def supports_operands(self, primitive: Primitive, args: Values, params: Params) -> bool:
         """`supports`, for a backend whose answer depends on dtypes, shapes or parameters.

@@ -29,6 +29,8 @@ class Routine(NamedTuple):
     settings: tuple[int, ...] = ()
     address: int = 0  # in this process. With none, a call goes back to the primitive's `run`.
     source: str = ""  # its definition in C, which an export needs
+    # How many of the first results already hold the first operands, which may be the same memory.
+    overwrites: int = 0
 
 
 class Traits(NamedTuple):
@@ -45,3 +47,5 @@ class Traits(NamedTuple):
     widens: bool = False  # whether it is a product that takes the parameter `accumulator`
     # If a library computes it: from `(*operands, **params)`. None leaves it to the decomposition.
     routine: Callable[..., Routine | None] | None = None
+    # Whether a backend may well have a library for it. `rewrite` then sees complex operands too.
+    library: bool = False

@@ -87,12 +87,14 @@ def touches_complex(primitive: Primitive, args: Values, params: Params) -> bool:
     return any(dtype.is_complex for _, dtype in (inferred if primitive.multiple else [inferred]))
 
 
-def decomposed(primitive: Primitive, args: Values, params: Params) -> Any:
+def decomposed(primitive: Primitive, args: Values, params: Params, backend: str) -> Any:
     """The last resort for a primitive on complex numbers."""
+    if primitive.decompose is None and primitive.traits.library:
+        raise primitive.unsupported(backend)
     if primitive.decompose is None:
         raise DTypeError(
-            f"{primitive}: this backend takes complex numbers only as pairs of reals, and this "
-            'primitive has no decomposition. Give it one, or pass backend="numpy".'
+            f"{primitive}: the {backend} backend takes complex numbers only as pairs of reals, and "
+            'this primitive has no decomposition. Give it one, or pass backend="numpy".'
         )
     return primitive.decompose(*args, **params)
 

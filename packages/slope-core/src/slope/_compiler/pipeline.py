@@ -15,7 +15,7 @@ from slope._compiler.images import note_images
 from slope._compiler.outlining import Outliner
 from slope._compiler.pairing import JOINS, Paired, decomposed, on_parts, touches_complex, with_pairs
 from slope._compiler.status import with_status
-from slope._primitives.elementwise import eq, select
+from slope._primitives.elementwise import eq, real, select
 from slope._primitives.indexing import gather, scatter
 from slope._primitives.markers import check
 from slope._primitives.products import Product
@@ -48,7 +48,8 @@ def prepare(
     With `lazy_zeros`, a large result that is all zeros is left to the caller, who needs no memory
     for it. The gradient of a frozen weight is one.
     """
-    count, paired = len(program.outputs), None if backend.takes_complex else Paired.of(program)
+    count, in_pairs = len(program.outputs), not backend.supports(real)
+    paired = Paired.of(program) if in_pairs else None
     if paired:
         program, donated = with_pairs(program), set(donated) - paired.inputs
     program = tidy(simplify(program))
@@ -61,14 +62,13 @@ def prepare(
         program = _restoring(program, pairs) if pairs and checks else program
 
     def lower(primitive: Primitive, args: Values, params: Params, whole: bool = False) -> Any:
-        if not backend.takes_complex and touches_complex(primitive, args, params):
+        if in_pairs and touches_complex(primitive, args, params):
             if primitive in JOINS:  # its users take it apart, and then it is dead
                 return None
             if (result := on_parts(primitive, args, params)) is not None:
                 return result
-            # A library may have a complex form of a factorisation, which has several results.
-            offered = primitive.multiple and backend.rewrite(primitive, args, params)
-            return offered or decomposed(primitive, args, params)
+            offered = primitive.traits.library and backend.rewrite(primitive, args, params)
+            return offered or decomposed(primitive, args, params, backend.name)
         if (result := primitive.simplify(args, params)) is not None:
             return result
         if (

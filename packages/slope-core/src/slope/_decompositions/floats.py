@@ -12,7 +12,6 @@ from slope._base import dtypes
 from slope._base.dtypes import DType
 from slope._base.values import Value
 from slope._primitives.elementwise import bitcast, eq, mul_add, ne, select, to_dtype
-from slope.errors import DTypeError
 
 Function = Callable[..., Value]
 
@@ -23,17 +22,24 @@ def is_half(dtype: DType) -> bool:
 
 
 def widened(fn: Function) -> Function:
-    """Make a function of floats compute halves in float32, and refuse complex numbers."""
+    """Make a function of floats compute halves in float32."""
 
     @functools.wraps(fn)
     def wrapper(*args: Value, **params: Any) -> Value:
         dtype = args[0].dtype
-        if dtype.kind == "c":
-            raise DTypeError(f"{fn.__name__}: this backend cannot compile {dtype}. Run it eagerly.")
         if not is_half(dtype):
             return fn(*args, **params)
         out = fn(*(to_dtype(x, dtypes.float32) for x in args), **params)
         return to_dtype(out, dtype) if out.dtype.kind == "f" else out
+
+    return wrapper
+
+
+def in_float64(fn: Function) -> Function:
+    """Make a function of floats compute in float64, and round once."""
+
+    def wrapper(*args: Value) -> Value:
+        return to_dtype(fn(*(to_dtype(x, dtypes.float64) for x in args)), args[0].dtype)
 
     return wrapper
 

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from slope._base.dispatch import Primitive, Values
-from slope._base.dtypes import float32, float64
+from slope._base.dtypes import float64
 from slope._base.values import Value
 from slope._control.loops import scan_over
-from slope._decompositions.floats import is_half
+from slope._decompositions.floats import widened
 from slope._primitives.elementwise import to_dtype
 from slope._primitives.shape import full, move_axis, narrow, place
 
 
+@widened
 def running(x: Value, *, axis: int, op: Primitive) -> Value:
     """The totals so far along an axis, of terms that `op` combines."""
-    if is_half(x.dtype):
-        return to_dtype(running(to_dtype(x, float32), axis=axis, op=op), x.dtype)
     assert op.traits.identity is not None
     identity = op.traits.identity(x.dtype)
     length = x.shape[axis]

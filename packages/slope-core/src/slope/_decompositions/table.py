@@ -11,14 +11,22 @@ from slope._base.values import Value
 from slope._decompositions import (
     arithmetic,
     exponential,
+    fourier,
+    gamma,
     hyperbolic,
     ordering,
     products,
+    spectral,
+    tails,
+    triangular,
     trigonometric,
 )
 from slope._decompositions.running import running
+from slope._linalg.spectral import eigh, svd
+from slope._linalg.triangular import cholesky, lu, qr, row_order, solve, triangular_solve
 from slope._primitives import elementwise as p
-from slope._primitives import reductions, windows
+from slope._primitives import reductions, special, windows
+from slope._primitives.fourier import fft, irfft, rfft
 from slope._primitives.products import Product, dot_general
 
 
@@ -31,7 +39,7 @@ def _or_widened(product: Product, plain: Callable[..., Value]) -> Callable[..., 
     return decompose
 
 
-TABLE: dict[Primitive, Callable[..., Value]] = {
+TABLE: dict[Primitive, Callable[..., Any]] = {
     p.floor_div: arithmetic.floor_div,
     p.hypot: arithmetic.hypot,
     p.remainder: arithmetic.remainder,
@@ -70,4 +78,25 @@ TABLE: dict[Primitive, Callable[..., Value]] = {
     windows.conv_weight: _or_widened(windows.conv_weight, products.conv_weight),
     windows.fold: products.fold,
     windows.unfold: products.unfold,
+    special.digamma: gamma.digamma,
+    special.lgamma: gamma.lgamma,
+    special.trigamma: gamma.trigamma,
+    special.zeta: gamma.zeta,
+    special.erfc: tails.erfc,
+    special.erfcx: tails.erfcx,
+    special.erfinv: tails.erfinv,
+    special.i0e: tails.i0e,
+    special.i1e: tails.i1e,
+    special.ndtri: tails.ndtri,
+    fft: fourier.fft,
+    irfft: fourier.irfft,
+    rfft: fourier.rfft,
+    cholesky: triangular.cholesky,
+    lu: triangular.lu,
+    qr: triangular.qr,
+    row_order: triangular.row_order,
+    solve: triangular.solve,
+    triangular_solve: triangular.triangular_solve,
+    eigh: spectral.eigh,
+    svd: spectral.svd,
 }

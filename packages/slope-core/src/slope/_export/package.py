@@ -25,6 +25,7 @@ from slope._export.function import Function, distinct
 from slope._export.interface import Exporter, ExportJob
 from slope._export.runner import _figures
 from slope._files import safetensors
+from slope._primitives.elementwise import real
 from slope._primitives.markers import check
 from slope._primitives.pairs import as_pairs
 from slope._program.ir import Atom, Program
@@ -57,7 +58,7 @@ def write(
     """Export to `destination`, and return its absolute path."""
     folder = Path(os.path.realpath(destination))
     program, checks = _lowered(function.program, exporter)
-    pairs = not exporter.backend.takes_complex and Paired.of(function.program) is not None
+    pairs = not exporter.backend.supports(real) and Paired.of(function.program) is not None
     given = {
         name: as_pairs(x) if pairs and x.dtype.is_complex else x
         for name, x in function.weights.items()

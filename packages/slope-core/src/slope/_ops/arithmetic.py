@@ -182,24 +182,6 @@ def sinc(input: TensorLike) -> Tensor:
 
 
 @overridable
-def erfinv(input: TensorLike) -> Tensor:
-    """The inverse of `erf`. It computes in float64."""
-    check_kind("erfinv", given := floating("erfinv", input), "f")
-    x = wrap(to_dtype(given, dtypes.float64))
-    inside = x.abs() < 1
-    goal = where(inside, x, 0)
-    # Winitzki's estimate is right to three digits, and each step of Halley's method triples that.
-    gap = (-goal.detach().square()).log1p()
-    middle = 2 / (math.pi * 0.147) + gap / 2
-    y = (-gap / 0.147 / ((middle.square() - gap / 0.147).sqrt() + middle)).sqrt().copysign(goal)
-    for _ in range(2):
-        step = (y.erf() - goal) * y.square().exp() * (math.sqrt(math.pi) / 2)
-        y = y - step / (1 + y * step)
-    edge = where(x.abs() == 1, x.detach() * math.inf, math.nan)
-    return where(inside, y, edge).to(given.dtype)
-
-
-@overridable
 def nextafter(input: TensorLike, other: TensorLike) -> Tensor:
     """The neighbour of `input` on the side of `other`. It has the derivative of `input`."""
     x, y = paired("nextafter", input, other, "f")

@@ -291,34 +291,3 @@ def logspace(
         start, end, steps, dtype=dtypes.promote_types(natural, float64), device=device
     )
     return (base**powers).to(chosen(dtype, natural))
-
-
-def _cosine_window(
-    op: str, length: int, periodic: bool, weights: list[float], dtype: Any, device: str | None
-) -> Tensor:
-    (length,), dtype = as_shape(op, [length]), chosen(dtype, default_float())
-    if length <= 1:
-        return ones(length, dtype=dtype, device=device)
-    angles = arange(length, dtype=float64, device=device) * (2 * math.pi) / (length - 1 + periodic)
-    terms: list[Tensor] = [weight * (angles * k).cos() for k, weight in enumerate(weights)]
-    return sum(terms[1:], terms[0]).to(dtype)
-
-
-def hann_window(
-    window_length: int, periodic: bool = True, *, dtype: Any = None, device: str | None = None
-) -> Tensor:
-    """A raised cosine from 0 to 1 and back. If `periodic`, one longer, less its last point."""
-    return _cosine_window("hann_window", window_length, periodic, [0.5, -0.5], dtype, device)
-
-
-def hamming_window(
-    window_length: int,
-    periodic: bool = True,
-    alpha: float = 0.54,
-    beta: float = 0.46,
-    *,
-    dtype: Any = None,
-    device: str | None = None,
-) -> Tensor:
-    """Like `hann_window`, but `alpha - beta * cos`."""
-    return _cosine_window("hamming_window", window_length, periodic, [alpha, -beta], dtype, device)

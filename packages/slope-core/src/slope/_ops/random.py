@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from slope._base import dtypes
 from slope._base.dtypes import DType, float32, float64, int64, uint64
@@ -36,9 +36,24 @@ if TYPE_CHECKING:
     from slope._tensor.tensor import Tensor
 
 
-def _bits(shape: Shape, seed: Value | None = None) -> Value:
+class Source(Protocol):
+    """What ops know of `slope.Generator`."""
+
+    def _next_seed(self) -> Value: ...
+
+
+def seed_from(generator: Source | None) -> Value:
+    """The seed for one draw, from a generator or else from the global stream."""
+    if generator is None:
+        return next_seed()
+    if not hasattr(generator, "_next_seed"):
+        raise TypeError(f"generator must be a slope.Generator, not a {type(generator).__name__}.")
+    return generator._next_seed()
+
+
+def _bits(shape: Shape, seed: Value) -> Value:
     """An op that needs more bits inverts its seed for them, so that it is still one draw."""
-    return reshaped(random_bits(seed or next_seed(), count=numel(shape)), shape)
+    return reshaped(random_bits(seed, count=numel(shape)), shape)
 
 
 def _fraction(bits: Value, dtype: DType) -> Value:
@@ -48,6 +63,11 @@ def _fraction(bits: Value, dtype: DType) -> Value:
     return to_dtype(to_dtype(whole, dtypes.promote_types(dtype, float32)) * 2.0**-kept, dtype)
 
 
+def fractions(shape: Shape, seed: Value, dtype: DType) -> Value:
+    """Uniform numbers in [0, 1)."""
+    return _fraction(_bits(shape, seed), dtype)
+
+
 def _high_half(x: Value, factor: int) -> Value:
     """The top 64 bits of a 128-bit product."""
     (a, b), (c, d) = (x >> 32, x & 0xFFFFFFFF), divmod(factor, 2**32)
@@ -55,9 +75,8 @@ def _high_half(x: Value, factor: int) -> Value:
     return a * c + (middle >> 32) + (b * c + (middle & 0xFFFFFFFF) >> 32)
 
 
-def _below(shape: Shape, span: Extent) -> Value:
+def _below(shape: Shape, span: Extent, seed: Value) -> Value:
     """Uniform uint64 numbers below `span`."""
-    seed = next_seed()
     bits = _bits(shape, seed)
     if span == 2**64:
         return bits
@@ -92,11 +111,12 @@ def rand(
     size: Any = None,
     dtype: Any = None,
     device: str | None = None,
+    generator: Source | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
     """Uniform numbers in [0, 1)."""
     dtype, shape = _float_dtype("rand", dtype), as_shape("rand", listed("rand", sizes, size))
-    return wrap(created("rand", _fraction(_bits(shape), dtype), device))
+    return wrap(created("rand", fractions(shape, seed_from(generator), dtype), device))
 
 
 @overridable
@@ -105,12 +125,13 @@ def randn(
     size: Any = None,
     dtype: Any = None,
     device: str | None = None,
+    generator: Source | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
     """Normal numbers with mean 0 and variance 1, by the Box-Muller method."""
     dtype = _float_dtype("randn", dtype)
     shape = as_shape("randn", listed("randn", sizes, size))
-    wide, seed = dtypes.promote_types(dtype, float32), next_seed()
+    wide, seed = dtypes.promote_types(dtype, float32), seed_from(generator)
     bits = _bits(shape, seed)
     more = _bits(shape, ~seed) if wide is float64 else bits << 32
     u, v = _fraction(bits, wide), _fraction(more, wide)
@@ -126,6 +147,7 @@ def randint(
     *,
     dtype: Any = None,
     device: str | None = None,
+    generator: Source | None = None,
 ) -> Tensor:
     """Uniform integers in [low, high), as `randint(high, size)` or `randint(low, high, size)`."""
     if size is None:
@@ -139,18 +161,20 @@ def randint(
     if high <= low:
         raise ValueError(f"randint: the range [{low}, {high}) is empty. Make high exceed low.")
     _check_range("randint", low, high, dtype)
-    bits = _below(as_shape("randint", size), high - low)
+    bits = _below(as_shape("randint", size), high - low, seed_from(generator))
     whole = uint64 if dtype is uint64 else int64
     numbers = to_dtype(bits, whole) + value_of("randint", low, whole)
     return wrap(created("randint", to_dtype(numbers, dtype), device))
 
 
 @overridable
-def randperm(n: int, *, dtype: Any = None, device: str | None = None) -> Tensor:
+def randperm(
+    n: int, *, dtype: Any = None, device: str | None = None, generator: Source | None = None
+) -> Tensor:
     """The integers below `n`, shuffled."""
     shape, dtype = as_shape("randperm", [n]), chosen(dtype, int64)
     _check_range("randperm", 0, 1 if shape[0] == 0 else shape[0], dtype)
-    order = argsort(_bits(shape), count=shape[0], descending=False)
+    order = argsort(_bits(shape, seed_from(generator)), count=shape[0], descending=False)
     return wrap(created("randperm", to_dtype(order, dtype), device))
 
 
@@ -160,12 +184,15 @@ def rand_like(
     *,
     dtype: Any = None,
     device: str | None = None,
+    generator: Source | None = None,
     requires_grad: bool = False,
     memory_format: Any = None,
 ) -> Tensor:
     """`rand` with the shape, dtype and device of `input`."""
     like = value_of("rand_like", input)
-    return rand(like.shape, dtype=dtype or like.dtype, device=device_like(like, device))
+    return rand(
+        like.shape, dtype=dtype or like.dtype, device=device_like(like, device), generator=generator
+    )
 
 
 @overridable
@@ -174,12 +201,15 @@ def randn_like(
     *,
     dtype: Any = None,
     device: str | None = None,
+    generator: Source | None = None,
     requires_grad: bool = False,
     memory_format: Any = None,
 ) -> Tensor:
     """`randn` with the shape, dtype and device of `input`."""
     like = value_of("randn_like", input)
-    return randn(like.shape, dtype=dtype or like.dtype, device=device_like(like, device))
+    return randn(
+        like.shape, dtype=dtype or like.dtype, device=device_like(like, device), generator=generator
+    )
 
 
 @overridable
@@ -190,13 +220,19 @@ def randint_like(
     *,
     dtype: Any = None,
     device: str | None = None,
+    generator: Source | None = None,
     requires_grad: bool = False,
     memory_format: Any = None,
 ) -> Tensor:
     """`randint` with the shape, dtype and device of `input`."""
     like = value_of("randint_like", input)
     return randint(
-        low, high, like.shape, dtype=dtype or like.dtype, device=device_like(like, device)
+        low,
+        high,
+        like.shape,
+        dtype=dtype or like.dtype,
+        device=device_like(like, device),
+        generator=generator,
     )
 
 
@@ -208,30 +244,41 @@ def normal(
     *,
     dtype: Any = None,
     device: str | None = None,
+    generator: Source | None = None,
 ) -> Tensor:
     """Normal numbers of shape `size`, or of that of `mean` and `std`, which get no gradient."""
     centre, spread = (stop_gradient(x) for x in promoted("normal", mean, std, at_least="f"))
     refuse(~(spread >= 0), "normal: std must be 0 or more.")
     shape = common_shape("normal", [centre.shape, spread.shape]) if size is None else size
     device = device_like(centre if centre.shape else spread, device)
-    noise = randn(shape, dtype=chosen(dtype, centre.dtype), device=device)
+    noise = randn(shape, dtype=chosen(dtype, centre.dtype), device=device, generator=generator)
     return noise * wrap(spread).to(noise.dtype) + wrap(centre).to(noise.dtype)
 
 
 @overridable
-def bernoulli(input: TensorLike, p: TensorLike = None) -> Tensor:
+def bernoulli(
+    input: TensorLike, p: TensorLike = None, *, generator: Source | None = None
+) -> Tensor:
     """1 with the probability in each element, or with `p`, and else 0; in the dtype of `input`."""
     x = value_of("bernoulli", input)
     chance = x if p is None else value_of("bernoulli", p, dtypes.promote_types(x.dtype, float32))
     check_kind("bernoulli", chance, "f")
     chance = to_dtype(chance, dtypes.promote_types(chance.dtype, float32))
     refuse(~((chance >= 0) & (chance <= 1)), "bernoulli: probabilities must lie from 0 to 1.")
-    hits = _fraction(_bits(x.shape), chance.dtype) < broadcast_to("bernoulli", chance, x.shape)
+    hits = fractions(x.shape, seed_from(generator), chance.dtype) < broadcast_to(
+        "bernoulli", chance, x.shape
+    )
     return wrap(to_dtype(hits, x.dtype))
 
 
 @overridable
-def multinomial(input: TensorLike, num_samples: int, replacement: bool = False) -> Tensor:
+def multinomial(
+    input: TensorLike,
+    num_samples: int,
+    replacement: bool = False,
+    *,
+    generator: Source | None = None,
+) -> Tensor:
     """Indices into the last dim, drawn in proportion to its weights."""
     x, (count,) = value_of("multinomial", input), as_shape("multinomial", [num_samples])
     check_kind("multinomial", x, "f")
@@ -251,8 +298,8 @@ def multinomial(input: TensorLike, num_samples: int, replacement: bool = False) 
     if replacement:
         ends, shape = cumsum(weights, axis=last), (*x.shape[:-1], count)
         total = broadcast_to("multinomial", narrow(ends, last, x.shape[-1] - 1, 1), shape)
-        return wrap(count_not_above(ends, _fraction(_bits(shape), float64) * total))
+        return wrap(count_not_above(ends, fractions(shape, seed_from(generator), float64) * total))
     # A race of exponential waiting times, whose rates are the weights.
-    waits = -p.log1p(-_fraction(_bits(x.shape), float64))
+    waits = -p.log1p(-fractions(x.shape, seed_from(generator), float64))
     speeds = select(weights > 0, weights, -1) / (waits + 1e-300)
     return wrap(argsort(speeds, count=count, descending=True))

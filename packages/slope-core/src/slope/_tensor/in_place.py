@@ -18,6 +18,7 @@ from slope._ops import (
     matrices,
     random,
     reductions,
+    special,
     updates,
 )
 from slope._ops import shape as shapes
@@ -76,7 +77,10 @@ class InPlaceMethods:
     div_ = divide_ = true_divide_ = _in_place(elementwise.div)
     eq_ = _in_place(elementwise.eq)
     erf_ = _in_place(elementwise.erf)
-    erfinv_ = _in_place(arithmetic.erfinv)
+    erfinv_ = _in_place(special.erfinv)
+    erfc_ = _in_place(special.erfc)
+    lgamma_ = _in_place(special.lgamma)
+    digamma_ = _in_place(special.digamma)
     exp_ = _in_place(elementwise.exp)
     expm1_ = _in_place(elementwise.expm1)
     fill_ = _in_place(updates.fill)
@@ -145,36 +149,40 @@ class InPlaceMethods:
         self[(line,) * self.ndim] = fill_value
         return self
 
-    def uniform_(self: Any, a: float = 0, b: float = 1) -> Any:
+    def uniform_(self: Any, a: float = 0, b: float = 1, *, generator: Any = None) -> Any:
         """Draw uniformly from `a` to `b`."""
-        return _stored("uniform", self, random.rand_like(self) * (b - a) + a)
+        return _stored("uniform", self, random.rand_like(self, generator=generator) * (b - a) + a)
 
-    def normal_(self: Any, mean: float = 0, std: float = 1) -> Any:
+    def normal_(self: Any, mean: float = 0, std: float = 1, *, generator: Any = None) -> Any:
         """Draw from a normal distribution."""
-        return _stored("normal", self, random.randn_like(self) * std + mean)
+        return _stored("normal", self, random.randn_like(self, generator=generator) * std + mean)
 
-    def log_normal_(self: Any, mean: float = 1, std: float = 2) -> Any:
+    def log_normal_(self: Any, mean: float = 1, std: float = 2, *, generator: Any = None) -> Any:
         """Draw numbers whose logarithms are normal."""
-        return self.normal_(mean, std).exp_()
+        return self.normal_(mean, std, generator=generator).exp_()
 
-    def exponential_(self: Any, lambd: float = 1) -> Any:
+    def exponential_(self: Any, lambd: float = 1, *, generator: Any = None) -> Any:
         """Draw from the exponential distribution with that rate."""
-        return _stored("exponential", self, -(-_fractions(self)).log1p() / lambd)
+        return _stored("exponential", self, -(-_fractions(self, generator)).log1p() / lambd)
 
-    def cauchy_(self: Any, median: float = 0, sigma: float = 1) -> Any:
+    def cauchy_(self: Any, median: float = 0, sigma: float = 1, *, generator: Any = None) -> Any:
         """Draw from a Cauchy distribution."""
-        return _stored("cauchy", self, median + sigma * (math.pi * (_fractions(self) - 0.5)).tan())
+        return _stored(
+            "cauchy", self, median + sigma * (math.pi * (_fractions(self, generator) - 0.5)).tan()
+        )
 
-    def bernoulli_(self: Any, p: TensorLike = 0.5) -> Any:
+    def bernoulli_(self: Any, p: TensorLike = 0.5, *, generator: Any = None) -> Any:
         """Draw 1 with the probability `p`, and else 0."""
-        return _stored("bernoulli", self, random.bernoulli(self, p))
+        return _stored("bernoulli", self, random.bernoulli(self, p, generator=generator))
 
-    def random_(self: Any, start: int, to: int | None = None) -> Any:
+    def random_(self: Any, start: int, to: int | None = None, *, generator: Any = None) -> Any:
         """Draw integers below `start`, or from `start` up to `to`."""
-        return _stored("random", self, random.randint_like(self, start, to))
+        return _stored("random", self, random.randint_like(self, start, to, generator=generator))
 
 
-def _fractions(like: Any) -> Any:
+def _fractions(like: Any, generator: Any) -> Any:
     """Uniform numbers that are fine enough for the tail of a distribution, and are never 0."""
     dtype = dtypes.promote_types(like.dtype, dtypes.float32)
-    return random.rand_like(like, dtype=dtype).clamp(min=2.0 ** -(dtypes.fraction_bits(dtype) + 2))
+    return random.rand_like(like, dtype=dtype, generator=generator).clamp(
+        min=2.0 ** -(dtypes.fraction_bits(dtype) + 2)
+    )

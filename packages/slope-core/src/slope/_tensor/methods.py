@@ -15,6 +15,7 @@ from slope._ops import (
     arranging,
     creation,
     elementwise,
+    incomplete_gamma,
     indexing,
     lookup,
     matrices,
@@ -25,11 +26,15 @@ from slope._ops import (
     searching,
     selection,
     sequences,
+    special,
+    spectrograms,
     statistics,
     updates,
     windows,
 )
 from slope._ops import shape as shapes
+from slope._ops.linalg import shorthands, solving
+from slope._ops.linalg.products import matrix_exp, matrix_power
 from slope._tensor import foreign, spellings
 from slope._tensor.in_place import InPlaceMethods
 from slope.errors import ShapeError, TransformError
@@ -287,7 +292,6 @@ class TensorMethods(InPlaceMethods):
     logit = arithmetic.logit
     xlogy = arithmetic.xlogy
     sinc = arithmetic.sinc
-    erfinv = arithmetic.erfinv
     nextafter = arithmetic.nextafter
     isposinf = arithmetic.isposinf
     isneginf = arithmetic.isneginf
@@ -296,6 +300,31 @@ class TensorMethods(InPlaceMethods):
     angle = arithmetic.angle
     view_as_complex = arithmetic.view_as_complex
     view_as_real = arithmetic.view_as_real
+
+    digamma = special.digamma
+    erfc = special.erfc
+    erfinv = special.erfinv
+    i0 = special.i0
+    lgamma = special.lgamma
+    mvlgamma = special.mvlgamma
+    igamma = incomplete_gamma.igamma
+    igammac = incomplete_gamma.igammac
+    istft = spectrograms.istft
+    stft = spectrograms.stft
+
+    def polygamma(self, n: builtins.int) -> Tensor:
+        """Derivative number `n` of `digamma`."""
+        return special.polygamma(n, self)
+
+    cholesky_inverse = solving.cholesky_inverse
+    cholesky_solve = solving.cholesky_solve
+    det = solving.det
+    slogdet = solving.slogdet
+    inverse = shorthands.inverse
+    logdet = shorthands.logdet
+    pinverse = shorthands.pinverse
+    matrix_exp = matrix_exp
+    matrix_power = matrix_power
 
     view = arranging.view
     t = arranging.t

@@ -14,7 +14,7 @@ from slope._operands.arguments import one_of
 from slope._operands.autocasting import in_own_precision
 from slope._operands.conversion import value_of
 from slope._ops.creation import eye, full, zeros
-from slope._ops.random import rand_like, randn, randn_like
+from slope._ops.random import Source, rand_like, randn, randn_like
 from slope._ops.shape import cat
 from slope._tensor.tensor import Tensor
 from slope.errors import ShapeError
@@ -97,14 +97,18 @@ def ones_(tensor: Tensor) -> Tensor:
     return constant_(tensor, 1)
 
 
-def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
+def uniform_(
+    tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Source | None = None
+) -> Tensor:
     """Draw uniformly from `a` to `b`."""
-    return _drawn("uniform_", tensor, lambda: rand_like(tensor) * (b - a) + a)
+    return _drawn("uniform_", tensor, lambda: rand_like(tensor, generator=generator) * (b - a) + a)
 
 
-def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
+def normal_(
+    tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Source | None = None
+) -> Tensor:
     """Draw from a normal distribution."""
-    return _drawn("normal_", tensor, lambda: randn_like(tensor) * std + mean)
+    return _drawn("normal_", tensor, lambda: randn_like(tensor, generator=generator) * std + mean)
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
@@ -129,33 +133,46 @@ def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> floa
 
 
 def kaiming_uniform_(
-    tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
+    tensor: Tensor,
+    a: float = 0,
+    mode: str = "fan_in",
+    nonlinearity: str = "leaky_relu",
+    generator: Source | None = None,
 ) -> Tensor:
     """Draw uniformly, with a standard deviation of `gain / sqrt(fan)`."""
     bound = math.sqrt(3) * _kaiming_std(tensor, a, mode, nonlinearity)
-    return uniform_(tensor, -bound, bound)
+    return uniform_(tensor, -bound, bound, generator)
 
 
 def kaiming_normal_(
-    tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
+    tensor: Tensor,
+    a: float = 0,
+    mode: str = "fan_in",
+    nonlinearity: str = "leaky_relu",
+    generator: Source | None = None,
 ) -> Tensor:
     """Draw normally, with a standard deviation of `gain / sqrt(fan)`."""
-    return normal_(tensor, 0.0, _kaiming_std(tensor, a, mode, nonlinearity))
+    return normal_(tensor, 0.0, _kaiming_std(tensor, a, mode, nonlinearity), generator)
 
 
-def xavier_uniform_(tensor: Tensor, gain: float = 1.0) -> Tensor:
+def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Source | None = None) -> Tensor:
     """Draw uniformly, with a standard deviation of `gain * sqrt(2 / (fan_in + fan_out))`."""
     bound = gain * math.sqrt(6 / sum(_fans(tensor)))
-    return uniform_(tensor, -bound, bound)
+    return uniform_(tensor, -bound, bound, generator)
 
 
-def xavier_normal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
+def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Source | None = None) -> Tensor:
     """Draw normally, with a standard deviation of `gain * sqrt(2 / (fan_in + fan_out))`."""
-    return normal_(tensor, 0.0, gain * math.sqrt(2 / sum(_fans(tensor))))
+    return normal_(tensor, 0.0, gain * math.sqrt(2 / sum(_fans(tensor))), generator)
 
 
 def trunc_normal_(
-    tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0
+    tensor: Tensor,
+    mean: float = 0.0,
+    std: float = 1.0,
+    a: float = -2.0,
+    b: float = 2.0,
+    generator: Source | None = None,
 ) -> Tensor:
     """Draw from the part of a normal distribution that lies from `a` to `b`."""
     if not (a <= b and std >= 0):
@@ -164,8 +181,10 @@ def trunc_normal_(
 
     def draw() -> Tensor:
         if high - low == 2:  # the limits lie beyond any draw
-            return (randn_like(tensor) * std + mean).clamp(a, b)
-        shares = rand_like(tensor, dtype=float64, device=CPU) * (high - low) + low
+            return (randn_like(tensor, generator=generator) * std + mean).clamp(a, b)
+        shares = (
+            rand_like(tensor, dtype=float64, device=CPU, generator=generator) * (high - low) + low
+        )
         return (shares.erfinv() * (std * math.sqrt(2)) + mean).clamp(a, b)
 
     return _drawn("trunc_normal_", tensor, draw)
@@ -199,24 +218,28 @@ def _orthonormal(rows: Tensor) -> Tensor:
     return cat([first, _orthonormal(rest)])
 
 
-def orthogonal_(tensor: Tensor, gain: float = 1) -> Tensor:
+def orthogonal_(tensor: Tensor, gain: float = 1, generator: Source | None = None) -> Tensor:
     """Draw orthonormal rows, or if there are too many, columns. Later dims count as one."""
     _require_dims("orthogonal_", tensor, 2, math.inf)
 
     def draw() -> Tensor:
         shape = tensor.shape[0], math.prod(tensor.shape[1:])
-        rows = _orthonormal(randn(sorted(shape), dtype=float64)) * gain
+        rows = _orthonormal(randn(sorted(shape), dtype=float64, generator=generator)) * gain
         return (rows.T if shape[0] > shape[1] else rows).reshape(tensor.shape)
 
     return _drawn("orthogonal_", tensor, draw)
 
 
-def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01) -> Tensor:
+def sparse_(
+    tensor: Tensor, sparsity: float, std: float = 0.01, generator: Source | None = None
+) -> Tensor:
     """Draw a matrix normally, but for a random share of each column, which is zero."""
     _require_dims("sparse_", tensor, 2, 2)
 
     def draw() -> Tensor:
-        dropped = rand_like(tensor, dtype=float32).argsort(0) < math.ceil(sparsity * len(tensor))
-        return (randn_like(tensor) * std).masked_fill(dropped, 0)
+        dropped = rand_like(tensor, dtype=float32, generator=generator).argsort(0) < math.ceil(
+            sparsity * len(tensor)
+        )
+        return (randn_like(tensor, generator=generator) * std).masked_fill(dropped, 0)
 
     return _drawn("sparse_", tensor, draw)

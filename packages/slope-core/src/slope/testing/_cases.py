@@ -255,6 +255,29 @@ def _products_with_codes() -> Iterator[Case]:
         yield applied(p.quantized_linear, x, *matrix, ulps=4)._replace(scale=4096)
 
 
+def scientific(dtype: slope.DType) -> Iterator[Case]:
+    """Complex numbers, Fourier transforms, and the factorisations that have decompositions."""
+    if dtype is not slope.float32:  # float64 has the same code, and some devices lack it
+        return
+
+    def spectrum(x: slope.Tensor) -> Any:
+        z = slope.fft.fft(slope.fft.rfft(x), dim=0)
+        return slope.fft.irfft(z.conj() / slope.complex(z.real, z.imag + 50)), z.view_as_real()
+
+    def factors(a: slope.Tensor) -> Any:
+        square = a @ a.T + slope.eye(len(a))
+        return slope.linalg.cholesky(square), slope.linalg.solve(square, a), slope.linalg.qr(a)
+
+    def spectra(a: slope.Tensor) -> Any:
+        return slope.linalg.eigvalsh(a[:3]), slope.linalg.svdvals(a)
+
+    for fn in spectrum, factors, spectra:
+        x = sample((7, 3), dtype) + slope.eye(7, 3)
+        yield _on_tensors(fn.__name__, fn, x)._replace(ulps=256)
+    pairs = sample((3, 2), dtype)
+    yield Case("from_pairs", lambda x: p.real(p.from_pairs(x)), [pairs])
+
+
 def _on_tensors(name: str, fn: Callable[..., Any], *args: slope.Tensor) -> Case:
     def flat(*values: Value) -> list[Value]:
         return list(map(to_value, slope.tree_flatten(fn(*map(to_tensor, values)))[0]))

@@ -20,6 +20,7 @@ _MAKERS = {
     for maker in (
         *(_cases.elementwise, _cases.casts, _cases.shapes, _cases.reductions, _cases.indexing),
         *(_cases.products, _cases.control, _cases.edge_shapes, _cases.long_sums),
+        _cases.scientific,
     )
 }
 GROUPS = (*_MAKERS, "calls")

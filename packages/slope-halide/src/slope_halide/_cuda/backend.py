@@ -80,7 +80,6 @@ class CudaBackend(Backend):
 
     name = "halide"
     protocol = 1
-    takes_complex = False
 
     def __init__(self, target: str = CUDA) -> None:
         self._target = target

@@ -153,7 +153,12 @@ class _Planner:
             return
         lowered = "halide" in primitive.lowerings
         routine = None if lowered else routine_for(primitive, inputs, params)
-        results = list(map(self._place, outputs))
+        results = [
+            self._inherit(inputs[i], x, inputs[:i] + inputs[i + 1 :])
+            if routine and i < routine.overwrites
+            else self._place(x)
+            for i, x in enumerate(outputs)
+        ]
         self._plan.instructions.append(External(equation, routine, homes, results))
 
     def _body(self, body: Fused, inputs: Sequence[Block], outputs: Sequence[Block]) -> None:

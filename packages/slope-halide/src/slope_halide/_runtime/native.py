@@ -22,7 +22,7 @@ from slope_numpy import MOST_THREADS
 
 _EXPORTS = (
     *("slope_run", "slope_copy", "slope_work", "slope_add_worker", "slope_reset"),
-    "slope_run_with",
+    *("slope_run_with", "slope_foreign"),
     *("slope_lap", "slope_timed"),  # for profiles
 )
 
@@ -40,7 +40,7 @@ class Runtime:
     def __init__(self) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        files = *INTERPRETER, "for_kernels.ll", "stopwatch.ll", "team.ll"
+        files = *INTERPRETER, "for_kernels.ll", "stopwatch.ll", "team.ll", "foreign.ll"
         code = assembled(files, architecture(), MOST_THREADS)
 
         # The older linker aborts if memory for a kernel lies 2 GiB from what that refers to.

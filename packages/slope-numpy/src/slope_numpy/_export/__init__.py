@@ -10,14 +10,14 @@ from typing import Any
 import slope
 from slope.backend import Backend, Exporter, ExportJob
 from slope.errors import BackendError, DTypeError
-from slope_numpy import kernels
+from slope_numpy import kernels, matrix_kernels
 from slope_numpy._source import Source
 
 _HEADER = '''"""The exported function, as NumPy calls. The package's `run` checks its arguments."""
 
 import numpy as np
 
-from . import kernels
+from . import kernels, matrix_kernels
 
 '''
 
@@ -56,5 +56,6 @@ class NumpyExporter(Exporter):
         text = _HEADER + legend + "\n" * bool(legend) + source.text
         (job.folder / "program.py").write_text(text, encoding="utf-8")
         shutil.copyfile(kernels.__file__, job.folder / "kernels.py")
+        shutil.copyfile(matrix_kernels.__file__, job.folder / "matrix_kernels.py")
         shutil.copyfile(Path(__file__).with_name("_engine.py"), job.folder / "_engine.py")
         return {}

@@ -9,7 +9,7 @@ from slope_numpy import NumpyBackend
 
 
 class WithoutLibraries(NumpyBackend):
-    """Runs core's decompositions on pairs of reals, as iree and exports do, but compiles at once."""
+    """Runs core's decompositions on pairs of reals, as iree does, but compiles at once."""
 
     def supports(self, primitive):
         is_own = primitive.traits.library or primitive in (primitives.row_order, primitives.real)

@@ -72,7 +72,9 @@ class HalideBackend(Backend):
     def supports(self, primitive: Primitive) -> bool:
         """Whether kernels, the plan or a routine can express it."""
         return (
-            has_kernel(primitive) or primitive in (p.scan, p.packed_dot) or has_routine(primitive)
+            has_kernel(primitive)
+            or primitive in (p.scan, p.packed_dot, p.argsort)
+            or has_routine(primitive)
         )
 
     def supports_operands(self, primitive: Primitive, args: Values, params: Params) -> bool:
@@ -84,7 +86,7 @@ class HalideBackend(Backend):
             return is_usual and args[0].dtype in policy_for(self._processor()).narrow
         if has_routine(primitive):
             return routine_for(primitive, args, params) is not None
-        suits = primitive is p.scan or suits_kernel(primitive, args, params)
+        suits = primitive in (p.scan, p.argsort) or suits_kernel(primitive, args, params)
         return suits and self.supports(primitive)
 
     def _processor(self) -> Machine:

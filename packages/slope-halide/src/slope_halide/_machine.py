@@ -105,6 +105,13 @@ class Cpu(NamedTuple):
         return machine._replace(features=",".join(f"+{name}" for name in dict.fromkeys(needs)))
 
 
+def in_llvms_terms(target: str) -> tuple[str, str]:
+    """The architecture and the features of one of Halide's targets."""
+    (found,) = (name for name, own in ARCHITECTURES.items() if target.startswith(own))
+    needs = (x for name in target.split("-") for x in _FEATURES.get(name, ("", ""))[1].split())
+    return found, ",".join(f"+{name}" for name in dict.fromkeys(needs))
+
+
 def architecture() -> str:
     """This process's architecture, by Linux's name for it."""
     name = platform.machine().lower()

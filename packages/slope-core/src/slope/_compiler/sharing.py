@@ -32,7 +32,7 @@ def _work(program: Program) -> int:
     total = 0
     for equation in program.equations:
         inner = sum(map(_work, equation.programs.values())) * equation.params.get("length", 1)
-        total += inner + flops(equation) + sum(numel(x.shape) for x in equation.outputs)
+        total += (inner or flops(equation)) + sum(numel(x.shape) for x in equation.outputs)
     return total
 
 

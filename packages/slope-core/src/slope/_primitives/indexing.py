@@ -12,9 +12,9 @@ from typing import Any
 
 from slope._base import dtypes
 from slope._base.dispatch import Flags, Params, Primitive, Tangents, Values
-from slope._base.sizes import Shape, numel
+from slope._base.sizes import Shape, numel, typical_of
 from slope._base.traits import Traits
-from slope._base.values import Value
+from slope._base.values import Literal, Value
 from slope._primitives.elementwise import add, eq, maximum, minimum, mul, ne, select, to_dtype
 from slope._primitives.families import (
     Axes,
@@ -35,6 +35,7 @@ from slope._primitives.shape import (
     positions,
     reshaped,
 )
+from slope._program.staging import Staged, made_by
 from slope.errors import ShapeError
 
 
@@ -86,7 +87,30 @@ class Gather(Primitive):
 Scaling = Callable[[Value], Value]
 
 
-class Scatter(Primitive):
+class Update(Primitive):
+    """Changes some elements of its first operand by its second."""
+
+    def adds_little(self, args: Values, params: Params) -> bool:
+        """Whether it adds, and to so few elements that a pass over all would cost more."""
+        return True
+
+    def added_to(self, other: Value, part: Value) -> Value | None:
+        """One of its results plus another gradient, with no pass over the zeros it began as."""
+        updates = []
+        while isinstance(part, Staged) and part.origin and isinstance(part.origin[0], Update):
+            if not part.origin[0].adds_little(*part.origin[1:]):
+                return None
+            updates.append(part.origin)
+            part = part.origin[1][0]
+        zeros = made_by(part, broadcast)
+        if not (zeros and isinstance(zero := zeros[0][0], Literal) and zero.number == 0):
+            return None
+        for primitive, args, params in reversed(updates):
+            other = primitive(other, *args[1:], **params)
+        return other
+
+
+class Scatter(Update):
     """`scatter(x, updates, *indices, axes, mode)` combines each update with its element of `x`.
 
     `mode` is "set", "add", "mul", "min" or "max". With "set", the last write to an element wins.
@@ -101,6 +125,10 @@ class Scatter(Primitive):
         if updates.shape != (shape := _selected(self, x, indices, axes)):
             raise ShapeError(f"scatter: the updates have shape {updates.shape}, not {shape}.")
         return x.shape, x.dtype
+
+    def adds_little(self, args: Values, params: Params) -> bool:
+        whole, part = (typical_of(numel(x.shape)) for x in args[:2])
+        return params["mode"] == "add" and 4 * part <= whole
 
     def _scalings(self, out: Value, args: Values, axes: Axes, mode: str) -> tuple[Scaling, Scaling]:
         """Functions that multiply by the partial derivatives for `x` and for the updates."""

@@ -11,7 +11,7 @@ from typing import Any
 from slope._base import dtypes
 from slope._base.dispatch import Flags, Params, Primitive, Tangents, Values
 from slope._base.sizes import Shape, taken_as_at_most
-from slope._base.values import Literal, Value
+from slope._base.values import Value
 from slope._primitives.elementwise import maximum, minimum, size_as
 from slope._primitives.families import (
     Axes,
@@ -22,9 +22,8 @@ from slope._primitives.families import (
     others,
     shifted,
 )
-from slope._primitives.indexing import gather, scatter
+from slope._primitives.indexing import Update, gather, scatter
 from slope._primitives.shape import all_batched, broadcast, or_zeros, permuted, positions
-from slope._program.staging import made_by
 from slope.errors import ShapeError
 
 
@@ -95,7 +94,7 @@ class MovingSlice(Primitive):
         return permuted(out, (0, *shifted(inverse(_order(axes, len(shape))))))
 
 
-class MovingAdd(Primitive):
+class MovingAdd(Update):
     """`moving_add(x, update, *starts, axes)` adds `update` to a slice of `x`."""
 
     def infer(self, x: Value, update: Value, *starts: Value, axes: Axes) -> Any:
@@ -127,19 +126,6 @@ class MovingAdd(Primitive):
         indices = _indices(x.shape[1:], starts, axes, tuple(update.shape[a + 1] for a in axes))
         update = permuted(update, (0, *shifted(_order(axes, x.ndim - 1))))
         return scatter.batch([x, update, *indices], [True] * len(args), {**params, "mode": "add"})
-
-    def added_to(self, other: Value, part: Value) -> Value | None:
-        """One of its results plus another gradient, with no pass over the zeros it began as."""
-        updates = []
-        while made := made_by(part, self):
-            updates.append(made)
-            part = made[0][0]
-        zeros = made_by(part, broadcast)
-        if not (zeros and isinstance(zero := zeros[0][0], Literal) and zero.number == 0):
-            return None
-        for args, params in reversed(updates):
-            other = self(other, *args[1:], **params)
-        return other
 
 
 moving_slice = MovingSlice("slope.moving_slice", _gathered)

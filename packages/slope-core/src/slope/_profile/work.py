@@ -18,6 +18,8 @@ _FREE = frozenset({"cast", "bitcast", "select"})
 def flops(equation: Equation) -> Extent:
     """Floating-point operations. A multiply-add is two, and a function such as `exp` is one."""
     primitive, inputs, params, outputs, _ = equation
+    if "length" in params and "body" in params:  # a scan that runs as one kernel
+        return sum(map(flops, params["body"].equations)) * params["length"]
     if primitive is packed_dot:
         return 2 * numel(outputs[0].shape) * inputs[0].shape[-1]
     if not inputs or inputs[-1].dtype.kind not in "fc":

@@ -11,6 +11,8 @@ from pathlib import Path
 
 from slope.backend import cached
 from slope_halide._codegen.compiling import Job, compile_kernels
+from slope_halide._llvm import IR_ENTRY, IR_HEADER, object_code
+from slope_halide._machine import in_llvms_terms
 
 
 @functools.cache
@@ -42,6 +44,10 @@ def object_files(jobs: Sequence[Job]) -> dict[Job, bytes]:
     for job in jobs:
         with suppress(LookupError):
             found[job] = cached([compiler_version(), *job], _absent)
+    for job in jobs:
+        if job not in found and job.source.startswith(IR_HEADER):
+            text = job.source.replace(IR_ENTRY, f"@{job.name}_argv")
+            keep(job, object_code(text, *in_llvms_terms(job.target), speed=3))
     if missing := [job for job in jobs if job not in found]:
         compile_kernels(missing, keep)
     return found

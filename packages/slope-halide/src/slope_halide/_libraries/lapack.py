@@ -19,6 +19,7 @@ from slope.backend import (
     Values,
     is_static,
     made_by,
+    surely_at_most,
     sym_max,
     sym_min,
 )
@@ -32,9 +33,13 @@ _THREAD_CONTROLS = (
     ("openblas_get_num_threads", "openblas_set_num_threads"),
     ("MKL_Get_Max_Threads", "MKL_Set_Num_Threads"),
 )
-# A side from which LAPACK's own threads are let loose. They spin for some milliseconds after a
-# call, and so would slow whatever follows a shorter one.
-_THREADED = 768
+# Roughly the time of each routine, in that of one operation for each cube of the side.
+_COSTS = {"potrf": 1, "getrf": 1, "syevd": 6, "heevd": 20, "gesdd": 25, "geev": 60}
+# The cost from which LAPACK may use its own threads, at about 100 ms. They spin for 20 ms after a
+# call, which would take more from what follows than they give to a shorter one.
+_THREADED = 4 * 10**9
+_SPLIT = 128  # a side from which `ormtr` works in blocks, and so only reads the reflections
+_CALL = 2000  # operations that take as long as a call on a tiny matrix
 _BLOCK = 64  # columns of workspace, which is as many as any routine works on at once
 _INFO = Made((), slope.int32)
 
@@ -66,8 +71,8 @@ def _call(name: str, a: Value, threads: int, *arguments: Argument) -> list[Value
             f"halide: matrices of {m} by {n} are too large for the 32-bit integers of LAPACK's "
             f"{name}. Run it eagerly."
         )
-    own = sym_min(sym_min(m, n) // _THREADED * threads, threads)
-    split = Split(tuple(stack), m * n * sym_min(m, n) + 2000, own_threads=own)
+    work = (m * n * sym_min(m, n) + _CALL) * _COSTS.get(name, 3)
+    split = Split(tuple(stack), work, own_threads=sym_min(work // _THREADED * threads, threads))
     return foreign.call(_function(_PREFIXES[a.dtype] + name), split, threads, *arguments)
 
 
@@ -115,7 +120,7 @@ def _triangular_solve(
     (a, by_columns), (b, from_left) = _as_stored(a), _as_stored(b)
     from_left |= count == 1
     flags = "UL"[lower == by_columns], "NT"[transposed ^ by_columns ^ from_left], "NU"[unit]
-    split, prefix = Split(tuple(stack), n * n * count + 2000, count), _PREFIXES[a.dtype]
+    split, prefix = Split(tuple(stack), n * n * count + _CALL, count), _PREFIXES[a.dtype]
     if count == 1:
         name, arguments = "trsv", [*flags, n, Read(a), n, Changed(b), 1]
     elif from_left:
@@ -155,8 +160,32 @@ def _qr(a: Value, threads: int, *, full: bool) -> Values:
     return [_transposed(q), r]
 
 
+def _eigh_in_steps(a: Value, threads: int) -> Values:
+    """The three steps of `syevd`, so that threads can share the vectors in the last."""
+    *stack, _, n = a.shape
+    reduce, apply = ("hetrd", "unmtr") if a.dtype.is_complex else ("sytrd", "ormtr")
+    line, space = Made((n,), _real(a)), _workspace((n + _BLOCK + 1) * _BLOCK, a.dtype)
+    packed, middle, beside, taus, _ = _call(
+        *(reduce, a, threads, "L", n, Changed(_transposed(a)), n),
+        *(line, line, Made((n,), a.dtype), *space, _INFO),
+    )
+    w, _, rows, info = _call(
+        *("stedc", p.real(a) if a.dtype.is_complex else a, threads, "I", n),
+        *(Changed(middle), Changed(beside), Made((n, n), _real(a)), n),
+        *(*_workspace(n * (n + 4) + 1, _real(a)), *_workspace(5 * n + 3, slope.int32), _INFO),
+    )
+    rows, _ = foreign.call(
+        *(_function(_PREFIXES[a.dtype] + apply), Split(tuple(stack), 2 * n * n * n, n), threads),
+        *("L", "L", "N", n, foreign.ITEMS, Read(packed), n, Read(taus)),
+        *(Changed(p.to_dtype(rows, a.dtype), n), n, *space, _INFO),
+    )
+    return [_unless_failed(info, w), _transposed(rows)]
+
+
 def _eigh(a: Value, threads: int, *, vectors: bool) -> Values:
     n = a.shape[-1]
+    if vectors and surely_at_most(_SPLIT, n):
+        return _eigh_in_steps(a, threads)
     count = n * (6 + _BLOCK) + 2 * n * n * vectors + 1
     spaces = [a.dtype, _real(a)] if a.dtype.is_complex else [a.dtype]
     v, w, info = _call(
@@ -208,9 +237,9 @@ _RULES: dict[Primitive, tuple[Callable[..., Values], int]] = {
     p.cholesky: (_cholesky, 6),
     p.triangular_solve: (_triangular_solve, 6),
     p.lu: (_lu, 6),
-    p.qr: (_qr, 0),
-    p.eigh: (_eigh, 0),
-    p.svd: (_svd, 0),
+    p.qr: (_qr, 6),
+    p.eigh: (_eigh, 4),
+    p.svd: (_svd, 4),
     p.eig: (_eig, 0),
 }
 

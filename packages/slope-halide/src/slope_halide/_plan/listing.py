@@ -41,7 +41,7 @@ def listing(plan: Plan) -> str:
         return named(x.block) + offset + ("" if x.per_thread == 0 else " per thread")
 
     def described(call: Call) -> str:
-        results = ", ".join(f"{eq.outputs[0].spec} {eq.primitive}" for eq in call.equations)
+        results = ", ".join(f"{x.spec} {eq.primitive}" for eq in call.equations for x in eq.outputs)
         text = f"{call.name}({', '.join([*map(repr, call.sizes), *map(operand, call.operands)])})"
         return f"{text}  # {results}" if results else text
 

@@ -3,34 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 
 from slope import primitives as p
-from slope.backend import Atom, Equation, Extent, Literal, Var, numel, sym_min
+from slope.backend import Atom, Equation, Extent, Literal, Var, numel, sym_max, sym_min
 from slope_halide._codegen.source import origins
+from slope_halide._ir.sorting import Sort
 from slope_halide._plan.instructions import (
     CONSTANT_BYTES,
-    Again,
-    Begin,
     Call,
     Cursor,
     External,
-    Instruction,
-    Jump,
     Launch,
     Operand,
     Plan,
 )
 from slope_halide._plan.memory import CONSTANTS, FIRST_ARGUMENT, Block, aligned
+from slope_halide._plan.native import with_native_loops
+from slope_halide._plan.nesting import Branch, Part, Repeat, add_instructions
 from slope_halide._plan.quantized import packed_launch
 from slope_halide._routines import routine_for
 from slope_halide._schedule import Scheduled
 from slope_loops.access import bytes_of
-from slope_loops.extents import may_exceed
+from slope_loops.extents import may_exceed, unless_empty
 from slope_loops.rewrites import BARRIERS
 from slope_loops.stages import Blocks, Control, Fused, Stage, Step
 
 _COPY_BYTES = 1 << 17  # what one task of a large copy moves
+_SHARED_SORT = 1 << 13  # elements, from which rows are shared between threads
 
 
 def lay_out(plan: Plan, fused: Fused, schedules: Mapping[Stage, Scheduled]) -> None:
@@ -42,7 +41,9 @@ def lay_out(plan: Plan, fused: Fused, schedules: Mapping[Stage, Scheduled]) -> N
         if position not in outputs:
             slot = FIRST_ARGUMENT + len(inputs) + len(outputs) - len(donations)
             outputs[position] = Block(slot, 0, bytes_of(x))
-    _Planner(plan, schedules, fused, inputs, [outputs[i] for i in range(len(outputs))]).run()
+    results = [outputs[i] for i in range(len(outputs))]
+    parts = _Planner(plan, schedules, fused, inputs, results).run()
+    add_instructions(plan, with_native_loops(plan, parts))
 
 
 class _Planner:
@@ -60,6 +61,7 @@ class _Planner:
         self._plan, self._schedules = plan, schedules
         self._results = list(zip(program.outputs, outputs, strict=True))
         self._now = 0
+        self._parts: list[Part] = []
         self._homes: dict[Atom, Block] = {}
         self._busy: dict[Block, int] = dict.fromkeys(outputs, -1)  # of the writable blocks
         self._temporaries: list[Block] = []
@@ -72,7 +74,7 @@ class _Planner:
                 if new in self._wishes and self._last[old] == number:
                     self._wishes.setdefault(old, self._wishes[new])
 
-    def run(self) -> None:
+    def run(self) -> list[Part]:
         for number, step in enumerate(self._steps):
             self._now = number
             if isinstance(step, Stage):
@@ -89,6 +91,7 @@ class _Planner:
         for old, new in [*spares.items(), *((spares.get(old, old), new) for old, new in moves)]:
             self._copy(old, new)
         self._release(self._now)
+        return self._parts
 
     def _allocate(self, size: Extent) -> Block:
         block = self._plan.arena.allocate(size)
@@ -138,7 +141,7 @@ class _Planner:
             each = sym_min(_COPY_BYTES, old.size) if parallel else old.size
             blocks = Blocks(old.size, each, parallel, old.size)
             operands = Operand(old, per_row=1), Operand(new, per_row=1)
-            self._plan.instructions.append(Launch(blocks, [Call(None, 1, operands, 2 * old.size)]))
+            self._parts.append(Launch(blocks, [Call(None, 1, operands, 2 * old.size)]))
 
     def _equation(self, equation: Equation) -> None:
         primitive, inputs, params, outputs, _ = equation
@@ -147,9 +150,12 @@ class _Planner:
             for x, block in zip(outputs, homes, strict=True):
                 self._settle(x, block)
             return
+        if primitive is p.argsort and "halide" not in primitive.lowerings:
+            self._sort(equation)
+            return
         if primitive is p.packed_dot:
             launch = packed_launch(self._plan, equation, [*homes, self._place(outputs[0])])
-            self._plan.instructions.append(launch)
+            self._parts.append(launch)
             return
         lowered = "halide" in primitive.lowerings
         routine = None if lowered else routine_for(primitive, inputs, params)
@@ -159,25 +165,50 @@ class _Planner:
             else self._place(x)
             for i, x in enumerate(outputs)
         ]
-        self._plan.instructions.append(External(equation, routine, homes, results))
+        self._parts.append(External(equation, routine, homes, results))
 
-    def _body(self, body: Fused, inputs: Sequence[Block], outputs: Sequence[Block]) -> None:
-        _Planner(self._plan, self._schedules, body, inputs, outputs).run()
+    def _sort(self, equation: Equation) -> None:
+        (x,), (out,), params = equation.inputs, equation.outputs, equation.params
+        (*stack, length), count, threads = x.shape, params["count"], self._plan.machine.threads
+        sort, rows = Sort(x.dtype, length, count, params["descending"]), numel(stack)
+        parallel = threads > 1 and may_exceed(rows, 1) and may_exceed(rows * length, _SHARED_SORT)
+        blocks = Blocks(
+            rows, sym_max(rows // (4 * threads), 1) if parallel else rows, parallel, rows
+        )
+        operands = (
+            Operand(self._home(x), per_row=length * x.dtype.itemsize),
+            Operand(self._place(out), per_row=count * out.dtype.itemsize),
+            self._scratch(blocks, sort.scratch_bytes),
+        )
+        kernel = self._plan.kernels.setdefault(sort.source(), len(self._plan.kernels))
+        traffic, sizes = bytes_of(x) + bytes_of(out), (length, count)
+        call = Call(None, unless_empty(count), operands, traffic, kernel, sizes, [equation])
+        self._parts.append(Launch(blocks, [call]))
+
+    def _body(self, body: Fused, inputs: Sequence[Block], outputs: Sequence[Block]) -> list[Part]:
+        return _Planner(self._plan, self._schedules, body, inputs, outputs).run()
 
     def _cond(self, step: Control) -> None:
-        instructions, (flag, *homes) = self._plan.instructions, map(self._home, step.inputs)
-        results, ends = list(map(self._place, step.outputs)), []
-        for side in ("if_true", "if_false"):
-            ends.append(len(instructions))
-            instructions.append(Jump(0))
-            self._body(step.bodies[side], homes, results)
-        instructions[ends[0]] = Jump(ends[1] + 1, unless=flag)
-        instructions[ends[1]] = Jump(len(instructions))
+        flag, *homes = map(self._home, step.inputs)
+        # A result that is an operand, or an update of it, stays where that is.
+        passed = {new: old for old, new in _successions(step)}
+        results: list[Block] = []
+        for x in step.outputs:
+            old = self._home(passed[x]) if x in passed else None
+            if (
+                old
+                and self._busy.get(old) == self._now
+                and [flag, *homes, *results].count(old) == 1
+            ):
+                results.append(self._settle(x, old))
+            else:
+                results.append(self._place(x))
+        sides = (self._body(step.bodies[side], homes, results) for side in ("if_true", "if_false"))
+        self._parts.append(Branch(flag, *sides))
 
     def _loop(self, step: Control) -> None:
-        plan, instructions = self._plan, self._plan.instructions
         _, inputs, params, outputs, _ = step.equation
-        (consts, init, xs), length = p.sections(inputs, params), params.get("length")
+        consts, init, xs = p.sections(inputs, params)
         carry = [
             self._inherit(inputs[i], x, inputs[:i] + inputs[i + 1 :])
             for i, x in enumerate(outputs[: len(init)], len(consts))
@@ -185,25 +216,14 @@ class _Planner:
         rows, cursors = [], []
         for x in (*xs, *outputs[len(init) :]):
             block = self._place(x) if isinstance(x, Var) and x in outputs else self._home(x)
-            rows.append(Block(plan.new_slot(), 0, size := numel(x.shape[1:]) * x.dtype.itemsize))
+            size = numel(x.shape[1:]) * x.dtype.itemsize
+            rows.append(Block(self._plan.new_slot(), 0, size))
             first, move = (block.size - size, -size) if params["reverse"] else (0, size)
             cursors.append(Cursor(rows[-1].slot, block, first, move))
-        if may_be_empty := length is not None and may_exceed(1, length):
-            instructions.append(Jump(0))
-        top = len(instructions)
-        head = Jump(top) if length is None else Begin(plan.new_slot(), length, cursors)
-        instructions.append(head)
         arguments = [*map(self._home, consts), *carry, *rows[: len(xs)]]
-        self._body(step.bodies["body"], arguments, carry + rows[len(xs) :])
-        if step.small:
-            instructions[top + 1 :] = _as_one(instructions[top + 1 :])
-        if isinstance(head, Begin):
-            instructions.append(Again(top + 1, head))
-            if may_be_empty:
-                instructions[top - 1] = Jump(len(instructions), steps=length)
-        else:
-            instructions.append(Jump(top))
-            instructions[top] = Jump(len(instructions), unless=carry[0])
+        body = self._body(step.bodies["body"], arguments, carry + rows[len(xs) :])
+        length, flag = params.get("length", 0), None if "length" in params else carry[0]
+        self._parts.append(Repeat(step.equation, body, length, cursors, flag, step.small))
 
     def _stage(self, stage: Stage) -> None:
         blocks, schedules = self._schedules[stage]
@@ -219,13 +239,13 @@ class _Planner:
                     if x not in self._homes:
                         self._place(x)
                 elif self._last[x] == self._now:
-                    scratch[x] = self._scratch(blocks, row)
+                    scratch[x] = self._scratch(blocks, blocks.largest * row)
                 elif wish and (old := self._last_read(wish, stage, blocks)):
                     self._settle(x, wish)
                     if stage.reads_last(nest, old) and schedule.can_overwrite:
                         replaced.update(dict.fromkeys(old, x))
                     else:  # the new rows wait until the stage is done with the old ones
-                        scratch[x] = self._scratch(blocks, row)
+                        scratch[x] = self._scratch(blocks, blocks.largest * row)
                         ends = scratch[x], Operand(wish, per_row=row)
                         commits.append(Call(None, row, ends, 2 * bytes_of(x)))
                 else:
@@ -237,10 +257,10 @@ class _Planner:
                 operands.append(start._replace(offset=offset * size))
             final = schedule.overwriting(replaced, self._plan.machine)
             calls.append(Call(final, passes, operands, nest.traffic))
-        self._plan.instructions.append(Launch(blocks, calls + commits))
+        self._parts.append(Launch(blocks, calls + commits))
 
-    def _scratch(self, blocks: Blocks, row: Extent) -> Operand:
-        size = aligned(blocks.largest * row)
+    def _scratch(self, blocks: Blocks, each: Extent) -> Operand:
+        size = aligned(each)
         threads = self._plan.machine.threads if blocks.parallel else 1
         return Operand(self._allocate(size * threads), per_thread=size * blocks.parallel)
 
@@ -252,15 +272,16 @@ class _Planner:
         return held if blocks.number == 1 or stage.reads_by_rows(held) else []
 
 
-def _as_one(instructions: list[Instruction]) -> list[Instruction]:
-    """Launches of one block each as a single launch."""
-    launches = [x for x in instructions if isinstance(x, Launch) and x.blocks.number == 1]
-    if len(launches) < max(len(instructions), 2):
-        return instructions
-    calls = [
-        replace(call, passes=call.passes * x.blocks.rows) for x in launches for call in x.calls
-    ]
-    return [Launch(Blocks.whole(1), calls)]
+def _passed_through(step: Control) -> list[tuple[Atom, Var]]:
+    """The operands of a branch that a side returns, perhaps updated; each with its result."""
+    found: dict[Var, Atom] = {}
+    for side in step.bodies.values():
+        origin = dict[Atom, Atom](zip(side.program.inputs, step.inputs[1:], strict=True))
+        for old, new in (pair for inner in side.steps for pair in _successions(inner)):
+            origin |= {new: origin[old]} if old in origin else {}
+        pairs = zip(side.program.outputs, step.outputs, strict=True)
+        found |= {result: origin[x] for x, result in pairs if x in origin}
+    return [(old, new) for new, old in found.items()]
 
 
 def _successions(step: Step) -> list[tuple[Atom, Var]]:
@@ -272,6 +293,7 @@ def _successions(step: Step) -> list[tuple[Atom, Var]]:
         return (
             list(zip(step.inputs, step.outputs, strict=True)) if step.primitive in BARRIERS else []
         )
-    params = step.equation.params
-    carry = p.sections(step.inputs, params)[1] if "body" in params else []
+    if step.equation.primitive is p.cond:
+        return _passed_through(step)
+    carry = p.sections(step.inputs, step.equation.params)[1]
     return list(zip(carry, step.outputs, strict=False))

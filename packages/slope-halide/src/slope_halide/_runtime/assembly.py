@@ -10,7 +10,7 @@ import llvmlite
 from llvmlite import binding as llvm
 
 from slope.backend import cached
-from slope_halide import _machine
+from slope_halide._llvm import object_code
 
 INTERPRETER = "pool.ll", "interpreter.ll"  # the files that an export needs too
 _PAUSES = {
@@ -33,22 +33,5 @@ def assembled(
     }
     for name, value in settings.items():
         text = text.replace(name, str(value))
-    native = architecture == _machine.architecture()
-    triple = llvm.get_default_triple() if native else f"{architecture}-unknown-linux-gnu"
-
-    def build() -> bytes:
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
-        machine = llvm.Target.from_triple(triple).create_target_machine(
-            reloc="pic", codemodel="small"
-        )
-        module = llvm.parse_assembly(text)
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        module.verify()
-        passes = llvm.create_pass_builder(
-            machine, llvm.create_pipeline_tuning_options(speed_level=1)
-        )
-        passes.getModulePassManager().run(module, passes)
-        return bytes(machine.emit_object(module))
-
-    return cached(["llvmlite", llvmlite.__version__, triple, text], build)
+    key = "llvmlite", llvmlite.__version__, llvm.get_default_triple(), architecture, text
+    return cached(key, lambda: object_code(text, architecture))

@@ -245,9 +245,7 @@ def array_api(session: nox.Session) -> None:
     install(session, ["core", "numpy"], "-r", str(suite / "requirements.txt"))
     session.chdir(suite)
     session.run(
-        *("pytest", "-q", "array_api_tests", "--disable-extension", "linalg", "fft"),
-        # The suite looks for the extensions' names even when they are disabled.
-        *("-k", "not (test_has_names and (linalg- or fft-))"),
+        *("pytest", "-q", "array_api_tests"),
         *("--xfails-file", ROOT / "tests" / "array_api_xfails.txt"),
         *("--max-examples", "30", "--disable-deadline", *session.posargs[1:]),
         env={"ARRAY_API_TESTS_MODULE": "slope.array_api", "ARRAY_API_TESTS_VERSION": "2024.12"},

@@ -114,6 +114,35 @@ def test_values_and_dtypes(source):
     check(source, evaluated(source, xp, arrays()))
 
 
+EXTENSIONS = {
+    "linalg": "cholesky(q, upper=True), cross(w, q[0]), cross(w, w * w, axis=-2), det(w), inv(w), "
+    "diagonal(w, offset=1), eigh(q).eigenvalues, eigvalsh(q), matmul(w, q), matrix_rank(w), "
+    "matrix_norm(w, ord='nuc', keepdims=True), matrix_power(q, -2), matrix_transpose(w), "
+    "outer(q[0], q[1]), pinv(w[:, :2], rtol=1e-9), abs(qr(w).R), *slogdet(w), solve(w, q), "
+    "solve(w, q[0]), svd(w).S, svdvals(q), tensordot(w, q), trace(w, offset=-1), vecdot(w, q), "
+    "vector_norm(w, axis=(0, 2), ord=3), vector_norm(w)",
+    "fft": "fft(w, n=4, axis=0), ifft(w), rfft(w, norm='ortho'), irfft(w, n=5), hfft(w), ihfft(w), "
+    "fftn(w, s=(2, 4), axes=(0, 1)), ifftn(w), rfftn(w), irfftn(w), fftshift(w, axes=1), "
+    "ifftshift(w), fftfreq(4, d=0.5) + q[0, 0], rfftfreq(8) + q[0, 0]",
+}
+
+
+@pytest.mark.parametrize("name", EXTENSIONS)
+def test_an_extension(name):
+    def results(library, data):
+        names = {n: getattr(getattr(library, name), n) for n in getattr(xp, name).__all__}
+        return eval(f"[{EXTENSIONS[name]}]", names | data)
+
+    assert set(getattr(xp, name).__all__) <= set(re.findall(r"(\w+)\(", EXTENSIONS[name]))
+    w = np.random.default_rng(1).normal(size=(3, 3, 3))
+    data = {"w": w, "q": w[0] @ w[0].T + np.eye(3)}
+    given = {key: xp.asarray(x) for key, x in data.items()}
+    for found in results(xp, given), slope.jit(lambda data: results(xp, data), "numpy")(given):
+        for got, expected in zip(found, results(np, data), strict=True):
+            assert type(got) is xp.Array
+            np.testing.assert_allclose(np.asarray(got), expected, 1e-9, 1e-12, strict=True)
+
+
 def test_every_function_is_tested():
     called = set(re.findall(r"(\w+)\(", " ".join([Path(__file__).read_text("utf-8"), *DIRECT])))
     assert {name for name in xp.__all__ if inspect.isfunction(getattr(xp, name))} <= called

@@ -198,6 +198,25 @@ def test_a_small_loop_is_one_launch():
     assert "cf.br" not in slope.jit(compute, "iree").lower(*args).code
 
 
+def test_branches_and_updates_of_a_large_carry_are_part_of_that_launch():
+    def compute(x, at):
+        def step(carry, i):
+            a, b, c = carry
+            a = slope.cond(i > 2, lambda a: a.at[i].add(a[i - 1]), lambda a: a, a)
+            # These two change places, and one side still needs the old value of what it updates.
+            sides = lambda b, c: (c.at[i % 5].set(b[0]), b), lambda b, c: (b.at[0].add(1), b)
+            return (a, *slope.cond(i % 2 == 0, *sides, b, c)), (a[i], b)
+
+        def total(x):
+            return slope.scan(lambda total, i: (total + x[i] ** 2, None), x[0], at)[0]
+
+        return slope.scan(step, (x, x[:5], x[5:10]), at), slope.grad(total)(x)
+
+    args = sample(100_000), slope.tensor([3, 1, 4, 4, 99_999, -2, 7, 0])
+    check(compute, *args)
+    assert "cf.br" not in slope.jit(compute, "iree").lower(*args).code
+
+
 def test_loops_that_write_into_large_carries():
     def compute(table, rows):
         def plain(table, row):

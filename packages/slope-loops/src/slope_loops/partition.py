@@ -18,6 +18,7 @@ from slope_loops.access import bytes_of, product_sizes, size_of
 from slope_loops.building import Builder
 from slope_loops.extents import is_dynamic, may_exceed, typical
 from slope_loops.fusion import Root
+from slope_loops.homes import homes
 from slope_loops.nests import Nest
 from slope_loops.policy import Policy
 from slope_loops.recomputation import with_recomputation
@@ -192,19 +193,31 @@ def _stages(clusters: _Clusters, policy: Policy) -> Iterator[Stage | Equation]:
         yield Stage([nest for nest in group if isinstance(nest, Nest)])
 
 
+def _is_straight(step: Step, policy: Policy) -> bool:
+    """Whether one thread can run it with no loop of unknown length, and no help."""
+    if isinstance(step, Stage):
+        return True
+    if isinstance(step, Equation):
+        return step.primitive in BARRIERS and policy.takes(step)
+    is_branch = step.equation.primitive is p.cond and policy.branches_in_small_loops
+    return is_branch and policy.takes(step.equation)
+
+
 def _is_small(loop: Equation, body: Fused, policy: Policy) -> bool:
-    atoms, stages = (*loop.inputs, *loop.outputs), [s for s in body.steps if isinstance(s, Stage)]
-    barriers = [s for s in body.steps if isinstance(s, Equation) and s.primitive in BARRIERS]
-    plain = len(stages) + len(barriers) == len(body.steps) and all(
-        map(policy.takes, [loop, *barriers])
-    )
-    if not plain or len(atoms) > policy.most_arrays:
+    steps = list(body.walk())
+    plain = policy.takes(loop) and all(_is_straight(step, policy) for step in steps)
+    if not plain or len(loop.inputs + loop.outputs) > policy.most_arrays:
         return False
-    work, carry = sum(stage.work for stage in stages), loop.outputs[: loop.params["carries"]]
-    if is_dynamic(work) or not all(is_static(x.shape) for x in carry):
+    _, carry, _ = p.sections(body.program.inputs, loop.params)
+    branched = [x for step in steps if isinstance(step, Control) for x in step.outputs]
+    work = sum(step.work for step in steps if isinstance(step, Stage))
+    if is_dynamic(work) or not all(is_static(x.shape) for x in carry + branched):
         return False
     # Copying the carry must be cheap beside the rest of a step.
-    light = sum(map(size_of, carry)) <= policy.small_loop_carry + work // policy.negligible_ratio
+    found = homes(body, carry) if policy.branches_in_small_loops else {}
+    copied = [x for x, y in zip(carry, body.program.outputs, strict=False) if found.get(y) is not x]
+    copied += [x for x in branched if x not in found]
+    light = sum(map(size_of, copied)) <= policy.small_loop_carry + work // policy.negligible_ratio
     return light and work < policy.small_loop_work
 
 

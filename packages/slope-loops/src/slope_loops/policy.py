@@ -56,6 +56,7 @@ class Policy:
     parallel_work: int = 1 << 18  # less is done before another thread could help
     small_loop_work: int = 1 << 18  # of a step of a loop that runs as one launch
     small_loop_carry: int = UNLIMITED  # of such a loop, if the backend copies it on each step
+    branches_in_small_loops: bool = False  # and updates in place there, wherever `homes` allows
 
     # Recomputation. Time is counted in products, since they are most of the work.
     recomputed_bytes: int = 1 << 18  # the least that is worth it

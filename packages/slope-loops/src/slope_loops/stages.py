@@ -117,7 +117,7 @@ def is_shared_evenly(rows: int, policy: Policy) -> bool:
 class Control(NamedTuple):
     """A branch or a loop, with each of its sub-programs by the name of the parameter.
 
-    A `small` loop is all stages and barriers, with too little work for threads.
+    A `small` loop is all stages, barriers and perhaps branches, with too little work for threads.
     """
 
     equation: Equation

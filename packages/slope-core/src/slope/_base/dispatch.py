@@ -141,6 +141,7 @@ class Primitive:
 
     multiple = False
     effectful = False  # kept even when no result is used
+    repeats = False  # its effect is seen each time, so two equal applications are not one
     traits = Traits()
 
     def __init__(self, name: str, decompose: Callable[..., Any] | None = None) -> None:

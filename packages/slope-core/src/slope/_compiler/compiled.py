@@ -123,7 +123,7 @@ class Sized:
         self._shapes, self._dtypes = [x.shape for x in outputs], [x.dtype for x in outputs]
         if sizes:
             self._shapes = [tuple([at_sizes(n, sizes) for n in shape]) for shape in self._shapes]
-        self._paired = compiled.prepared.paired
+        self._paired, self._transcript = compiled.prepared.paired, compiled.prepared.transcript
 
     def __call__(self, operands: Values) -> list[Value]:
         compiled, paired = self._compiled, self._paired
@@ -153,13 +153,18 @@ class Sized:
             results = [pool[i] if take else _passed_on(pool[i]) for i, take in compiled.picks]
             for i, shape in compiled.prepared.zeros.items():
                 results[i] = broadcast.run([results[i]], {"shape": shape, "axes": ()})
+        failed = 0
         if self.checks:
             detail, failed = results.pop(), int(hosts.get().to_array(results.pop()))
-            if failed:
-                raise check.failure(self.checks[failed - 1], int(hosts.get().to_array(detail)))
+        if paired:
+            results = paired.joined(results)
+        if self._transcript:
+            results = self._transcript.printed(results)
+        if failed:
+            raise check.failure(self.checks[failed - 1], int(hosts.get().to_array(detail)))
         if compiled.donated:
             consume(operands, compiled.donated)
-        return paired.joined(results) if paired else results
+        return results
 
     def _reusable(self, args: Any) -> list[int]:
         donors = self._compiled.donations

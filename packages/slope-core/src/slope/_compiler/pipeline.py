@@ -15,6 +15,8 @@ from slope._compiler.images import note_images
 from slope._compiler.outlining import Outliner
 from slope._compiler.pairing import JOINS, Paired, decomposed, on_parts, touches_complex, with_pairs
 from slope._compiler.status import with_status
+from slope._compiler.transcript import Transcript
+from slope._control.printing import show
 from slope._primitives.elementwise import eq, real, select
 from slope._primitives.indexing import gather, scatter
 from slope._primitives.markers import check
@@ -38,6 +40,7 @@ class Prepared(NamedTuple):
     donations: dict[int, int]
     zeros: dict[int, Shape]  # the results that stand for arrays of this shape
     paired: Paired | None  # the complex inputs and results, if `program` has them as pairs
+    transcript: Transcript | None  # if it prints, which adds to the results
 
 
 def prepare(
@@ -48,6 +51,10 @@ def prepare(
     With `lazy_zeros`, a large result that is all zeros is left to the caller, who needs no memory
     for it. The gradient of a frozen weight is one.
     """
+    transcript = None
+    if show in program.primitives:
+        transcript = Transcript(program := simplify(program))
+        program = transcript.added_to(program)
     count, in_pairs = len(program.outputs), not backend.supports(real)
     paired = Paired.of(program) if in_pairs else None
     if paired:
@@ -57,7 +64,7 @@ def prepare(
     if lazy_zeros:
         program, zeros = _without_zeros(program, pairs.values())
     checks: list[Params] = []
-    if program.effectful and (pairs or not backend.supports(check)):
+    if program.effectful and (pairs or transcript or not backend.supports(check)):
         program, checks = with_status(program)
         program = _restoring(program, pairs) if pairs and checks else program
 
@@ -99,7 +106,8 @@ def prepare(
     final = Program(program.inputs, program.equations, computed)
     check_program(final)
     status = program.outputs[count:] if checks else ()
-    return Prepared(final, program.outputs[:count], status, checks, donations, zeros, paired)
+    results = program.outputs[:count]
+    return Prepared(final, results, status, checks, donations, zeros, paired, transcript)
 
 
 def is_large(x: Atom) -> bool:

@@ -11,6 +11,7 @@ from slope._base import hosts
 from slope._base.dispatch import Flags, Params, Tangents, Values
 from slope._base.values import Literal, Value
 from slope._control.nested import FLAG, Nested, guarded
+from slope._control.printing import silent
 from slope._primitives.elementwise import select
 from slope._primitives.markers import stop_gradient
 from slope._primitives.shape import batch_size, or_zeros
@@ -75,7 +76,7 @@ class Cond(Nested):
         # The taken side runs again, which spares the other side from making up its residuals.
         def pullback(cts: Tangents) -> Tangents:
             def run(side: Program) -> Values:
-                grads = vjp_values(side, args[1:], wanted[1:])[2](cts)
+                grads = vjp_values(silent(side), args[1:], wanted[1:])[2](cts)
                 return list(map(or_zeros, compress(grads, wanted[1:]), compress(args, wanted)))
 
             return refill(either(args[0], params, run), wanted)

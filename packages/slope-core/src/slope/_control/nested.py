@@ -8,6 +8,7 @@ from typing import Any
 from slope._base import dtypes
 from slope._base.dispatch import Params, Primitive, Values
 from slope._base.values import TensorSpec, Value
+from slope._control.printing import show
 from slope._primitives.markers import check
 from slope._program.ir import Equation, Program
 from slope._program.staging import specs_of, stage, stage_closed
@@ -51,11 +52,11 @@ class Nested(Primitive):
 
 
 def _risky(primitive: Primitive) -> bool:
-    return primitive is check or (isinstance(primitive, Nested) and primitive.may_not_end)
+    return primitive in (check, show) or (isinstance(primitive, Nested) and primitive.may_not_end)
 
 
 def guarded(program: Program) -> Program:
-    """The Program with a new first input; while that is false, its checks and loops are idle.
+    """The Program with a new first input; while that is false, its effects and loops are idle.
 
     vmap runs both sides of a branch for every example, and the side not taken must do no harm.
     """
@@ -63,8 +64,8 @@ def guarded(program: Program) -> Program:
     def fn(live: Value, *args: Value) -> Values:
         def apply(equation: Equation, values: list[Value]) -> Any:
             primitive, params = equation.primitive, equation.params
-            if primitive is check:
-                return check.bind([values[0] & live, values[1]], params)
+            if primitive in (check, show):
+                return primitive.bind([values[0] & live, *values[1:]], params)
             inner = (p for sub in equation.programs.values() for p in sub.primitives)
             if isinstance(primitive, Nested) and any(map(_risky, (primitive, *inner))):
                 return primitive.guard(live, values, params)

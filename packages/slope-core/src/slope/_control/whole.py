@@ -6,6 +6,7 @@ from typing import Any
 
 from slope._base.dispatch import Flags, Params, Tangents, Values
 from slope._control.nested import Nested
+from slope._control.printing import silent
 from slope._primitives.markers import barrier
 from slope._primitives.shape import batch_size
 from slope._traces.programs import (
@@ -42,7 +43,8 @@ class Checkpoint(Whole):
         def pullback(cts: Tangents) -> Tangents:
             # The cotangents pass the barrier too, so the second run cannot be moved earlier.
             held, n = barrier.bind([*args, *present(cts)], {}), len(args)
-            return vjp_values(params["body"], held[:n], wanted)[2](refill(held[n:], pattern(cts)))
+            again = vjp_values(silent(params["body"]), held[:n], wanted)[2]
+            return again(refill(held[n:], pattern(cts)))
 
         return self.bind(args, params), pullback
 

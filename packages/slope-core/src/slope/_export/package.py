@@ -8,6 +8,7 @@ import json
 import os
 import re
 import shutil
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from slope._base.sizes import Size
 from slope._base.values import TensorSpec, Value
 from slope._compiler.pairing import Paired
 from slope._compiler.pipeline import prepare
+from slope._control.printing import show, silent
 from slope._export import folder as folders
 from slope._export import samples
 from slope._export.function import Function, distinct
@@ -57,6 +59,10 @@ def write(
 ) -> Path:
     """Export to `destination`, and return its absolute path."""
     folder = Path(os.path.realpath(destination))
+    if show in function.program.primitives:
+        message = "export: an export prints nothing, so the calls of debug_print are left out."
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
+        function.program = silent(function.program)
     program, checks = _lowered(function.program, exporter)
     pairs = not exporter.backend.supports(real) and Paired.of(function.program) is not None
     given = {

@@ -100,7 +100,7 @@ class Program:
 
     @lazy
     def effectful(self) -> bool:
-        """Whether running it can raise."""
+        """Whether running it can raise or print."""
         return any(primitive.effectful for primitive in self.primitives)
 
     @lazy

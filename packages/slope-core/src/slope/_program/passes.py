@@ -75,7 +75,7 @@ def simplify(program: Program) -> Program:
 
 
 def needed_for(program: Program, outputs: Iterable[Atom], effects: bool = False) -> list[Equation]:
-    """The equations that the given values depend on, and with `effects` those that can raise."""
+    """The equations that the given values depend on, and with `effects` those that have one."""
     live, kept = set(outputs), []
     for equation in reversed(program.equations):
         used = [var in live for var in equation.outputs]
@@ -98,9 +98,14 @@ def _fewer_outputs(equation: Equation, used: list[bool]) -> Equation:
 
 
 def remove_dead_code(program: Program) -> Program:
-    """Drop what neither reaches an output nor can raise."""
+    """Drop what neither reaches an output nor has an effect."""
     kept = needed_for(program, program.outputs, effects=True)
     return Program(program.inputs, [_inside(eq, remove_dead_code) for eq in kept], program.outputs)
+
+
+def _repeats(equation: Equation) -> bool:
+    inner = (p for program in equation.programs.values() for p in program.primitives)
+    return equation.primitive.repeats or any(p.repeats for p in inner)
 
 
 @_uncollected()
@@ -113,7 +118,9 @@ def merge_duplicates(program: Program) -> Program:
         operands = [(a.dtype, repr(a.number)) if isinstance(a, Literal) else a for a in inputs]
         settings = static_key(equation.params) if equation.params else None
         hint = equation.outputs[0].channels if equation.outputs else None
-        key = equation.primitive, settings, hint, *operands
+        key: Hashable = equation.primitive, settings, hint, *operands
+        if equation.primitive.multiple and _repeats(equation):
+            key = len(seen)
         if key in seen:
             renamed.update(zip(equation.outputs, seen[key].outputs, strict=True))
         else:

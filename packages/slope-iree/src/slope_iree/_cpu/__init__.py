@@ -31,6 +31,7 @@ def tuning(processor: Processor, threads: int, verified: bool = False) -> Tuning
         functions_in_stages=False,
         small_loop_work=1 << 22,  # waking the threads for each step takes tens of microseconds
         small_loop_carry=1 << 15,
+        branches_in_small_loops=True,
         panel_width=partial(panel_width, processor=processor),
     )
     return Tuning(processor, policy)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import slope
@@ -10,12 +10,13 @@ from slope import primitives as p
 from slope.backend import Atom, Equation, Var
 from slope_iree._cpu import Tuning
 from slope_iree._cpu.code import Array, Code, Index, Int
-from slope_iree._cpu.stages import in_turn
+from slope_iree._cpu.stages import Arrays, in_turn
 from slope_iree._drivers import stretch
 from slope_iree._scalars import truth
 from slope_loops.access import size_of
 from slope_loops.building import copying
-from slope_loops.stages import Fused, Stage
+from slope_loops.homes import homes, writable_in
+from slope_loops.stages import Control, Fused, Stage
 
 STOP = "%stop"  # the address of the flag that tells loops to end
 
@@ -32,38 +33,29 @@ class SmallLoop:
     def write(self, code: Code, inputs: list[Array], outputs: list[Array]) -> int:
         params = self._equation.params
         fused: Fused = params["one_kernel"]
-        body, stages = fused.program, list[Stage]()
-        for part in fused.steps:  # here a barrier is a copy
-            copies = (Stage([nest]) for nest in map(copying, part.inputs, part.outputs))
-            stages += [part] if isinstance(part, Stage) else copies
+        body = fused.program
         consts, init, xs = p.sections(inputs, params)
         fixed, old, rows = p.sections(body.inputs, params)
         arrays: dict[Atom, Array] = dict(zip(fixed + old, consts + outputs, strict=False))
-        arrays |= {x: code.scratch(size_of(x), x.dtype) for stage in stages for x in stage.outputs}
-
-        def copy(x: Atom, to: Array) -> Var:
-            new = Var(x.shape, x.dtype)
-            arrays[new] = to
-            in_turn(code, Stage([copying(x, new)]), arrays, self._tuning)
-            return new
-
         for x, first, carry in zip(old, init, outputs, strict=False):
-            arrays[source := Var(x.shape, x.dtype)] = first
-            copy(source, carry)
+            self._copy(code, x, {x: first}, carry)
 
         def step(count: Int) -> None:
             at = (params["length"] - 1) - count if params.get("reverse") else count
             for x, array in zip(rows, xs, strict=True):
                 arrays[x] = array._replace(start=at * size_of(x))
-            for stage in stages:
-                in_turn(code, stage, arrays, self._tuning)
+            found = self._steps(code, fused, arrays, old)
             for y, stack in zip(body.outputs[len(old) :], outputs[len(old) :], strict=True):
-                copy(y, stack._replace(start=at * size_of(y)))
-            moves = [(y, arrays[x]) for y, x in zip(body.outputs, old, strict=False) if y is not x]
+                self._copy(code, y, arrays, stack._replace(start=at * size_of(y)))
+            pairs = zip(body.outputs, old, strict=False)
+            moves = [(y, arrays[x]) for y, x in pairs if found.get(y) is not x]
             # One carry may become another, so all of those are read before any is written.
-            saved = {y: copy(y, code.scratch(size_of(y), y.dtype)) for y, _ in moves if y in old}
+            sources = dict(arrays)
+            for y in dict.fromkeys(y for y, _ in moves if y in found):
+                sources[y] = code.scratch(size_of(y), y.dtype)
+                self._copy(code, y, arrays, sources[y])
             for y, carry in moves:
-                copy(saved[y] if y in old else y, carry)
+                self._copy(code, y, sources, carry)
 
         if self._equation.primitive is p.while_loop:
             code.write("scf.while : () -> () {")
@@ -78,6 +70,51 @@ class SmallLoop:
         else:
             code.loop((0, params["length"]), step)
         return 1
+
+    def _copy(self, code: Code, x: Atom, arrays: Arrays, to: Array) -> None:
+        new = Var(x.shape, x.dtype)
+        if isinstance(x, Var) and x not in arrays:  # it is empty
+            return
+        in_turn(code, Stage([copying(x, new)]), {**arrays, new: to}, self._tuning)
+
+    def _steps(
+        self, code: Code, fused: Fused, arrays: dict[Atom, Array], writable: Iterable[Atom]
+    ) -> dict[Atom, Atom]:
+        """Write the steps and add their results to `arrays`. Returns what `homes` does."""
+        found = homes(fused, writable)
+        for x in dict.fromkeys(x for step in fused.steps for x in step.outputs):
+            arrays[x] = arrays[found[x]] if x in found else code.scratch(size_of(x), x.dtype)
+        for number, step in enumerate(fused.steps):
+            if isinstance(step, Stage):
+                in_turn(code, step, arrays, self._tuning)
+            elif isinstance(step, Control):
+                spent = [x for x in step.inputs if x in found and fused.last_uses[x] == number]
+                self._branch(code, step, arrays, spent)
+            else:  # here a barrier is a copy
+                for source, out in zip(step.inputs, step.outputs, strict=True):
+                    self._copy(code, source, arrays, arrays[out])
+        return found
+
+    def _branch(self, code: Code, branch: Control, arrays: Arrays, spent: list[Atom]) -> None:
+        def array_of(x: Atom) -> Array:
+            if x in arrays:
+                return arrays[x]
+            self._copy(code, x, arrays, made := code.scratch(size_of(x), x.dtype))
+            return made
+
+        def write(side: Fused) -> None:
+            inner: dict[Atom, Array] = dict(zip(side.program.inputs, operands, strict=True))
+            self._steps(code, side, inner, writable_in(branch, side, spent))
+            for y, out in zip(side.program.outputs, branch.outputs, strict=True):
+                if inner.get(y) is not arrays[out]:
+                    self._copy(code, y, inner, arrays[out])
+
+        flag, *operands = map(array_of, branch.inputs)
+        code.write(f"scf.if {truth(code, code.element(flag, 0))} {{")
+        with code.region("} else {"):
+            write(branch.bodies["if_true"])
+        with code.region():
+            write(branch.bodies["if_false"])
 
     def _in_stretches(self, code: Code, step: Callable[[Int], None]) -> None:
         assert self._stretch is not None

@@ -63,9 +63,9 @@ def _task(code: Code, stage: Stage, plan: Scheduled, arrays: Arrays, task: Int) 
 
 
 def in_turn(code: Code, stage: Stage, arrays: Arrays, tuning: Tuning) -> None:
-    """Write a stage for one thread. An update starts with a copy."""
+    """Write a stage for one thread. An update starts with a copy, unless it is in place."""
     update = stage.nests[0].update
-    if update:
+    if update and arrays.get(update.base) is not arrays[stage.outputs[0]]:
         in_turn(code, Stage([copying(update.base, stage.outputs[0])]), arrays, tuning)
     _task(code, stage, schedule(stage, *tuning), arrays, 0)
 

@@ -340,6 +340,6 @@ def bench(session: nox.Session) -> None:
     install(session, PACKAGES, *peers, *EXAMPLES)
     if session.posargs[:1] == ["precision"]:  # a cached build may be for another processor
         session.install("--no-cache-dir", "llama-cpp-python", "gguf")
-    scripts = "sizes", "overheads", "pytorch", "precision", "dims", "mpi", "report"
+    scripts = "sizes", "overheads", "pytorch", "precision", "science", "dims", "mpi", "report"
     other = bool(session.posargs) and session.posargs[0] in scripts
     run_script(session, f"benchmarks/{session.posargs.pop(0) if other else 'run'}.py")

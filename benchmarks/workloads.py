@@ -86,7 +86,7 @@ def inputs(workload: Workload) -> list[Any]:
     def normal(*shape: int) -> Any:
         return rng.standard_normal(shape, np.float32)
 
-    if workload.group in ("transformers", "precision"):  # those make their own
+    if workload.group in ("transformers", "precision", "science"):  # those make their own
         return list(sizes)
     if kind in models.INPUTS:
         return models.INPUTS[kind](*sizes)

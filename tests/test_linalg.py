@@ -153,6 +153,7 @@ def test_everything_compiled(backend, dtype, n, stack):
 def test_lapack_on_several_threads():
     chosen = calls({"svd w", "eig"}, 20, "float64", (5,)) | calls({"eigh"}, 20, "complex64", (5,))
     chosen |= calls({"eigh"}, 131, "complex128")
+    chosen |= calls({"svd s"}, 129, "float64")
     chosen["columns"] = triangular, [draw(70, 70), draw(70, 53)]
     with slope.backend.get_backend("halide").under_test(3) as backend:
         check_together(chosen, functools.partial(slope.jit, backend=backend))

@@ -23,7 +23,7 @@ def documented():
 
 def test_entries_pass_or_are_documented():
     verdicts = {name: op_judge.verdict(name, op) for name, op in op_judge.entries().items()}
-    assert sum(found.outcome == "passes" for found in verdicts.values()) >= 400
+    assert sum(found.outcome == "passes" for found in verdicts.values()) >= 500
     odd = {name for name, found in verdicts.items() if found.outcome in ("refuses", "differs")}
     assert {name.removeprefix("nn.functional.") for name in odd} == documented()
 
@@ -32,6 +32,8 @@ def test_entries_pass_or_are_documented():
 def test_a_sample_of_each_entry_compiled(part, backend):
     chosen = {}
     for name, op in list(op_judge.entries().items())[part::PARTS]:
+        if backend == "iree" and name in ("linalg.eig", "linalg.eigvals"):  # they need LAPACK
+            continue
         if (sample := op_judge.traceable_sample(name, op)) is not None:
             chosen[name] = sample
     assert len(chosen) > 25

@@ -5,6 +5,7 @@ import pytest
 
 import slope
 from slope import primitives as p
+from slope._compiler.pipeline import prepare
 from slope.backend import get_backend
 from slope.testing import _cases, _conformance, assert_close
 from slope_halide._plan import native
@@ -96,6 +97,25 @@ def test_a_step_touches_only_its_own_rows_of_a_large_array(width):
         with slope.profile() as profile:
             jit(fn)(x, at)
         assert sum(kernel.bytes for kernel in profile.kernels) < 3 * x.numel() * 4
+
+
+@pytest.mark.parametrize("dtype", [slope.float32, slope.float64, slope.int16])
+def test_a_brief_branch_becomes_selects(dtype):
+    def fn(out, at, xs):
+        def step(carry, row):
+            (i, x), sides = row, (lambda a, n: (a.at[i].set(x), n + x), lambda a, n: (a, n * 2))
+            return slope.cond(x > 0, *sides, *carry), None
+
+        return slope.scan(step, (out, xs[0]), (at, xs))[0]
+
+    out, xs = slope.arange(500).to(dtype), slope.tensor([1, -1, 2, 3, 0]).to(dtype)
+    at = slope.tensor([7, 900, -1, 7, 3])  # out of range only where nothing is written
+    assert_close(jit(fn)(out, at, xs), fn(out, at, xs), 0, 0)
+    assert "cond" not in str(
+        prepare(jit(fn).lower(out, at, xs).program, get_backend("halide")).program
+    )
+    with pytest.raises(IndexError):
+        jit(fn)(out, at, xs.abs())
 
 
 def test_a_branch_spares_an_operand_that_is_still_needed():

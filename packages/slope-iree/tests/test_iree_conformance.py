@@ -47,6 +47,7 @@ def mechanisms(source):
         "a stage": "@kernels::@stage" in text,
         "an update in place": "@kernels::@update" in text,
         "a loop as one kernel": "@kernels::@loop" in text,
+        "a branch in such a loop": bool(re.search(r"scf.if %\w+ \{", text)),
         "a loop or a branch of launches": "cf.cond_br" in text,
         "a donation in place": bool(source.in_place),
         "scratch memory": source.takes_scratch,
@@ -64,7 +65,7 @@ def test_random_programs_reach_each_mechanism(monkeypatch):
         return source
 
     monkeypatch.setattr(_emit, "emit", emitted)
-    testing.check_random_programs("iree", [*range(18), 42, 45], together=1)
+    testing.check_random_programs("iree", [*range(15), 166], together=1)
     assert [name for name, found in reached.items() if not found] == []
 
 

@@ -142,7 +142,7 @@ def rewrite(primitive: Primitive, args: Values, params: Params, policy: Policy |
     for rule in without_empty_arrays, halves_in_float32, _to_bfloat16, _wide_products:
         if (result := rule(primitive, args, params)) is not None:
             return result
-    if policy and is_for_kernels(primitive, args, params):
+    if policy and (primitive is p.cond or is_for_kernels(primitive, args, params)):
         if primitive is p.concatenate and len(args) > _MOST_PARTS:
             some = (args[i : i + _MOST_PARTS] for i in range(0, len(args), _MOST_PARTS))
             return primitive(*(primitive(*parts, **params) for parts in some), **params)

@@ -81,6 +81,10 @@ class Apply(Node):
     primitive: Primitive
     args: tuple[Node, ...]
 
+    @property
+    def needs(self) -> list[Node]:
+        return list(self.args)  # the commonest node, and it has no indices
+
 
 @dataclass(eq=False)
 class Reduce(Node):

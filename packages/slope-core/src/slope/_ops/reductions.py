@@ -304,7 +304,9 @@ def norm(
         p = p._only_element("norm: p", "Name it in static_argnames, or pass an int.")
     order = 2 if p is None or p == "fro" else p
     if isinstance(order, str):
-        raise ValueError(f"norm: p must be a number or 'fro', not {order!r}.")
+        raise ValueError(
+            f"norm: p must be a number or 'fro', not {order!r}. linalg.matrix_norm has more."
+        )
     x, result = _wide("norm", input, dtype, "fc")
     axes = _axes("norm", dim, x)
     return _kept(

@@ -74,6 +74,9 @@ class _Point:
                 return functools.reduce(lambda a, b: code.op("and", a, b, "i1"), tests, "true")
         assert isinstance(node, Apply)
         args = [self.known[arg] for arg in node.args]
+        is_rewrite = isinstance(old := node.args[-1], Load) and looked_up(old.index)
+        if node.primitive is p.select and node.dtype.kind == "f" and is_rewrite:
+            return scalars.select_by_mask(code, node.dtype, *args)
         return scalars.apply(code, node.primitive, node.args[-1].dtype, args, node.dtype)
 
     def compute(self, nodes: Iterable[Node]) -> None:

@@ -131,6 +131,16 @@ def _by_decomposition(code: Code, primitive: Primitive, dtype: DType, x: str) ->
     return names[program.outputs[0]]
 
 
+def select_by_mask(code: Code, dtype: DType, flag: str, a: str, b: str) -> str:
+    """A choice of floats that x86 would make by a jump. The fence keeps LLVM from seeing it."""
+    kind, whole = type_of(dtype), f"i{dtype.bits}"
+    mask = code.let(f"bitcast {whole} {code.let(f'sext i1 {flag} to {whole}')} to {kind}")
+    fenced = code.intrinsic(f"arithmetic.fence.f{dtype.bits}", kind, kind, mask)
+    mask, a, b = (code.let(f"bitcast {kind} {x} to {whole}") for x in (fenced, a, b))
+    bits = code.op("xor", b, code.op("and", code.op("xor", a, b, whole), mask, whole), whole)
+    return code.let(f"bitcast {whole} {bits} to {kind}")
+
+
 def apply(
     code: Code, primitive: Primitive, dtype: DType, args: Sequence[str], result: DType | None = None
 ) -> str:

@@ -38,7 +38,7 @@ _COSTS = {"potrf": 1, "getrf": 1, "syevd": 6, "heevd": 20, "gesdd": 25, "geev": 
 # The cost from which LAPACK may use its own threads, at about 100 ms. They spin for 20 ms after a
 # call, which would take more from what follows than they give to a shorter one.
 _THREADED = 4 * 10**9
-_SPLIT = 128  # a side from which `ormtr` works in blocks, and so only reads the reflections
+_SPLIT = 128  # a side from which reflections are applied in blocks, and so are only read
 _CALL = 2000  # operations that take as long as a call on a tiny matrix
 _BLOCK = 64  # columns of workspace, which is as many as any routine works on at once
 _INFO = Made((), slope.int32)
@@ -197,9 +197,35 @@ def _eigh(a: Value, threads: int, *, vectors: bool) -> Values:
     return [_unless_failed(info, w), *[_transposed(v)] * vectors]
 
 
+def _svd_in_steps(a: Value, threads: int) -> Values:
+    """The steps of `gesdd` for a real square matrix, so that threads can share the last two."""
+    *stack, _, n = a.shape
+    line, square = Made((n,), a.dtype), Made((n, n), a.dtype)
+    space = _workspace((2 * n + _BLOCK + 1) * _BLOCK, a.dtype)
+    packed, middle, beside, *taus, _ = _call(
+        "gebrd", a, threads, n, n, Changed(a), n, line, line, line, line, *space, _INFO
+    )
+    s, _, left, right, info = _call(
+        *("bdsdc", a, threads, "U", "I", n, Changed(middle), Changed(beside), square, n, square, n),
+        *(Scratch(1, a.dtype), Scratch(1, slope.int32), Scratch(n * (3 * n + 4), a.dtype)),
+        *(Scratch(8 * n, slope.int32), _INFO),
+    )
+    function, split = _function(_PREFIXES[a.dtype] + "ormbr"), Split(tuple(stack), 2 * n * n * n, n)
+    vh, uh = (
+        foreign.call(
+            *(function, split, threads, which, "L", "N", n, foreign.ITEMS, n, Read(packed), n),
+            *(Read(tau), Changed(rows, n), n, *space, _INFO),
+        )[0]
+        for which, tau, rows in zip("QP", taus, (left, _transposed(right)), strict=True)
+    )
+    return [_unless_failed(info, s), _transposed(uh), vh]
+
+
 def _svd(a: Value, threads: int, *, full: bool, vectors: bool) -> Values:
     """The factors of the transpose are those of the matrix, transposed and in the other order."""
     m, n = a.shape[-2:]
+    if vectors and m == n and not a.dtype.is_complex and surely_at_most(_SPLIT, n):
+        return _svd_in_steps(a, threads)
     k = sym_min(m, n)
     shapes = ((n if full else k, n), (m, m if full else k)) if vectors else ((1, 1), (1, 1))
     count = (m + n) * (7 + _BLOCK) + 4 * k * k * vectors

@@ -17,6 +17,7 @@ from slope.backend import (
     without_empty_arrays,
 )
 from slope_loops.policy import Policy
+from slope_loops.rewrites.branches import as_selects
 from slope_loops.rewrites.convolutions import convolutions
 from slope_loops.rewrites.narrowing import narrow_products
 from slope_loops.rewrites.packing import lasting_weights, packed
@@ -27,7 +28,7 @@ from slope_loops.rewrites.slices import as_view
 BARRIERS = frozenset({p.barrier, packed})
 _RULES = (
     *(as_view, convolutions, thin_products, narrow_products, lasting_weights, split_depth),
-    *(rows_first, widened_rows, in_stages, wide_running_sums),
+    *(rows_first, widened_rows, in_stages, wide_running_sums, as_selects),
 )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import slope
 from slope import Tensor
+from slope._base.sizes import is_static
 from slope.errors import DTypeError, ShapeError, TracedValueError
 from slope.testing._programs.builder import Builder, Node, Step, Unsuitable, run
 from slope.testing._programs.ops import OPS, along
@@ -65,24 +66,34 @@ def _grown(b: Builder, x: Node) -> Node:
 
 
 def loop(b: Builder, x: Node) -> Node:
-    """A `scan` or a `while_loop` with two carries, which it updates in place, whole, or swaps."""
+    """A `scan` or a `while_loop` with two carries, which it updates in place, whole, or swaps.
+
+    An update in place may be under a branch, or take in a row that is read from outside the loop.
+    """
     x, rng = b.tame(x), random.Random(b.rng.random())
+    if rng.random() < 0.25 and is_static(x.shape):  # small enough for a carry in registers
+        few = rng.choice([1, 3, 20])
+        x = b.move(lambda x: x.flatten()[:few], x)
     is_scan, reverse = b.reversible or rng.random() < 0.5, rng.random() < 0.3
     length = rng.choice([0, 1, 2, 3, 3, 4, *[37] * (b.count(*x.shape) < 2000 and not b.depth)])
-    axis, how = b.axis(x), rng.choice(["set", "set", "add", "whole", "swap"])
+    axis, how = b.axis(x), rng.choice(["set", "set", "add", "branch", "read", "whole", "swap"])
     counter = Node((), slope.int64, small=False, below=length + 1)
     first, second = (Node(x.shape, x.dtype, x.exact) for _ in range(2))
 
-    def updated(carry: Tensor, i: Tensor, y: Tensor) -> Any:
+    def updated(carry: Tensor, i: Tensor, y: Tensor, outer: Tensor) -> Any:
         place = along(axis, (i * 7) % carry.shape[axis])
         row = _fitted(y, carry[place])
+        if how == "branch":
+            return slope.cond(i % 3 != 1, lambda a: a.at[place].set(row), lambda a: a, carry)
+        if how == "read":
+            return carry.at[place].set(row - outer[place])
         return carry.at[place].set(row) if how == "set" else carry.at[place].add(row)
 
     with _body(b, x.exact) as steps:
         b.values += [first, second]
         y = _grown(b, first)
-        if how in ("set", "add"):
-            new = b.apply(updated, [first, counter, y], x.exact, True)
+        if how not in ("whole", "swap"):
+            new = b.apply(updated, [first, counter, y, x], x.exact, True)
         else:
             new = b.tame(b.add(lambda y, old: _fitted(y, old) + old, y, second))
         results = [second, new] if how == "swap" else [new, second if rng.random() < 0.5 else first]

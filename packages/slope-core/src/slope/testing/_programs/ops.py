@@ -17,6 +17,7 @@ from slope._base.sizes import is_static
 from slope.nn import functional as F
 from slope.testing._programs.builder import Builder, Node, Unsuitable
 from slope.testing._programs.recipes import ALL_DTYPES
+from slope.testing._programs.scientific import complex_numbers, matrices, spectrum
 
 Op = Callable[[Builder, Node], Node]
 _MOST_WORK = 400  # multiplications in a product, for each element that an array may have
@@ -416,4 +417,5 @@ OPS: list[Op] = [
     *(special, reduction, reduction, running, normalisation, normalisation, ordering),
     *(moving, gathers, gathers, scatter, scatter, product, product, product, layers, attention),
     *(convolution, convolution, convolution, pooling, narrow_product, quantized),
+    *(complex_numbers, spectrum, matrices),
 ]

@@ -20,6 +20,7 @@ nav:
       - transforms.md
       - nn.md
       - low-precision.md
+      - scientific.md
       - dims.md
       - files.md
       - array-api.md
@@ -44,6 +45,7 @@ nav:
       - reference/nn.md
       - reference/functional.md
       - reference/optim.md
+      - reference/scientific.md
       - reference/others.md
       - reference/errors.md
       - reference/array_api.md

@@ -52,7 +52,7 @@ def _body(b: Builder, exact: bool) -> Iterator[list[Step]]:
 
 def _fitted(y: Tensor, like: Tensor) -> Tensor:
     """The elements of `y`, repeated or cut short to fill another shape."""
-    if y.shape == like.shape:
+    if y._value.shape == like._value.shape:  # the same symbols, and not just equal in this call
         return y
     return y.flatten()[slope.arange(like.numel()) % y.numel()].reshape(like.shape)
 

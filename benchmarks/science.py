@@ -69,7 +69,7 @@ def main() -> None:
             found = times(both, labels, args.turns, Path(folder))
             ms, later = found[: len(labels)], found[len(labels) :]
             ratios = (f"{x / ms[-1]:.2f}" for x in ms[:-1])
-            speeds.append([workload.name, *(f"{x:.3g}" for x in ms), *ratios])
+            speeds.append([workload.name, *(f"{float(f'{x:.3g}'):g}" for x in ms), *ratios])
             if later:
                 factors = (f"{b / a:.1f}" for a, b in zip(ms, later, strict=True))
                 growths.append([workload.name, *factors])

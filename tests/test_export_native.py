@@ -259,3 +259,31 @@ def test_halide_for_aarch64(tmp_path):
     assert_allclose(predicted(folder, "qemu-aarch64", program), WANTED, 1e-5)
     with pytest.raises(ImportError, match="compiled for aarch64 linux, but this is x86_64"):
         imported(folder)
+
+
+@on_x86
+@needs("halide")
+@pytest.mark.parametrize(
+    "target",
+    [
+        "host",
+        pytest.param("x86-64", marks=pytest.mark.sweep),
+        pytest.param(
+            "aarch64", marks=[pytest.mark.sweep, needs("qemu-aarch64", "aarch64-linux-gnu-gcc")]
+        ),
+    ],
+)
+def test_kernels_that_share_a_function(tmp_path, target):
+    def series(lib, x, at):
+        y = sum(lib.sin(x * k) for k in range(10))[:, at]
+        return sum(lib.sin(y * k / 8) for k in range(10))
+
+    np.save(tmp_path / "x.npy", x := np.tile(X, 2))
+    fn = slope.jit(lambda x, at: series(slope, x, at), "halide")
+    folder = fn.export(tmp_path / "model", x, AT, target=target, output_names="y")
+    if target == "aarch64":
+        program = built(folder, tmp_path / "predict", "-static", compiler="aarch64-linux-gnu-gcc")
+        found = predicted(folder, "qemu-aarch64", program)
+    else:
+        found = predicted(folder, built(folder, tmp_path / "predict"))
+    assert_allclose(found, series(np, x, AT), 1e-4, 1e-4)

@@ -3,6 +3,7 @@
 import pytest
 
 import slope
+from slope import primitives as p
 from slope import testing
 from slope_loops import interpreter
 from slope_loops.interpreter import Interpreter
@@ -12,6 +13,7 @@ from slope_loops.stages import Control, Stage
 USUAL = Policy(panel_width=lambda columns, itemsize: 16)
 # Small programs reach under this one what only large ones do under the usual.
 EAGER = Policy(
+    in_lanes=lambda equation: True,
     most_arrays=6,
     most_nodes=40,
     in_cache_bytes=64,
@@ -34,6 +36,13 @@ def test_conformance(group):
     testing.check_conformance(Interpreter(USUAL), group, [slope.float32, slope.uint8])
 
 
+class Calling(Interpreter):
+    """It lacks the sine and the cosine, so that they may come as long functions."""
+
+    def supports(self, primitive):
+        return primitive not in (p.sin, p.cos) and super().supports(primitive)
+
+
 def mechanisms(fused):
     stages = [step for step in fused.walk() if isinstance(step, Stage)]
     nests = [nest for stage in stages for nest in stage.nests]
@@ -43,6 +52,7 @@ def mechanisms(fused):
         "a product by rows": any(nest.period for nest in nests),
         "a placement in parts": any(not nest.whole and not nest.update for nest in nests),
         "a running total": any(nest.update and nest.update.running for nest in nests),
+        "calls": any(nest.has_calls and len(nest.computes) > 9 for nest in nests),
         "a small loop": any(isinstance(step, Control) and step.small for step in fused.walk()),
     }
 
@@ -56,7 +66,7 @@ def test_random_programs_reach_each_mechanism(monkeypatch):
         return fused
 
     monkeypatch.setattr(interpreter, "partition", partitioned)
-    testing.check_random_programs(Interpreter(EAGER), range(60), largest=5000)
+    testing.check_random_programs(Calling(EAGER), [*range(60), 95], largest=5000)
     assert [name for name, found in reached.items() if not found] == []
 
 
@@ -64,4 +74,4 @@ def test_random_programs_reach_each_mechanism(monkeypatch):
 @pytest.mark.parametrize("start", range(0, 1000, 25))
 def test_a_thousand_random_programs(start):
     policy, largest = (EAGER, 5000) if start % 50 else (USUAL, 50_000)
-    testing.check_random_programs(Interpreter(policy), range(start, start + 25), largest=largest)
+    testing.check_random_programs(Calling(policy), range(start, start + 25), largest=largest)

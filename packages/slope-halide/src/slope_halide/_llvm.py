@@ -5,7 +5,9 @@ from __future__ import annotations
 from slope_halide import _machine
 
 IR_HEADER = "; LLVM IR\n"  # by which such a kernel's source is told from Halide's
-IR_ENTRY = "@kernel_argv"
+IR_FINAL = "; as written\n"  # follows it where the optimiser would only double the compile time
+IR_ENTRY = "@entry"
+IR_CALLED = "function"  # and a number, for each that follows a kernel under a header of its own
 
 
 def object_code(text: str, architecture: str, features: str = "", speed: int = 1) -> bytes:

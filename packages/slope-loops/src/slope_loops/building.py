@@ -15,6 +15,7 @@ from slope_loops.access import PLACEMENTS, Window, size_of
 from slope_loops.indices import Index, Space, strided, total, unravel
 from slope_loops.nests import (
     Apply,
+    Call,
     Constant,
     Inside,
     Load,
@@ -70,7 +71,9 @@ class _Body:
         if primitive is p.size_of:
             return Position(out.dtype, Index(offset=params["size"]))
         if primitive is p.apply_each:
-            return _expanded(params["function"].body, [self.element(x, position) for x in inputs])
+            body, args = params["function"].body, tuple(self.element(x, position) for x in inputs)
+            is_called = self._policy.in_lanes(equation)
+            return Call(out.dtype, body, args) if is_called else _expanded(body, args)
         if primitive is p.gather:
             at = access.indexed(inputs[0], inputs[1:], params["axes"], position, self.element)
             return self.element(inputs[0], at)

@@ -15,6 +15,7 @@ from slope import primitives as p
 from slope.backend import Atom, Elementwise, Equation, Extent, Primitive, Program, Var
 from slope_loops import access
 from slope_loops.access import PLACEMENTS, is_elementwise, is_reduction, size_of
+from slope_loops.calls import beside_calls
 from slope_loops.extents import is_dynamic, may_exceed, typical
 from slope_loops.indices import Index, Loop
 from slope_loops.policy import Policy
@@ -80,6 +81,8 @@ class Root:
     # The stored values that it reads, and whether only at the position being written.
     reads: dict[Var, bool] = field(default_factory=dict)
     arrays: set[Var] = field(default_factory=set)  # those, and any that may yet be fused
+    may_call: bool = True  # whether all that it computes may stand beside calls of long functions
+    calls: bool = False
     steps: Extent = 0  # of its reduction
     terms: set[tuple[Var, Index]] = field(default_factory=set)  # the large reads of those steps
 
@@ -212,20 +215,29 @@ def _fuses(
     return estimate.is_cheap(policy) and len(reads) <= policy.most_reads
 
 
-def _must_be_stored(equation: Equation) -> tuple[Atom, ...]:
+def _call_fuses(equation: Equation, reads: dict[_Read, int], policy: Policy) -> bool:
+    (read, depth), *others = reads.items()
+    room = read.root.nodes <= policy.most_nodes and depth <= policy.deepest_chain
+    is_once = not others and read.count <= _count(equation.outputs[0])
+    return is_once and room and read.root.may_call
+
+
+def _must_be_stored(equation: Equation, fuses: bool) -> tuple[Atom, ...]:
     primitive, inputs = equation.primitive, equation.inputs
     if primitive is p.scatter:
         # Updates that were fused might read the array itself, which would then have to be copied.
         return inputs[: 2 if _count(inputs[1]) * 2 <= _count(inputs[0]) else 1]
-    # With nothing fused into it, a long function has one kernel for all of its uses.
-    return inputs if is_update(primitive) or primitive is p.apply_each else ()
+    # With nothing fused into it, a long function has one kernel for all uses that are stored.
+    return inputs if is_update(primitive) or (primitive is p.apply_each and not fuses) else ()
 
 
-def _take_in(root: Root, equation: Equation, policy: Policy) -> None:
+def _take_in(root: Root, equation: Equation, may_call: bool, policy: Policy) -> None:
     """Count an equation among those that a root computes."""
     primitive, inputs, _, (out,), _ = equation
-    cost = primitive.traits.cost
-    root.nodes += policy.special_nodes if cost >= policy.special_cost else cost > 0
+    cost, is_call = primitive.traits.cost, may_call and primitive is p.apply_each
+    root.may_call &= may_call
+    root.calls |= is_call
+    root.nodes += policy.special_nodes if cost >= policy.special_cost and not is_call else cost > 0
     root.cost += cost
     root.arrays.discard(out)
     root.arrays.update(x for x in inputs if isinstance(x, Var))
@@ -238,7 +250,7 @@ def find_roots(program: Program, policy: Policy) -> list[Root]:
     """The equations whose results are stored, in order."""
     estimates, stored = _estimates(program, policy), set(program.outputs)
     reads: defaultdict[Atom, dict[_Read, int]] = defaultdict(dict)  # each with its depth
-    roots = []
+    roots, in_lanes = [], beside_calls(program, policy)
     for equation in reversed(program.equations):
         if not is_nested(equation, policy):
             operands = {x: False for x in equation.inputs if type(x) is Var}
@@ -248,20 +260,23 @@ def find_roots(program: Program, policy: Policy) -> list[Root]:
         primitive, (out,) = equation.primitive, equation.outputs
         if 0 in out.shape or not (out in stored or reads[out]):
             continue
-        if (
-            out in stored
-            or is_update(primitive)
-            or primitive is p.apply_each
-            or not _fuses(equation, reads[out], estimates[out], policy)
-        ):
+        may_call = out in in_lanes
+        if out in stored or is_update(primitive):
+            fuses = False
+        elif primitive is p.apply_each:
+            fuses = may_call and _call_fuses(equation, reads[out], policy)
+        else:
+            is_barred = not may_call and any(read.root.calls for read in reads[out])
+            fuses = not is_barred and _fuses(equation, reads[out], estimates[out], policy)
+        if fuses:
+            own = reads.pop(out)
+        else:
             roots.append(Root(equation))
             own = {_Read(roots[-1], Index.of(Loop("i", size_of(out))), None, _count(out)): 0}
-        else:
-            own = reads.pop(out)
-        stored.update(_must_be_stored(equation))
+        stored.update(_must_be_stored(equation, fuses))
         step = policy.gather_depth if primitive is p.gather else 1
         for read, depth in own.items():
-            _take_in(read.root, equation, policy)
+            _take_in(read.root, equation, may_call, policy)
             for x, inner in _operand_reads(equation, read, policy):
                 reads[x][inner] = max(depth + step, reads[x].get(inner, 0))
     # What is left are the reads of stored values.

@@ -102,6 +102,8 @@ class _Grid:
                 return p.to_dtype(self.index(node.index), node.dtype)
             case nests.Load():
                 return p.gather(self._memory[node.array], self.index(node.index), axes=(0,))
+            case nests.Call():
+                return node.function(*map(self.node, node.args))[0]
             case nests.Inside():
                 ranges = ((self.index(at), self._memory(end)) for at, end in node.ranges)
                 tests = ((at >= 0) & (at < end) for at, end in ranges)
@@ -250,4 +252,4 @@ class Interpreter(Backend):
     @contextmanager
     def under_test(self, threads: int) -> Iterator[Backend]:
         """A copy that partitions for that many threads."""
-        yield Interpreter(replace(self._policy, threads=threads))
+        yield type(self)(replace(self._policy, threads=threads))

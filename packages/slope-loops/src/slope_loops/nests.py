@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from slope import DType
-from slope.backend import Atom, Equation, Extent, Primitive, Var, exact_quotient
+from slope.backend import Atom, Equation, Extent, Primitive, Program, Var, exact_quotient
 from slope_loops.access import Ranges, size_of
 from slope_loops.extents import divides, typical
 from slope_loops.indices import Clamp, Digit, Index, Lookup, Loop
@@ -87,6 +87,15 @@ class Apply(Node):
 
 
 @dataclass(eq=False)
+class Call(Node):
+    """A long function, which is a Program on scalars."""
+
+    dtype: DType
+    function: Program
+    args: tuple[Node, ...]
+
+
+@dataclass(eq=False)
 class Reduce(Node):
     """Its argument's values at all the steps, combined."""
 
@@ -127,12 +136,15 @@ def loads_in(nodes: Iterable[Node]) -> list[Load]:
     return [node for node in nodes if isinstance(node, Load)]
 
 
+def _cost(node: Node) -> int:
+    if isinstance(node, Call):
+        return sum(equation.primitive.traits.cost for equation in node.function.equations)
+    return node.primitive.traits.cost if isinstance(node, Apply) else not isinstance(node, Constant)
+
+
 def cost(nodes: Iterable[Node]) -> int:
     """Roughly how many instructions they take."""
-    return sum(
-        node.primitive.traits.cost if isinstance(node, Apply) else not isinstance(node, Constant)
-        for node in nodes
-    )
+    return sum(map(_cost, nodes))
 
 
 def points(loops: Iterable[Loop]) -> Extent:
@@ -226,6 +238,11 @@ class Nest:
     @cached_property
     def reductions(self) -> list[Reduce]:
         return [node for node in self.nodes if isinstance(node, Reduce)]
+
+    @cached_property
+    def has_calls(self) -> bool:
+        """If so it is one loop, and reads each array at that position or at fixed ones."""
+        return any(isinstance(node, Call) for node in self.nodes)
 
     @cached_property
     def product(self) -> Product | None:

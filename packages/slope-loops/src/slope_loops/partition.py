@@ -68,7 +68,7 @@ def _shares_nest(members: list[Root], root: Root, policy: Policy) -> bool:
     everyone = [*members, root]
     if not all(_is_plain(r, policy) and r.heavy is not p.dot_general for r in (members[0], root)):
         return False
-    if any(r.equation.primitive is p.apply_each for r in (members[0], root)):
+    if any(r.calls or r.equation.primitive is p.apply_each for r in (members[0], root)):
         return False
     size, reducing = size_of(root.equation.outputs[0]), [r for r in members if r.heavy]
     arrays = {x for r in everyone for x in (*r.reads, *r.equation.outputs)}

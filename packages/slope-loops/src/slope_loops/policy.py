@@ -20,6 +20,8 @@ class Policy:
     takes: Callable[[Equation], bool] = lambda equation: True
     threads: int = 1
     verified: bool = False  # whether each result goes through the verifier
+    # Whether a nest that calls long functions may compute it. Any other function is written out.
+    in_lanes: Callable[[Equation], bool] = lambda equation: False
 
     # What is computed where it is read, rather than stored.
     cheap: int = 4  # the cost that is worth repeating to save a store and a load

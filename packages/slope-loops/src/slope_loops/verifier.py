@@ -9,7 +9,7 @@ from slope.backend import Atom, Var, typical_of
 from slope.errors import ProgramError
 from slope_loops.access import size_of
 from slope_loops.indices import Index, Loop, Space
-from slope_loops.nests import Apply, Nest, Node, Product, in_order, loads_in, points
+from slope_loops.nests import Apply, Call, Nest, Node, Product, in_order, loads_in, points
 from slope_loops.stages import Control, Fused, Stage
 
 
@@ -36,6 +36,9 @@ def _is_typed(node: Node) -> bool:
         settings = {"dtype": node.dtype} if node.primitive.name in ("cast", "bitcast") else {}
         scalars = (Var((), arg.dtype) for arg in node.args)
         return node.primitive.infer(*scalars, **settings)[1] is node.dtype
+    if isinstance(node, Call):
+        ends = *node.function.inputs, *node.function.outputs
+        return [x.dtype for x in ends] == [x.dtype for x in (*node.args, node)]
     if isinstance(node, Product):
         left, right = (arg.dtype for arg in node.args)
         return left is right and (left is node.dtype or left.bits < node.dtype.bits)
@@ -63,6 +66,11 @@ def _check_nest(nest: Nest) -> None:
         others = nest.loops[: 1 if nest.by_rows else -2] + nest.loops[-1:] + nest.steps
         apart = _uses_only(left, nest.loops[:-1] + nest.steps) and _uses_only(right, others)
         require(apart, "neither operand of a product depends on the other's free axis")
+    if nest.has_calls:
+        is_map = nest.whole and len(nest.loops) == 1 and not heavy
+        places = (index for node in nest.nodes for index in node.indices)
+        in_lanes = all(at == nest.destination or not at.terms for at in places)
+        require(is_map and in_lanes, "a nest with calls reads at its own position or fixed ones")
     if nest.whole:
         in_turn = Space("i", tuple(loop.extent for loop in nest.loops)).position
         require(nest.destination == in_turn, "a whole nest writes in order")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from slope.backend import cached
 from slope_halide._codegen.compiling import Job, compile_kernels
-from slope_halide._llvm import IR_ENTRY, IR_HEADER, object_code
+from slope_halide._llvm import IR_CALLED, IR_ENTRY, IR_FINAL, IR_HEADER, object_code
 from slope_halide._machine import in_llvms_terms
 
 
@@ -24,10 +24,21 @@ def compiler_version() -> str:
     return f"halide {metadata.version('halide')} {digest.hexdigest()}"
 
 
-def job_for(source: str, target: str) -> Job:
+def _job(source: str, target: str) -> Job:
     """Kernels that share a name share their code, so one program can link any exports."""
     digest = hashlib.sha256(repr([compiler_version(), target, source]).encode()).hexdigest()
     return Job(source, f"slope_{digest[:20]}", target)
+
+
+def jobs_for(source: str, target: str) -> list[Job]:
+    """A kernel's job, and then one for each function that it calls."""
+    if not source.startswith(IR_HEADER):
+        return [_job(source, target)]
+    kernel, *functions = (IR_HEADER + text for text in source.split(IR_HEADER)[1:])
+    jobs = [_job(text, target) for text in functions]
+    for number, job in enumerate(jobs):
+        kernel = kernel.replace(f"@{IR_CALLED}{number}(", f"@{job.name}_argv(")
+    return [_job(kernel, target), *jobs]
 
 
 def _absent() -> bytes:
@@ -47,7 +58,8 @@ def object_files(jobs: Sequence[Job]) -> dict[Job, bytes]:
     for job in jobs:
         if job not in found and job.source.startswith(IR_HEADER):
             text = job.source.replace(IR_ENTRY, f"@{job.name}_argv")
-            keep(job, object_code(text, *in_llvms_terms(job.target), speed=3))
+            speed = 0 if text.startswith(IR_HEADER + IR_FINAL) else 3
+            keep(job, object_code(text, *in_llvms_terms(job.target), speed))
     if missing := [job for job in jobs if job not in found]:
         compile_kernels(missing, keep)
     return found

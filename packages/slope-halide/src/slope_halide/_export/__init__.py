@@ -14,7 +14,7 @@ from slope import primitives as p
 from slope.backend import Backend, Exporter, ExportJob, Program
 from slope.errors import BackendError
 from slope_halide import _machine
-from slope_halide._codegen.objects import job_for, object_files
+from slope_halide._codegen.objects import jobs_for, object_files
 from slope_halide._export._interface import NATIVE, Interface
 from slope_halide._export._source import plan_in_c, runtime_prefix
 from slope_halide._export._toolchain import Toolchain
@@ -131,7 +131,7 @@ class HalideExporter(Exporter):
 
     def _compile(self, sources: Iterable[str], folder: Path) -> list[str]:
         """Write the kernels' object files, and return the names of their functions."""
-        jobs = [job_for(source, self._processor.cpu.target(sys.platform)) for source in sources]
-        for job, code in object_files(jobs).items():
+        jobs = [jobs_for(source, self._processor.cpu.target(sys.platform)) for source in sources]
+        for job, code in object_files([job for each in jobs for job in each]).items():
             (folder / f"{job.name}.o").write_bytes(code)
-        return [job.name for job in jobs]
+        return [each[0].name for each in jobs]

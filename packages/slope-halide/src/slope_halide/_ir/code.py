@@ -8,10 +8,13 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from slope.backend import Extent
-from slope_halide._llvm import IR_ENTRY, IR_HEADER
+from slope_halide._llvm import IR_CALLED, IR_ENTRY, IR_FINAL, IR_HEADER
 from slope_loops.extents import is_dynamic
 
 Operand = str | int
+
+_IN_NAMES = {"float": "f32", "double": "f64"}
+_PURE = "nounwind willreturn memory(none)"
 
 
 class Array(NamedTuple):
@@ -36,6 +39,24 @@ class Code:
         self._variables: list[str] = []
         self._declared: dict[str, None] = {}
         self._numbers = itertools.count()
+        self._functions: dict[str, int] = {}  # numbers by source
+        self.lanes = 1  # of the values that instructions take
+
+    @contextmanager
+    def in_lanes(self, lanes: int) -> Iterator[None]:
+        """Meanwhile, each named value is a vector, and each constant stands for one."""
+        self.lanes = lanes
+        yield
+        self.lanes = 1
+
+    def type(self, kind: str) -> str:
+        return f"<{self.lanes} x {kind}>" if self.lanes > 1 else kind
+
+    def _value(self, x: Operand, kind: str) -> str:
+        return f"splat ({kind} {x})" if self.lanes > 1 and str(x)[0] != "%" else str(x)
+
+    def typed(self, x: Operand, kind: str) -> str:
+        return f"{self.type(kind)} {self._value(x, kind)}"
 
     def write(self, line: str) -> None:
         self._lines.append(f"  {line}")
@@ -46,14 +67,38 @@ class Code:
         return name
 
     def op(self, name: str, a: Operand, b: Operand, kind: str = "i64") -> str:
-        return self.let(f"{name} {kind} {a}, {b}")
+        return self.let(f"{name} {self.typed(a, kind)}, {self._value(b, kind)}")
 
     def select(self, flag: str, a: Operand, b: Operand, kind: str = "i64") -> str:
-        return self.let(f"select i1 {flag}, {kind} {a}, {kind} {b}")
+        sides = f"{self.typed(a, kind)}, {self.typed(b, kind)}"
+        return self.let(f"select {self.typed(flag, 'i1')}, {sides}")
+
+    def convert(self, how: str, x: Operand, old: str, new: str) -> str:
+        return self.let(f"{how} {self.typed(x, old)} to {self.type(new)}")
+
+    def spread(self, x: str, kind: str) -> str:
+        """A scalar in every lane."""
+        if self.lanes == 1:
+            return x
+        first = self.let(f"insertelement {self.type(kind)} poison, {kind} {x}, i32 0")
+        both = f"{self.typed(first, kind)}, {self.type(kind)} poison"
+        return self.let(f"shufflevector {both}, {self.typed(0, 'i32')}")
+
+    def _call(self, name: str, result: str, args: Sequence[tuple[Operand, str]]) -> str:
+        head, kinds = f"{self.type(result)} @{name}", (self.type(kind) for _, kind in args)
+        self._declared[f"declare {head}({', '.join(kinds)}) {_PURE}"] = None
+        return self.let(f"call {head}({', '.join(self.typed(*arg) for arg in args)})")
 
     def intrinsic(self, name: str, result: str, kind: str, *args: Operand) -> str:
-        self._declared[f"declare {result} @llvm.{name}({', '.join([kind] * len(args))})"] = None
-        return self.let(f"call {result} @llvm.{name}({', '.join(f'{kind} {x}' for x in args)})")
+        """The name is without the types that end it."""
+        vector = f"v{self.lanes}" if self.lanes > 1 else ""
+        ends = (vector + _IN_NAMES.get(x, x) for x in dict.fromkeys([result, kind]))
+        return self._call(".".join(["llvm", name, *ends]), result, [(x, kind) for x in args])
+
+    def call(self, source: str, result: str, args: Sequence[tuple[Operand, str]]) -> str:
+        """Call what `function` wrote, with operands that each have their kind."""
+        number = self._functions.setdefault(source, len(self._functions))
+        return self._call(f"{IR_CALLED}{number}", result, args)
 
     def parameter(self, extent: Extent) -> str:
         """A size that each call passes."""
@@ -67,16 +112,23 @@ class Code:
     def at(self, array: str, index: Operand, kind: str = "i8") -> str:
         return self.let(f"getelementptr {kind}, ptr {array}, i64 {index}")
 
+    def _aligned(self, kind: str) -> str:
+        return ", align 1" if self.lanes > 1 else ", align 8" if kind == "i128" else ""
+
     def load(self, place: str, kind: str = "i64") -> str:
-        return self.let(f"load {kind}, ptr {place}{_aligned(kind)}")
+        return self.let(f"load {self.type(kind)}, ptr {place}{self._aligned(kind)}")
 
     def store(self, place: str, value: Operand, kind: str = "i64") -> None:
-        self.write(f"store {kind} {value}, ptr {place}{_aligned(kind)}")
+        self.write(f"store {self.typed(value, kind)}, ptr {place}{self._aligned(kind)}")
 
     def variable(self, first: Operand, kind: str = "i64") -> str:
         self._variables.append(f"  {(name := f'%v{next(self._numbers)}')} = alloca {kind}")
         self.store(name, first, kind)
         return name
+
+    def spare(self, size: int) -> str:
+        """Some bytes on the stack, which start as zeros."""
+        return self.variable("zeroinitializer", f"[{size} x i8]")
 
     def copy(self, source: str, target: str, size: Operand) -> None:
         self.write(_copying(source, target, size))
@@ -122,7 +174,17 @@ class Code:
             yield i
             self.store(counter, self.op("add nsw", i, 1))
 
-    def source(self, arrays: Sequence[Array]) -> str:
+    def function(self, parameters: Sequence[tuple[str, str]], result: str, kind: str) -> str:
+        """In the place of a kernel, a function of values. It is compiled by itself, and once."""
+        listed = ", ".join(self.typed(*parameter) for parameter in parameters)
+        return IR_HEADER + "\n".join(
+            [
+                f"define {self.type(kind)} {IR_ENTRY}({listed}) {_PURE} {{",
+                *(*self._lines, f"  ret {self.typed(result, kind)}", "}", *self._declared, ""),
+            ]
+        )
+
+    def source(self, arrays: Sequence[Array], is_final: bool = False) -> str:
         """The kernel takes its sizes and then the arrays that are passed. No two may overlap."""
         numbers = ["%start", "%count", *(f"%size{i}" for i in range(len(self.sizes)))]
         passed = [f"{x.name}.home" if x.size is not None else x.name for x in arrays if x.is_passed]
@@ -147,7 +209,7 @@ class Code:
         entry += [_copying(f"{x.name}.home", x.name, x.size) for x in arrays if x.copied_in]
         entry.append(f"call void @body({parameters})")
         entry += [_copying(x.name, f"{x.name}.home", x.size) for x in arrays if x.copied_out]
-        return IR_HEADER + "\n".join(
+        kernel = "\n".join(
             [
                 f"define internal void @body({parameters}) alwaysinline {{",
                 *(*self._variables, *self._lines, "  ret void", "}"),
@@ -156,10 +218,7 @@ class Code:
                 *(*self._declared, "declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)"),
             ]
         )
-
-
-def _aligned(kind: str) -> str:
-    return ", align 8" if kind == "i128" else ""
+        return "".join([IR_HEADER, IR_FINAL * is_final, kernel, "\n", *self._functions])
 
 
 def _copying(source: str, target: str, size: object) -> str:

@@ -14,6 +14,7 @@ from slope_halide._ir.code import Code, Operand
 from slope_loops.indices import Clamp, Digit, Index, Loop, Term
 from slope_loops.nests import (
     Apply,
+    Call,
     Constant,
     Inside,
     Load,
@@ -27,11 +28,10 @@ from slope_loops.nests import (
 
 def can_write(nest: Nest) -> bool:
     """Whether `write` takes it."""
-    halves = (node.dtype.kind == "f" and node.dtype.bits == 16 for node in nest.nodes)
-    return not (nest.product or any(halves))
+    return not (nest.product or any(scalars.is_half(node.dtype) for node in nest.nodes))
 
 
-class _Point:
+class Point:
     """The values at one point of some loops."""
 
     def __init__(self, code: Code, arrays: Mapping[Var, str], loops: dict[Loop, Operand]) -> None:
@@ -46,8 +46,8 @@ class _Point:
             quotient = code.op("udiv", self.index(atom.inner), code.size(atom.divisor))
             return code.op("urem", quotient, code.size(atom.extent))
         inner = self.index(atom.inner) if isinstance(atom, Clamp) else self.known[atom.value]  # type: ignore[index]
-        below = code.intrinsic("smin.i64", "i64", "i64", inner, code.size(atom.extent - 1))
-        return code.intrinsic("smax.i64", "i64", "i64", below, 0)
+        below = code.intrinsic("smin", "i64", "i64", inner, code.size(atom.extent - 1))
+        return code.intrinsic("smax", "i64", "i64", below, 0)
 
     def index(self, index: Index) -> Operand:
         code, total = self._code, self._code.size(index.offset)
@@ -69,6 +69,8 @@ class _Point:
                 return scalars.load(
                     code, self._arrays[node.array], self.index(node.index), node.dtype
                 )
+            case Call():
+                return scalars.call(code, node.function, [self.known[arg] for arg in node.args])
             case Inside():  # a negative index is a large unsigned one
                 tests = (code.op("icmp ult", self.index(at), code.size(n)) for at, n in node.ranges)
                 return functools.reduce(lambda a, b: code.op("and", a, b, "i1"), tests, "true")
@@ -85,15 +87,15 @@ class _Point:
                 self.known[node] = self._computed(node)
 
     @contextmanager
-    def within(self, loops: Sequence[Loop]) -> Iterator[_Point]:
+    def within(self, loops: Sequence[Loop]) -> Iterator[Point]:
         """Each point of some more loops."""
         code = self._code
         with ExitStack() as stack:
             inner = {x: stack.enter_context(code.counting(code.size(x.extent))) for x in loops}
-            yield _Point(code, self._arrays, self.loops | inner)
+            yield Point(code, self._arrays, self.loops | inner)
 
 
-def _reduce(code: Code, nest: Nest, point: _Point) -> None:
+def _reduce(code: Code, nest: Nest, point: Point) -> None:
     totals = {}
     for node in nest.reductions:
         assert node.combiner.traits.identity is not None
@@ -114,7 +116,7 @@ def _reduce(code: Code, nest: Nest, point: _Point) -> None:
 
 def write(code: Code, nest: Nest, arrays: Mapping[Var, str]) -> None:
     """`arrays` has the address of each array that it reads or writes."""
-    with _Point(code, arrays, {}).within(nest.loops) as point:
+    with Point(code, arrays, {}).within(nest.loops) as point:
         if nest.reductions:
             _reduce(code, nest, point)
         point.compute([*nest.results.values(), *looked_up(nest.destination)])

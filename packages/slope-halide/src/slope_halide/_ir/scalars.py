@@ -47,6 +47,10 @@ _INTRINSICS = {
 }
 
 
+def is_half(dtype: DType) -> bool:
+    return dtype.kind == "f" and dtype.bits == 16
+
+
 def type_of(dtype: DType) -> str:
     """In a register. A bool is stored as a byte."""
     if dtype.kind == "f":
@@ -79,15 +83,14 @@ def cast(code: Code, x: str | int, source: DType, target: DType) -> str:
     if target.kind == "b":
         return apply(code, p.ne, source, [str(x), constant(source, 0)])
     if source.kind == "f" and target.kind != "f":
-        name = f"fpto{'s' if target.kind == 'i' else 'u'}i.sat.{new}.f{source.bits}"
-        return code.intrinsic(name, new, old, x)
+        return code.intrinsic(f"fpto{'s' if target.kind == 'i' else 'u'}i.sat", new, old, x)
     if source.kind == "f":
         how = "fpext" if source.bits < target.bits else "fptrunc"
     elif target.kind == "f":
         how = f"{sign}itofp"
     else:
         how = "trunc" if source.bits > target.bits else "sext" if sign == "s" else "zext"
-    return code.let(f"{how} {old} {x} to {new}")
+    return code.convert(how, x, old, new)
 
 
 def _quotient(code: Code, dtype: DType, a: str, b: str) -> str:
@@ -122,23 +125,36 @@ def _decomposed(primitive: Primitive, dtype: DType) -> Program:
     return rewrite(Program([x], [Equation(primitive, (x,), {}, (y,))], [y]), rule)
 
 
-def _by_decomposition(code: Code, primitive: Primitive, dtype: DType, x: str) -> str:
-    program = _decomposed(primitive, dtype)
-    names: dict[Atom, str] = {program.inputs[0]: x}
+def _written_out(code: Code, program: Program, args: Sequence[str]) -> str:
+    names: dict[Atom, str] = dict(zip(program.inputs, args, strict=True))
     for op, inputs, _, (out,), _ in program.equations:
         args = [constant(y.dtype, y.number) if isinstance(y, Literal) else names[y] for y in inputs]
         names[out] = apply(code, op, inputs[-1].dtype, args, out.dtype)
     return names[program.outputs[0]]
 
 
+def call(code: Code, function: Program, args: Sequence[str]) -> str:
+    """The result of a Program on scalars, whose code all kernels share."""
+    kinds, result = [type_of(x.dtype) for x in function.inputs], type_of(function.outputs[0].dtype)
+
+    def source() -> str:
+        own, names = Code(), [f"%x{i}" for i in range(len(args))]
+        with own.in_lanes(code.lanes):
+            value = _written_out(own, function, names)
+            return own.function(list(zip(names, kinds, strict=True)), value, result)
+
+    text = function.derived(("LLVM IR", code.lanes), source)
+    return code.call(text, result, list(zip(args, kinds, strict=True)))
+
+
 def select_by_mask(code: Code, dtype: DType, flag: str, a: str, b: str) -> str:
     """A choice of floats that x86 would make by a jump. The fence keeps LLVM from seeing it."""
     kind, whole = type_of(dtype), f"i{dtype.bits}"
-    mask = code.let(f"bitcast {whole} {code.let(f'sext i1 {flag} to {whole}')} to {kind}")
-    fenced = code.intrinsic(f"arithmetic.fence.f{dtype.bits}", kind, kind, mask)
-    mask, a, b = (code.let(f"bitcast {kind} {x} to {whole}") for x in (fenced, a, b))
+    mask = code.convert("bitcast", code.convert("sext", flag, "i1", whole), whole, kind)
+    fenced = code.intrinsic("arithmetic.fence", kind, kind, mask)
+    mask, a, b = (code.convert("bitcast", x, kind, whole) for x in (fenced, a, b))
     bits = code.op("xor", b, code.op("and", code.op("xor", a, b, whole), mask, whole), whole)
-    return code.let(f"bitcast {whole} {bits} to {kind}")
+    return code.convert("bitcast", bits, whole, kind)
 
 
 def apply(
@@ -149,18 +165,20 @@ def apply(
     if primitive in _INSTRUCTIONS:
         return code.op(_INSTRUCTIONS[primitive][{"f": 0, "i": 1}.get(dtype.kind, 2)], a, b, kind)
     if primitive in _INTRINSICS and is_float:
-        return code.intrinsic(f"{_INTRINSICS[primitive]}.f{dtype.bits}", kind, kind, a)
+        return code.intrinsic(_INTRINSICS[primitive], kind, kind, a)
     match primitive:
         case p.select:
             return code.select(a, args[1], b, kind)
         case p.cast:
             return cast(code, a, dtype, result or dtype)
         case p.bitcast:
-            return code.let(f"bitcast {kind} {a} to {type_of(result or dtype)}")
+            return code.convert("bitcast", a, kind, type_of(result or dtype))
         case p.div:
             return code.op("fdiv", a, b, kind) if is_float else _quotient(code, dtype, a, b)
+        case p.neg if is_float:
+            return code.let(f"fneg {code.typed(a, kind)}")
         case p.neg:
-            return code.let(f"fneg {kind} {a}") if is_float else code.op("sub", 0, a, kind)
+            return code.op("sub", 0, a, kind)
         case p.bit_not:
             return code.op("xor", a, "true" if dtype.kind == "b" else -1, kind)
         case p.absolute:
@@ -172,4 +190,4 @@ def apply(
             return code.select(wins, b, a, kind)
         case p.shift_left | p.shift_right:
             return _shifted(code, primitive, dtype, a, b)
-    return _by_decomposition(code, primitive, dtype, a)
+    return _written_out(code, _decomposed(primitive, dtype), [a])

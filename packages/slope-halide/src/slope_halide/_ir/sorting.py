@@ -99,7 +99,7 @@ class _Writer:
             left = code.op("or", code.op("shl", code.load(place), 1), 1)
             code.unless(code.op("icmp slt", left, size), end)
             right = code.intrinsic(
-                "smin.i64", "i64", "i64", code.op("add", left, 1), code.op("sub", size, 1)
+                "smin", "i64", "i64", code.op("add", left, 1), code.op("sub", size, 1)
             )
             child = code.select(self._precedes(self._get(left), self._get(right)), right, left)
             code.unless(self._precedes(entry, later := self._get(child)), end)

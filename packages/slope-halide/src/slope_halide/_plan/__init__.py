@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from functools import cache, partial
 
-from slope import primitives as p
 from slope.backend import Equation, Extent, Program
 from slope_halide._codegen import source
+from slope_halide._ir import lanes
 from slope_halide._machine import Machine
 from slope_halide._plan.instructions import Launch, Plan
 from slope_halide._plan.memory import Arena, ElasticArena
 from slope_halide._plan.planner import lay_out
 from slope_halide._routines import has_routine
-from slope_halide._schedule import Schedule, Scheduler
+from slope_halide._schedule import Lanes, Schedule, Scheduler
 from slope_halide._schedule.dots import dots_of
 from slope_halide._schedule.products import panel_width
-from slope_halide._schedule.tiling import Map
 from slope_loops.access import size_of
 from slope_loops.extents import is_dynamic, may_exceed, typical
 from slope_loops.partition import partition
@@ -47,21 +46,17 @@ def policy_for(machine: Machine, verified: bool = False) -> Policy:
         _has_own_kernel,
         machine.threads,
         verified,
+        in_lanes=lambda equation: _has_own_kernel(equation) and lanes.can_write(equation),
         narrow=tuple(dots_of(machine)),
         keeps_packed=True,
         panel_width=partial(panel_width, machine=machine),
     )
 
 
-def _likeness(schedule: Schedule) -> Hashable:
-    """Equal for uses of one long function that have the same kernel, which is slow to write."""
-    nest, equations = schedule.nest, schedule.nest.computes
-    if len(equations) != 1 or equations[0].primitive is not p.apply_each:
-        return id(schedule)
-    if not isinstance(schedule.loops, Map) or len(nest.loads) != len(equations[0].inputs):
-        return id(schedule)
-    shapes = tuple(x.shape for x in equations[0].inputs)
-    return equations[0].params["function"], shapes, schedule.loops, schedule.most
+def _written(schedule: Schedule) -> tuple[str, list[Extent]]:
+    if isinstance(schedule.loops, Lanes):
+        return lanes.kernel(schedule.nest, schedule.loops)
+    return source.write(schedule)
 
 
 def make_plan(program: Program, donations: Mapping[int, int], scheduler: Scheduler) -> Plan:
@@ -70,13 +65,10 @@ def make_plan(program: Program, donations: Mapping[int, int], scheduler: Schedul
     arena = ElasticArena() if program.symbols else Arena()
     plan = Plan(program, donations, scheduler.machine, arena=arena)
     lay_out(plan, fused, dict(scheduler.stages(fused)))
-    written: dict[Hashable, tuple[str, list[Extent]]] = {}
     for launch in plan.instructions:
         for call in launch.calls if isinstance(launch, Launch) else ():
             if call.schedule:
-                if (key := _likeness(call.schedule)) not in written:
-                    written[key] = source.write(call.schedule)
-                text, call.sizes = written[key]
+                text, call.sizes = _written(call.schedule)
                 call.kernel = plan.kernels.setdefault(text, len(plan.kernels))
     if program.symbols:
         plan.bounds = [*fused.bounds, *(_MOST_ELEMENTS - size for size in _largest(program))]

@@ -13,13 +13,14 @@ from dataclasses import replace
 
 from slope.backend import Equation, Extent
 from slope_halide._codegen.source import origins
-from slope_halide._ir import nests
+from slope_halide._ir import lanes, nests
 from slope_halide._ir.code import Array, Code
 from slope_halide._ir.code import Operand as Number
 from slope_halide._plan.instructions import Call, Cursor, External, Launch, Operand, Plan
 from slope_halide._plan.lifetimes import Lifetimes, own_blocks, walk
 from slope_halide._plan.memory import Block
 from slope_halide._plan.nesting import Branch, Part, Repeat
+from slope_halide._schedule import Lanes
 from slope_loops.extents import is_dynamic
 from slope_loops.nests import points
 from slope_loops.stages import Blocks
@@ -143,8 +144,12 @@ class _Function:
     def _call(self, call: Call, rows: Extent) -> None:
         addresses = [self._address(x.block) for x in call.operands]
         if call.schedule:
-            nest = call.schedule.nest
-            nests.write(self._code, nest, dict(zip(origins(nest), addresses, strict=True)))
+            nest, loops = call.schedule.nest, call.schedule.loops
+            arrays = dict(zip(origins(nest), addresses, strict=True))
+            if isinstance(loops, Lanes):
+                lanes.write(self._code, nest, arrays, loops.width, int(points(nest.loops)), arrays)
+            else:
+                nests.write(self._code, nest, arrays)
         else:
             self._code.copy(addresses[0], addresses[1], int(call.passes * rows))
 

@@ -14,8 +14,7 @@ from typing import Any
 from llvmlite import binding as llvm
 
 from slope.backend import fork_safe_lock
-from slope_halide._codegen.compiling import Job
-from slope_halide._codegen.objects import job_for, object_files
+from slope_halide._codegen.objects import jobs_for, object_files
 from slope_halide._machine import architecture, host, host_target
 from slope_halide._runtime.assembly import INTERPRETER, assembled
 from slope_numpy import MOST_THREADS
@@ -93,15 +92,17 @@ class Runtime:
         self._function("slope_reset", None)()
         self.threads = 1
 
-    def kernel(self, job: Job, code: bytes) -> LoadedKernel:
-        """Link a kernel's object file, unless that has been done."""
+    def kernel(self, source: str, name: str, files: Iterable[bytes]) -> LoadedKernel:
+        """Link a kernel's object files, unless that has been done."""
         with _lock:
-            if (kernel := _kernels.get(job.source)) is None:
-                builder, entry = llvm.JITLibraryBuilder().add_object_img(code), f"{job.name}_argv"
+            if (kernel := _kernels.get(source)) is None:
+                builder, entry = llvm.JITLibraryBuilder(), f"{name}_argv"
+                for code in files:
+                    builder.add_object_img(code)
                 builder.add_jit_library("runtime").add_current_process().export_symbol(entry)
                 with _linking:
                     library = builder.link(self._linker, f"library{next(self._numbers)}")
-                kernel = _kernels[job.source] = LoadedKernel(library, library[entry])
+                kernel = _kernels[source] = LoadedKernel(library, library[entry])
             return kernel
 
 
@@ -131,9 +132,10 @@ def runtime() -> Runtime:
 def kernels(sources: Iterable[str]) -> list[LoadedKernel]:
     """The code for each source: from this process, the disk cache or the compilers."""
     found = {source: _kernels.get(source) for source in sources}
-    jobs = {source: job_for(source, host_target()) for source in found if not found[source]}
-    code = object_files(list(jobs.values()))
-    return [
-        kernel or runtime().kernel(jobs[source], code[jobs[source]])
-        for source, kernel in found.items()
-    ]
+    jobs = {source: jobs_for(source, host_target()) for source in found if not found[source]}
+    code = object_files([job for each in jobs.values() for job in each])
+
+    def linked(source: str) -> LoadedKernel:
+        return runtime().kernel(source, jobs[source][0].name, [code[job] for job in jobs[source]])
+
+    return [kernel or linked(source) for source, kernel in found.items()]

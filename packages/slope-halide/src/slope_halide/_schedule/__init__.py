@@ -30,11 +30,18 @@ class Overwrite(NamedTuple):
     replaced: Mapping[Var, Var]  # the new value, by the old
 
 
+class Lanes(NamedTuple):
+    """Likewise for a nest that calls long functions, which is written in LLVM IR."""
+
+    width: int
+    replaced: Mapping[Var, Var]
+
+
 class Schedule(NamedTuple):
     """All that is needed to write a nest's kernel."""
 
     nest: Nest
-    loops: Map | Along | Across | Update | Tiles | Automatic | Overwrite
+    loops: Map | Along | Across | Update | Tiles | Automatic | Overwrite | Lanes
     most: Extent  # passes of the outermost loop in one call
     transposed: Sequence[Load] = ()  # loads that a map makes in square tiles
 
@@ -43,10 +50,12 @@ class Schedule(NamedTuple):
         """Whether it can store a result over an input that it reads only at that element."""
         loops = self.loops
         plain = isinstance(loops, Map) and not (loops.dimension or loops.tile or loops.edges)
-        return plain or isinstance(loops, Tiles)
+        return plain or isinstance(loops, Tiles | Lanes)
 
     def overwriting(self, replaced: Mapping[Var, Var], machine: Machine) -> Schedule:
         """One that does so. A product does as it is: it stores each element once."""
+        if isinstance(self.loops, Lanes):
+            return self._replace(loops=self.loops._replace(replaced=replaced))
         if not (replaced and isinstance(self.loops, Map)):
             return self
         return self._replace(
@@ -79,6 +88,8 @@ class Scheduler(NamedTuple):
                 nest, most if nest.by_rows else least, threads, machine, policy
             )
             return Schedule(nest, tiles, most)
+        if nest.has_calls:
+            return Schedule(nest, Lanes(tiling.call_width(nest, machine), {}), most)
         if self.autoscheduler and not nest.update:
             return Schedule(nest, Automatic(self.autoscheduler), most)
         loops, transposed = tiling.choose(nest, least, machine, policy), []

@@ -205,6 +205,11 @@ def choose(
     )
 
 
+def call_width(nest: Nest, machine: Machine) -> int:
+    """The lanes in which a nest calls its functions. Each width is compiled by itself."""
+    return min(1 << (typical(nest.loops[0].extent) - 1).bit_length(), machine.lanes)
+
+
 def grain(nest: Nest, machine: Machine, policy: Policy) -> int:
     """A number of passes of the outer loop that a block does best to be a multiple of."""
     if nest.by_rows:  # enough whole tiles to make up for packing the other operand for each block
@@ -213,6 +218,8 @@ def grain(nest: Nest, machine: Machine, policy: Policy) -> int:
         )
     if nest.product:
         return 1
+    if nest.has_calls:
+        return call_width(nest, machine)
     chosen, outer = choose(nest, nest.loops[0].extent, machine, policy), len(nest.loops) - 1
     if isinstance(chosen, Map):
         if chosen.tile and chosen.tile[0] == outer:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import slope
@@ -149,7 +149,10 @@ def special(b: Builder, x: Node) -> Node:
         lambda x, y: second(x / 4) + y,
         lambda x, y: third(x * x + 1) * y.tanh(),
         lambda x, y: x / (y * y + 1),
-        lambda x, y: sum((second(x * (k / 64)) / 8 for k in range(1, 11)), y),  # kept as a function
+        # So many uses that they are kept as functions.
+        lambda x, y: sum((second(x * (k / 64)) / 8 for k in range(1, 11)), y),
+        lambda x, y: sum(((x * (k / 64) + y).sin() * y.flatten()[-1] / 32 for k in range(9)), x),
+        lambda x, y: reduce(lambda z, k: (z + y / k).cos(), range(2, 11), x),
         lambda x, y: (x.sigmoid() + 1) ** y.tanh() + x.tanh() ** 5 - (y.sigmoid() + 1) ** -4,
     ]
     return b.smooth(b.rng.choice(functions), x, _partner(b, x))

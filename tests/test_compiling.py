@@ -26,8 +26,9 @@ def test_a_long_function_with_many_uses_is_right(backend):
 @pytest.mark.parametrize("name", sorted({"halide", "iree"} & set(slope.backends())))
 def test_it_is_not_written_out_at_each_use(name):
     x = slope.TensorSpec((1000,), slope.float64)
-    one, many = (slope.jit(lambda x, n=n: series(slope, x, n), name).lower(x).code for n in (1, 40))
-    assert len(many) < 4 * len(one)
+    codes = (slope.jit(lambda x, n=n: series(slope, x, n), name).lower(x).code for n in (1, 20, 40))
+    one, many, more = map(len, codes)
+    assert more - many < 2 * one
 
 
 class Terminal(io.StringIO):

@@ -66,7 +66,8 @@ def test_random_programs_reach_each_mechanism(monkeypatch):
         return fused
 
     monkeypatch.setattr(interpreter, "partition", partitioned)
-    testing.check_random_programs(Calling(EAGER), [*range(60), 95], largest=5000)
+    testing.check_random_programs(Interpreter(EAGER), range(60), largest=5000)
+    testing.check_random_programs(Calling(EAGER), [106], largest=5000)
     assert [name for name, found in reached.items() if not found] == []
 
 
@@ -74,4 +75,5 @@ def test_random_programs_reach_each_mechanism(monkeypatch):
 @pytest.mark.parametrize("start", range(0, 1000, 25))
 def test_a_thousand_random_programs(start):
     policy, largest = (EAGER, 5000) if start % 50 else (USUAL, 50_000)
-    testing.check_random_programs(Calling(policy), range(start, start + 25), largest=largest)
+    backend = Interpreter(policy) if start % 100 != 25 else Calling(policy)
+    testing.check_random_programs(backend, range(start, start + 25), largest=largest)

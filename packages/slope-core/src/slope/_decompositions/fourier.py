@@ -83,5 +83,4 @@ def rfft(x: Value, *, axis: int) -> Value:
 
 
 def irfft(x: Value, *, axis: int, length: Extent) -> Value:
-    mirrored = p.conj(flip(narrow(x, axis, 1, length - x.shape[axis]), axes=(axis,)))
-    return p.real(fourier.fft(concatenate(x, mirrored, axis=axis), axis=axis, inverse=True))
+    return p.real(fourier.fft(fourier.mirrored(x, axis, length), axis=axis, inverse=True))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from slope._base import dtypes
-from slope._base.sizes import Extent, Shape, numel
+from slope._base.sizes import Extent, Shape, is_static, numel
 from slope._base.values import Value
 from slope._operands.arguments import Dims, as_axes, as_extent, as_shape, one_of, unpacked
 from slope._operands.autocasting import in_float32
@@ -79,12 +79,15 @@ def _transform(op: str, kind: _Kind, input: TensorLike, s: Any, dim: Dims, norm:
     *axes, last = lengths
     stored = lengths | ({last: lengths[last] // 2 + 1} if kind.gives_real else {})
     x = _resized(x, tuple(stored.get(axis, n) for axis, n in enumerate(x.shape)))
-    if kind.takes_real:
+    n = lengths[last]
+    by_half = x.dtype.kind == "f" and not kind.gives_real and (kind.takes_real or is_static([n]))
+    if by_half:
         x = fourier.rfft(x, axis=last)
         x = conjugate(x) if kind.inverse else x
+        x = x if kind.takes_real else fourier.mirrored(x, last, n)
     else:
         x = to_dtype(x, dtypes.complex_of(x.dtype))
-    for axis in axes if kind.takes_real or kind.gives_real else lengths:
+    for axis in axes if by_half or kind.gives_real else lengths:
         x = fourier.fft(x, axis=axis, inverse=kind.inverse)
     if kind.gives_real:
         x = fourier.irfft(x if kind.inverse else conjugate(x), axis=last, length=lengths[last])

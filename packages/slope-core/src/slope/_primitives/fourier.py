@@ -11,7 +11,7 @@ from slope._base.traits import Traits
 from slope._base.values import Literal, TensorSpec, Value
 from slope._primitives.elementwise import conj, eq, select, size_as, to_dtype
 from slope._primitives.families import Linear, check_axes, check_kind, in_table
-from slope._primitives.shape import positions, replaced
+from slope._primitives.shape import concatenate, flip, narrow, positions, replaced
 from slope.errors import DTypeError, ShapeError
 
 
@@ -35,6 +35,12 @@ def _weighted(x: Value, axis: int, length: Extent, weight: float) -> Value:
     at = positions(x.shape, axis)
     is_alone = eq(at, 0) | eq(at * 2, size_as(length, at.dtype))
     return x * to_dtype(select(is_alone, 1, Literal(weight, dtypes.real_part(x.dtype))), x.dtype)
+
+
+def mirrored(x: Value, axis: int, length: Extent) -> Value:
+    """A real signal's whole spectrum, from its first half."""
+    rest = conj(flip(narrow(x, axis, 1, length - x.shape[axis]), axes=(axis,)))
+    return concatenate(x, rest, axis=axis)
 
 
 class Fft(_Transform):

@@ -76,6 +76,14 @@ def rk4(lib: Library, steps: int) -> Program:
     return lambda u: lib.control.scan(step, u, None, steps)[1], [np.ones(3)]
 
 
+def pendulum(lib: Library, steps: int) -> Program:
+    def step(state: Any, _: Any) -> Any:
+        speed = state[1] - 0.01 * lib.xp.sin(state[0])
+        return (state[0] + 0.01 * speed, speed), state[0]
+
+    return lambda u: lib.control.scan(step, (u[0], u[1]), None, steps)[1], [np.array([2.0, 0.0])]
+
+
 def sorts_in_scan(lib: Library, steps: int) -> Program:
     def run(xs: Any) -> Any:
         return lib.control.scan(lambda best, x: (lib.sort(best * 0.5 + x),) * 2, xs[0], xs)[1]
@@ -238,6 +246,7 @@ SIZES = {
     cond_write: 10_000,
     indexed_read_grad: 20_000,
     garch_grad: 20_000,
+    pendulum: 20_000,
     rk4: 20_000,
     sorts_in_scan: 2000,
     topk: 1000,
@@ -252,4 +261,5 @@ SIZES = {
     small_solves: 10_000,
     spectral_solver: 256,
 }
-GROWING = cond_write, indexed_read_grad, garch_grad, rk4, sorts_in_scan  # whose size is in steps
+# Those whose size is in steps.
+GROWING = cond_write, indexed_read_grad, garch_grad, pendulum, rk4, sorts_in_scan

@@ -7,6 +7,7 @@ import pytest
 from slope import primitives as p
 from slope import testing
 from slope_halide import _backend
+from slope_halide._angles import C_NAMES
 from slope_halide._plan.instructions import Again, Launch
 from slope_loops import partition
 
@@ -44,6 +45,7 @@ def mechanisms(plan):
         "nested loops": any(body.primitives & {p.while_loop, p.scan} for body in loops),
         "a native loop": bool(re.search(r"; LLVM IR\n.*%rows0", source)),
         "calls of a function": any(nest.has_calls and len(nest.computes) > 9 for nest in nests),
+        "the C library's angles": any(x in C_NAMES for x in plan.program.primitives),
         "a library's routine": any(x.name == "slope.foreign" for x in plan.program.primitives),
         "one thread": plan.machine.threads == 1,
         "eight threads": plan.machine.threads == 8,
@@ -66,7 +68,7 @@ def test_random_programs_reach_each_mechanism(monkeypatch):
 
     monkeypatch.setattr(_backend, "make_plan", planned)
     monkeypatch.setattr(partition, "with_recomputation", recomputed)
-    testing.check_random_programs("halide", [*range(22), 33, 52, 95], together=1)
+    testing.check_random_programs("halide", [*range(22), 33, 52, 57, 95], together=1)
     assert [name for name, found in reached.items() if not found] == []
 
 

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import gammaln
 
 import slope
 from slope import primitives as p
@@ -76,13 +77,16 @@ def test_every_length_of_the_last_vector_and_a_donation():
 
 @pytest.mark.parametrize("shape", [(), (3,), (19,)])
 def test_in_a_native_loop(shape):
+    def step(lgamma, x):
+        return sum(lgamma(x + k) / 50 for k in range(10))
+
     def fn(x):
-        return slope.scan(lambda x, _: (series(slope, x), x), x, None, 3)[1]
+        return slope.scan(lambda x, _: (step(slope.lgamma, x), x), x, None, 3)[1]
 
     x = np.linspace(0.5, 2, int(np.prod(shape))).reshape(shape)
     code = jit(fn).lower(x).code
     assert len(re.findall(r"^kernel\d+:", code, re.M)) == 1 and "@function0" in code
-    assert_allclose(jit(fn)(x), [x, series(np, x), series(np, series(np, x))], 1e-11, 1e-11)
+    assert_allclose(jit(fn)(x), [x, y := step(gammaln, x), step(gammaln, y)], 1e-11, 1e-11)
 
 
 def test_what_is_not_in_lanes_stays_outside(written):

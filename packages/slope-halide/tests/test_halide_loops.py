@@ -156,3 +156,27 @@ def test_sorting_at_a_dynamic_length():
     for shape in (1, 1), (3, 20), (40, 500):
         x = slope.randn(shape)
         assert_close(run(x), x[:, 1:].argsort())
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("beside_halves", [False, True], ids=["native", "by Halide"])
+def test_a_few_angles_in_a_loop_go_to_the_c_library(dtype, beside_halves):
+    def fn(xs):
+        def step(_, x):
+            extra = x.bfloat16().isnan().to(x.dtype) * 0 if beside_halves else 0
+            return None, [x.sin() + extra, x.cos() + extra, x[0].tan()]
+
+        return slope.scan(step, None, xs)[1]
+
+    xs = np.array([[0.3, -2], [1e22, np.pi], [np.inf, np.nan], [1e-30, -7e5]], dtype)
+    code = jit(fn).lower(xs).code
+    assert ("hl.cos(" if beside_halves else "@llvm.cos") in code and "@llvm.tan" in code
+    with np.errstate(invalid="ignore"):
+        wanted = np.sin(xs), np.cos(xs), np.tan(xs[:, 0])
+    for a, b in zip(jit(fn)(xs), wanted, strict=True):
+        np.testing.assert_allclose(a, b, 4 * np.finfo(dtype).eps)
+
+
+def test_many_angles_in_a_loop_stay_in_vectors():
+    fn = jit(lambda x: slope.fori_loop(0, 9, lambda _, x: x.sin(), x))
+    assert "llvm.sin" not in fn.lower(slope.ones(16)).code

@@ -11,6 +11,7 @@ from slope import primitives as p
 from slope.backend import Backend, Device, Emitted, Options, Params, Primitive, Program, Values
 from slope.errors import BackendError
 from slope_halide import _machine
+from slope_halide._angles import with_c_angles
 from slope_halide._libraries import by_library
 from slope_halide._lowering import has_kernel, suits_kernel, worked_round
 from slope_halide._machine import Machine
@@ -106,6 +107,8 @@ class HalideBackend(Backend):
         """Bring an application to a form that the kernels take."""
         if (result := worked_round(primitive, args, params)) is not None:
             return result
+        if primitive in (p.scan, p.while_loop) and (outs := with_c_angles(primitive, args, params)):
+            return outs
         if primitive.traits.library and self._target is None:  # an export must stand alone
             return by_library(primitive, args, params, self._threads or self._processor().threads)
         known = self.supports(primitive) or primitive in WINDOWED

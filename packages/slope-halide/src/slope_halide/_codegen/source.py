@@ -14,6 +14,7 @@ from typing import NamedTuple
 from slope import primitives as p
 from slope.backend import Extent, Primitive, Var, is_static, surely_at_most
 from slope.errors import BackendError
+from slope_halide._angles import C_NAMES
 from slope_halide._schedule import Automatic, Overwrite, Schedule
 from slope_halide._schedule.products import Tiles
 from slope_halide._schedule.tiling import Across, Along, Map, Update
@@ -76,6 +77,7 @@ FORMS: dict[Primitive, dict[str, str]] = {
     p.cast: {"buif": "at.cast({0}, {source!r}, {target!r})"},
     **{op: {"f": f"hl.{op}({{0}})"} for op in (p.sqrt, p.floor, p.ceil, p.round_even, p.trunc)},
     **{op: {"f": f"at.{op}({{0}})"} for op in SPECIAL},
+    **{op: {"f": f"hl.{name}({{0}})"} for op, name in C_NAMES.items()},
 }
 
 

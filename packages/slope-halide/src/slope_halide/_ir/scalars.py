@@ -21,6 +21,7 @@ from slope.backend import (
     Var,
     rewrite,
 )
+from slope_halide._angles import C_NAMES
 from slope_halide._codegen.source import FORMS, SPECIAL
 from slope_halide._ir.code import Code
 
@@ -44,6 +45,7 @@ _INTRINSICS = {
     p.ceil: "ceil",
     p.trunc: "trunc",
     p.round_even: "rint",
+    **C_NAMES,
 }
 
 

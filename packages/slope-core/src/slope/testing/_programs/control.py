@@ -91,7 +91,8 @@ def loop(b: Builder, x: Node) -> Node:
 
     with _body(b, x.exact) as steps:
         b.values += [first, second]
-        y = _grown(b, first)
+        turns = not b.keeps_exact and b.count(*x.shape) <= 4  # a few angles have their own code
+        y = _grown(b, b.smooth(lambda x: x.sin() + (x / 8).cos().tan(), first) if turns else first)
         if how not in ("whole", "swap"):
             new = b.apply(updated, [first, counter, y, x], x.exact, True)
         else:

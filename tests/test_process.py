@@ -101,6 +101,7 @@ def test_an_interrupted_call_gives_up_what_it_has_half_overwritten(backend):
     assert run(script, backend) == "given up\n"
 
 
+@pytest.mark.sweep_on("numpy", "iree")
 def test_ctrl_c_stops_a_loop_in_an_export(backend, tmp_path):
     script = f"""
         def fn(x, end):
@@ -136,6 +137,7 @@ def test_a_signal_whose_handler_returns_does_not_stop_a_loop(backend):
 
 
 @COMPILERS
+@pytest.mark.sweep_on("iree")
 def test_a_long_scan_takes_no_more_memory_as_it_goes(backend):
     script = """
         def fn(x, go_on):
@@ -224,6 +226,7 @@ def test_a_compilers_file_that_cannot_be_written(backend):
 
 
 @COMPILERS
+@pytest.mark.sweep_on("iree")
 def test_idle_memory_gives_way(backend):
     script = """
         one, sizes = slope.ones(()), [mb << 18 for mb in (100, 135, 170, 205)]
@@ -240,6 +243,7 @@ def test_idle_memory_gives_way(backend):
 
 
 @pytest.mark.parametrize("backend", ["iree"], indirect=True)
+@pytest.mark.sweep
 def test_many_dynamic_sizes_do_not_pile_up_memory(backend):
     script = """
         fn, x = slope.jit(lambda x: x * 2, dynamic_dims={"x": {0: "n"}}), slope.ones(4000, 200) + 0

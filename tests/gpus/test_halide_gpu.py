@@ -139,6 +139,12 @@ def test_random_programs(gpu, first):
     testing.check_random_programs(gpu, range(first, first + 10), together=1)
 
 
+@pytest.mark.parametrize(("rows", "columns"), [(3, 3), (2, 5)])
+def test_a_product_that_is_smaller_than_a_threads_square(gpu, rows, columns):
+    a, b = np.arange(rows * 3.0).reshape(rows, 3), np.arange(columns * 3.0).reshape(3, columns)
+    assert slope.jit(slope.matmul, gpu)(a, b).tolist() == (a @ b).tolist()
+
+
 def test_a_users_lowering_is_for_the_cpu():
     double = Elementwise("double_on_the_cpu", "f", lambda t, *_: t * 2)
     double.lowerings["halide"] = lambda operands, shapes: None

@@ -166,7 +166,9 @@ class Product:
         return expression(self._total[x, y, point])
 
     def in_squares(self, kernel: GpuPipeline, entry: Func, extents: Sequence[int]) -> None:
-        domain = hl.RDom([(0, _SQUARE), (0, _SQUARE), (0, math.prod(self._grid))])
+        # Of a side that is shorter than a square, Halide would drop the clamp but not the overhang.
+        sides = [(0, min(extent, _SQUARE)) for extent in extents[:2]]
+        domain = hl.RDom([*sides, (0, math.prod(self._grid))])
         (*corner, batch), place = self._corner(domain.z), []
         for first, offset, extent in zip(corner, (domain.x, domain.y), extents, strict=False):
             domain.where(first + offset < extent)

@@ -138,7 +138,8 @@ def loads_in(nodes: Iterable[Node]) -> list[Load]:
 
 def _cost(node: Node) -> int:
     if isinstance(node, Call):
-        return sum(equation.primitive.traits.cost for equation in node.function.equations)
+        costs = (equation.primitive.traits.cost for equation in node.function.equations)
+        return node.function.derived("cost", lambda: sum(costs))
     return node.primitive.traits.cost if isinstance(node, Apply) else not isinstance(node, Constant)
 
 

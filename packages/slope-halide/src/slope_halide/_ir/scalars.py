@@ -127,8 +127,8 @@ def _decomposed(primitive: Primitive, dtype: DType) -> Program:
     return rewrite(Program([x], [Equation(primitive, (x,), {}, (y,))], [y]), rule)
 
 
-def _written_out(code: Code, program: Program, args: Sequence[str]) -> str:
-    names: dict[Atom, str] = dict(zip(program.inputs, args, strict=True))
+def _written_out(code: Code, program: Program, given: Sequence[str]) -> str:
+    names: dict[Atom, str] = dict(zip(program.inputs, given, strict=True))
     for op, inputs, _, (out,), _ in program.equations:
         args = [constant(y.dtype, y.number) if isinstance(y, Literal) else names[y] for y in inputs]
         names[out] = apply(code, op, inputs[-1].dtype, args, out.dtype)

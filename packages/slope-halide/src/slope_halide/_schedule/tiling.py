@@ -207,7 +207,7 @@ def choose(
 
 def call_width(nest: Nest, machine: Machine) -> int:
     """The lanes in which a nest calls its functions. Each width is compiled by itself."""
-    return min(1 << (typical(nest.loops[0].extent) - 1).bit_length(), machine.lanes)
+    return min(power_of_two(2 * typical(nest.loops[0].extent) - 1), machine.lanes)
 
 
 def grain(nest: Nest, machine: Machine, policy: Policy) -> int:
